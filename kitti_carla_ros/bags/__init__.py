@@ -1,0 +1,1 @@
+"""Internal. Messages to arrays and back; reading, writing and recovering bags."""

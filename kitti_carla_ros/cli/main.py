@@ -1,0 +1,51 @@
+"""The `kitti-carla` command."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from kitti_carla_ros import __version__
+from kitti_carla_ros.core.errors import KittiCarlaError
+
+COMMANDS = {
+    "record": "drive in CARLA and write a bag and KITTI data",
+    "convert": "turn any bag into KITTI data",
+    "check": "prove a KITTI folder right, or say what is wrong",
+    "map": "place every point of a recording in one PLY map",
+    "stream": "publish a drive live, without recording",
+    "replay": "publish a recorded bag through the accumulator",
+    "odometry": "run KISS-ICP on a live drive and score it",
+    "evaluate": "score odometry or 3D detection against the truth",
+    "generate": "record many drives into one dataset, on Ray",
+    "train": "train the 3D detector",
+    "export": "write a trained detector as ONNX",
+    "detect": "run the detector on a KITTI object folder",
+    "sim": "run the embedded CARLA server alone",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("kitti_carla_ros").setLevel(logging.INFO)
+    parser = argparse.ArgumentParser(prog="kitti-carla", description="CARLA to KITTI through ROS 2.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        # Importing one command alone keeps start-up quick, and ROS and PyTorch optional.
+        if words[:1] == [name]:
+            module = importlib.import_module(f"kitti_carla_ros.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    try:
+        return int(args.run(args))
+    except (KittiCarlaError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

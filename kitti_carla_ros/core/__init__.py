@@ -1,0 +1,1 @@
+"""Internal. Geometry, rig, settings, sweeps and boxes: arrays in, arrays out."""

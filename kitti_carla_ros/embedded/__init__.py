@@ -1,0 +1,1 @@
+"""Internal. A CPU simulator that speaks CARLA 0.9.16's wire protocol."""

@@ -1,0 +1,1 @@
+"""Internal. KITTI's files and layouts, their checks and their metrics."""

@@ -1,0 +1,1 @@
+"""Internal. Thin ROS 2 nodes: convert, call, publish."""

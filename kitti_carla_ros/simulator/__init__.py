@@ -1,0 +1,1 @@
+"""Internal. The CARLA client side. CARLA's axes and tags end here."""

@@ -1,0 +1,55 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ISOLATED = "KITTI_CARLA_TEST_ISOLATED"
+LOOPBACK_ONLY = 'ip link set lo up; mount -t tmpfs -o size=4g tmpfs /dev/shm; exec "$@"'
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--carla",
+        metavar="HOST:PORT",
+        help="run only the simulator-facing tests, against this real CARLA server",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    config.addinivalue_line("markers", "simulator: also holds for a real server, see --carla")
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if not os.environ.get(ISOLATED) and not config.getoption("--carla"):
+        restart_with_loopback_only(config)
+
+
+def restart_with_loopback_only(config):
+    """DDS and the Traffic Manager listen on every interface, so leave them only one."""
+    user = [] if os.geteuid() == 0 else ["--map-root-user"]
+    prefix = ["unshare", *user, "--net", "--mount", "sh", "-ec", LOOPBACK_ONLY, "sh"]
+    if shutil.which("unshare") and subprocess.run([*prefix, "true"]).returncode == 0:
+        os.environ[ISOLATED] = "1"
+        config.pluginmanager.getplugin("capturemanager").stop_global_capturing()
+        arguments = config.invocation_params.args
+        os.execvp("unshare", [*prefix, sys.executable, "-m", "pytest", *arguments])
+
+
+def pytest_report_header():
+    return "network: " + ("loopback only" if os.environ.get(ISOLATED) else "the machine's own")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--carla"):
+        items[:] = [item for item in items if item.get_closest_marker("simulator")]
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """Real KITTI files, bags and road networks, whose licences keep them out of the project."""
+    folder = os.environ.get("KITTI_CARLA_TEST_DATA")
+    if not folder:
+        pytest.skip("KITTI_CARLA_TEST_DATA is not set")
+    return Path(folder)
