@@ -1,0 +1,4 @@
+"""Names that a client can know without starting the embedded server."""
+
+TOWNS = ("embedded-city", "embedded-suburb", "embedded-highway", "embedded-hills")
+MAP_PREFIX = "Embedded/Maps/"
