@@ -49,6 +49,7 @@ setup(
         "carla==0.9.16; platform_machine == 'x86_64'",
         "embreex>=4.4; platform_machine == 'x86_64'",
         "filelock>=3.13",
+        "fpng>=0.1",
         "jinja2>=3.1",
         "matplotlib>=3.6",
         "mcap>=1.2",
@@ -60,6 +61,7 @@ setup(
         "rosbags>=0.11,<0.12",
         "ruamel.yaml>=0.18",
         "scipy>=1.11",
+        "shapely>=2.0",
         "tqdm>=4.66",
     ],
     extras_require={

@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kitti_carla_ros").setLevel(logging.INFO)
-    parser = argparse.ArgumentParser(prog="kitti-carla", description="CARLA to KITTI through ROS 2.")
+    parser = argparse.ArgumentParser(
+        prog="kitti-carla", description="CARLA to KITTI through ROS 2."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

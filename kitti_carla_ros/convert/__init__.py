@@ -1,0 +1,1 @@
+"""Internal. From a bag to a KITTI dataset, with no ROS."""

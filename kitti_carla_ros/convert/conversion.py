@@ -1,0 +1,125 @@
+"""A conversion into a dataset folder: claiming it, resuming, and keeping its manifest true."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sample import Calibration, Gap, Sample, Source
+from kitti_carla_ros.core.settings import Export
+from kitti_carla_ros.kitti.dataset import DatasetWriter
+from kitti_carla_ros.kitti.files import PARTIAL
+from kitti_carla_ros.kitti.manifest import NAME, read_manifest, write_manifest
+
+_LOCK = ".lock"
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise KittiCarlaError(f"{folder} is a file; name a new or empty folder as the output.")
+    if folder.exists() and any(p.name not in (_LOCK, NAME + PARTIAL) for p in folder.iterdir()):
+        raise KittiCarlaError(
+            f"{folder} is not empty, and nothing is overwritten; name a new or empty output folder."
+        )
+
+
+def claim(folder: Path) -> FileLock:
+    """Keeps every other recording and conversion out until the lock is released."""
+    if read_manifest(folder) is None:
+        require_unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise KittiCarlaError(
+            f"another kitti_carla process is writing {folder}; wait for it, or name another folder."
+        ) from None
+    return lock
+
+
+class Conversion:
+    """Layouts that the folder already holds whole are left alone."""
+
+    def __init__(
+        self,
+        folder: Path,
+        identity: str,
+        calibration: Calibration,
+        export: Export,
+        facts: dict[str, Any],
+    ) -> None:
+        self._folder = folder
+        self._facts = facts
+        self._manifest = read_manifest(folder) or {"source": identity, "layouts": {}}
+        if self._manifest["source"] != identity:
+            raise KittiCarlaError(
+                f"{folder} was made from another bag, or with other choices; name a new folder."
+            )
+        layouts = self._manifest["layouts"]
+        options = export.model_dump(exclude={"layouts"})
+        for name in export.layouts:
+            if name in layouts and layouts[name]["options"] != options:
+                raise KittiCarlaError(
+                    f"{folder / name} was written with {layouts[name]['options']}, and nothing is "
+                    "overwritten; use the same options, or name a new folder."
+                )
+        self.layouts = tuple(n for n in export.layouts if not layouts.get(n, {}).get("finished"))
+        self._new = {name: {"finished": False, "options": options} for name in self.layouts}
+        self.writer = DatasetWriter(
+            folder, calibration, export.model_copy(update={"layouts": self.layouts})
+        )
+        if not layouts:
+            self._manifest["layouts"] = dict(self._new)
+            self._save("unfinished")
+
+    def add(self, item: Sample | Gap) -> None:
+        first = isinstance(item, Sample) and self.writer.frames_written == 0
+        self.writer.add(item)
+        # Only now, so that a layout which refuses this bag leaves a finished folder finished.
+        if first and self._new:
+            self._manifest["layouts"].update(self._new)
+            self._save("unfinished")
+
+    def finish(self) -> dict[str, Any]:
+        """Returns the manifest."""
+        remarks = self.writer.finish()
+        written = self.writer.frames_written
+        for layout in self._new.values():
+            layout["finished"] = written > 0
+        self._manifest.update(
+            frames_written=written,
+            gaps=[dataclasses.asdict(gap) for gap in self.writer.gaps],
+            remarks=list(dict.fromkeys([*self._manifest.get("remarks", []), *remarks])),
+        )
+        whole = all(layout["finished"] for layout in self._manifest["layouts"].values())
+        self._save("empty" if not written else "finished" if whole else "unfinished")
+        return self._manifest
+
+    def _save(self, status: str) -> None:
+        self._manifest = {"status": status} | self._manifest | self._facts | {"status": status}
+        write_manifest(self._folder, self._manifest)
+
+
+def convert_source(source: Source, folder: Path, export: Export) -> dict[str, Any]:
+    """Returns the manifest."""
+    lock = claim(folder)
+    try:
+        conversion = Conversion(folder, source.identity, source.calibration, export, source.facts)
+        if export.layouts and not conversion.layouts:
+            return read_manifest(folder) or {}
+        for item in tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None):
+            conversion.add(item)
+        manifest = conversion.finish()
+    finally:
+        lock.release()
+    if not manifest["frames_written"]:
+        reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]
+        raise KittiCarlaError(
+            f"no frame could be written: {max(reasons, key=reasons.count)}. "
+            f"{folder / NAME} lists every dropped frame."
+        )
+    return manifest

@@ -1,0 +1,164 @@
+"""Every setting and its default. config/default.yaml explains them, and a test compares the two."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator, model_validator
+
+from kitti_carla_ros.core.rig import Cameras, Lidar, rig_calibration
+from kitti_carla_ros.core.sample import Calibration
+from kitti_carla_ros.core.yaml_models import Model, merged, read_yaml, suggestion, validated
+
+SETTINGS_FORMAT = 1
+LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
+# tf2 reads time zero as "latest", and rko_lio mistakes small stamps for relative times.
+START_NS = 1_000_000_000
+
+
+class Export(Model):
+    """What a conversion writes."""
+
+    layouts: tuple[str, ...] = ("odometry",)
+    sequence: int = Field(0, ge=0, le=9999)
+    skewed_scans: bool = False
+    object_stride: int = Field(1, ge=1)
+    val_share: float = Field(0.2, ge=0, le=1)
+
+    @field_validator("layouts", mode="before")
+    @classmethod
+    def _known_layouts(cls, value: Any) -> Any:
+        words = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
+        names = {str(word).strip().lower() for word in words} - {"", "none"}
+        for name in sorted(names - {*LAYOUTS, "all"}):
+            raise ValueError(f"{name} is not a layout. {suggestion(name, LAYOUTS)}")
+        return tuple(name for name in LAYOUTS if name in names or "all" in names)
+
+
+class Ego(Model):
+    model: str = "vehicle.tesla.model3"
+    speed_kmh: float = Field(30.0, ge=0, le=200)
+    obey_lights: bool = True
+
+
+class Simulation(Model):
+    step_s: float = Field(0.001, ge=0.0001, le=0.1)
+    tick_every_step: bool = False
+    draw_spectator: bool = True
+    settle_s: float = Field(2.0, ge=0, le=60)
+    timeout_s: float = Field(60.0, gt=0, le=3600)
+    image_timeout_s: float = Field(20.0, gt=0, le=3600)
+
+
+class Imu(Model):
+    rate_hz: float = Field(200.0, gt=0, le=10_000)
+    accel_noise_mps2: float = Field(0.0, ge=0)
+    gyro_noise_radps: float = Field(0.0, ge=0)
+    accel_bias_mps2: float = Field(0.0, ge=0)
+    gyro_bias_radps: float = Field(0.0, ge=0)
+
+
+class Gnss(Model):
+    noise_m: float = Field(0.0, ge=0)
+    bias_m: float = Field(0.0, ge=0)
+
+
+class Live(Model):
+    real_time_factor: float = Field(0.0, ge=0)
+    publish_tf: bool = True
+    lockstep_topic: str = ""
+
+
+class Bag(Model):
+    compress: bool = False
+    keep_free_gb: float = Field(1.0, ge=0)
+
+
+class Settings(Export):
+    format_version: int = SETTINGS_FORMAT
+    carla: str = "auto"
+    town: str = ""
+    weather: str = "ClearNoon"
+    frames: int = Field(200, ge=1, le=999_999)
+    seed: int = Field(0, ge=0, lt=2**31)
+    spawn_point: int = Field(0, ge=0)
+    vehicles: int = Field(50, ge=0, le=1000)
+    cyclists: int = Field(10, ge=0, le=1000)
+    pedestrians: int = Field(50, ge=0, le=1000)
+    ego: Ego = Ego()
+    lidar: Lidar = Lidar()
+    cameras: Cameras = Cameras()
+    imu: Imu = Imu()
+    gnss: Gnss = Gnss()
+    simulation: Simulation = Simulation()
+    live: Live = Live()
+    bag: Bag = Bag()
+
+    @property
+    def step_ns(self) -> int:
+        return round(self.simulation.step_s * 1e9)
+
+    @property
+    def slices_per_sweep(self) -> int:
+        return round(1 / (self.lidar.rotation_hz * self.simulation.step_s))
+
+    @property
+    def sweep_ns(self) -> int:
+        return self.step_ns * self.slices_per_sweep
+
+    @property
+    def camera_slice(self) -> int:
+        """The slice that begins straight ahead, when KITTI's cameras fire."""
+        return self.slices_per_sweep // 2
+
+    @property
+    def rays_per_slice(self) -> int:
+        """CARLA rounds each channel's rays to a whole number a tick, and carries nothing over."""
+        per_channel = self.lidar.points_per_second * self.simulation.step_s / self.lidar.channels
+        return math.floor(per_channel + 0.5) * self.lidar.channels
+
+    @property
+    def calibration(self) -> Calibration:
+        return rig_calibration(self.lidar, self.cameras)
+
+    @property
+    def export(self) -> Export:
+        return Export(**{name: getattr(self, name) for name in Export.model_fields})
+
+    @field_validator("format_version")
+    @classmethod
+    def _known_format(cls, version: int) -> int:
+        if version != SETTINGS_FORMAT:
+            raise ValueError(f"this release reads format {SETTINGS_FORMAT}; upgrade kitti_carla")
+        return version
+
+    @model_validator(mode="after")
+    def _possible(self) -> "Settings":
+        step_s, period_s = self.simulation.step_s, 1 / self.lidar.rotation_hz
+        if abs(self.sweep_ns - period_s * 1e9) > 1:
+            raise ValueError(
+                f"simulation.step_s {step_s:g} does not divide the LiDAR's period of "
+                f"{period_s:g} s, so sweeps would overlap or have gaps; use a step that does, "
+                f"such as {period_s / 100:g} or {period_s / 10:g}"
+            )
+        if self.rays_per_slice == 0:
+            raise ValueError(
+                "at this step CARLA would cast no ray; raise lidar.points_per_second to at least "
+                f"{self.lidar.channels / step_s:.0f}"
+            )
+        needing_images = [name for name in self.layouts if name in ("object", "tracking")]
+        if needing_images and not self.cameras.enabled:
+            raise ValueError(
+                f"the {needing_images[0]} layout labels what the left camera sees; "
+                "set cameras.enabled or drop that layout"
+            )
+        return self
+
+
+def load_settings(
+    config: str | Path | None = None, changes: Mapping[str, Any] | None = None
+) -> Settings:
+    """The defaults, then the YAML file `config`, then `changes`."""
+    values = merged(read_yaml(config) if config else {}, changes or {})
+    return validated(Settings, values, f"settings (with {config})" if config else "settings")

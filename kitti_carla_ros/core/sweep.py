@@ -1,0 +1,76 @@
+"""One LiDAR revolution, and the one de-skew."""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array, invert
+from kitti_carla_ros.core.trajectory import Trajectory
+
+# One tick's points, as they travel and as the bag holds them.
+SLICE_POINT = np.dtype(
+    [
+        ("x", "<f4"),
+        ("y", "<f4"),
+        ("z", "<f4"),
+        ("intensity", "<f4"),
+        ("cos_incidence", "<f4"),
+        ("instance", "<u2"),
+        ("ring", "u1"),
+        ("class", "u1"),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Skewed points: each is in the LiDAR frame of its own instant."""
+
+    points_lidar: Array  # (N, 3) float32
+    intensity: Array  # (N,) float32, 0 to 1
+    stamps_ns: Array  # (K,) int64, rising: the distinct instants. One, if the times are unknown
+    instant: Array  # (N,) int32: each point's index into `stamps_ns`
+    ring: Array | None = None  # 0 is the lowest beam
+    cos_incidence: Array | None = None
+    instance: Array | None = None  # uint16: an object's id, 0 for none
+    point_class: Array | None = None  # uint8, see `PointClass`
+
+    @classmethod
+    def from_slices(cls, stamps_ns: Array, slices: list[Array]) -> "Sweep":
+        # As bytes, because NumPy joins structured arrays one field at a time.
+        points = np.concatenate([part.view(np.uint8) for part in slices]).view(SLICE_POINT)
+        return cls(
+            points_lidar=points.view("<f4").reshape(-1, SLICE_POINT.itemsize // 4)[:, :3],
+            intensity=points["intensity"],
+            stamps_ns=stamps_ns,
+            instant=np.repeat(np.arange(len(slices), dtype=np.int32), [len(s) for s in slices]),
+            ring=points["ring"],
+            cos_incidence=points["cos_incidence"],
+            instance=points["instance"],
+            point_class=points["class"],
+        )
+
+    def seconds_after(self, stamp_ns: int) -> Array:
+        """Each point's time (N,), float64."""
+        return np.asarray(((self.stamps_ns - stamp_ns) / 1e9)[self.instant])
+
+
+def deskew(sweep: Sweep, trajectory: Trajectory, T_base_lidar: Array, stamp_ns: int) -> Array:
+    """The points (N, 3), float32, in the LiDAR frame as it stood at `stamp_ns`."""
+    T_target_map = invert(trajectory.at(stamp_ns)[0] @ T_base_lidar)
+    T_target_lidar = T_target_map @ trajectory.at(sweep.stamps_ns) @ T_base_lidar
+    moved = np.empty((len(sweep.points_lidar), 3), np.float32)
+    _move(sweep.points_lidar, sweep.instant, T_target_lidar, moved)
+    return moved
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _move(points: Array, instant: Array, poses: Array, moved: Array) -> None:
+    for i in range(len(points)):
+        k = instant[i]
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        for row in range(3):
+            moved[i, row] = (
+                poses[k, row, 0] * x + poses[k, row, 1] * y + poses[k, row, 2] * z
+            ) + poses[k, row, 3]

@@ -1,0 +1,42 @@
+"""Poses over time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from kitti_carla_ros.core.geometry import Array
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    stamps_ns: Array  # (N,) int64, strictly rising
+    T_map_base: Array  # (N, 4, 4)
+    velocity_base: Array | None = None  # (N, 3) m/s
+    angular_velocity_base: Array | None = None  # (N, 3) rad/s
+
+    def at(self, stamps_ns: ArrayLike) -> Array:
+        """`T_map_base` (M, 4, 4) at M instants: exact at known stamps, never extrapolated."""
+        wanted = np.atleast_1d(np.asarray(stamps_ns, dtype=np.int64))
+        if ((wanted < self.stamps_ns[0]) | (wanted > self.stamps_ns[-1])).any():
+            raise ValueError("a pose was asked for outside the trajectory")
+        before = np.searchsorted(self.stamps_ns, wanted, side="right") - 1
+        poses: Array = self.T_map_base[before]
+        between = wanted != self.stamps_ns[before]
+        if between.any():
+            poses[between] = self._interpolate(before[between], wanted[between])
+        return poses
+
+    def _interpolate(self, before: Array, stamps_ns: Array) -> Array:
+        start_ns, end_ns = self.stamps_ns[before], self.stamps_ns[before + 1]
+        share = ((stamps_ns - start_ns) / (end_ns - start_ns))[:, None]
+        # A sweep has many instants in few intervals, so take each interval's turn once.
+        used, interval = np.unique(before, return_inverse=True)
+        first, last = self.T_map_base[used], self.T_map_base[used + 1]
+        turn = Rotation.from_matrix(np.swapaxes(first[:, :3, :3], 1, 2) @ last[:, :3, :3])
+        part = Rotation.from_rotvec(share * turn.as_rotvec()[interval]).as_matrix()
+        poses: Array = first[interval]
+        poses[:, :3, :3] = poses[:, :3, :3] @ part
+        poses[:, :3, 3] += share * (last - first)[interval, :3, 3]
+        return poses

@@ -1,0 +1,50 @@
+"""Writes samples into layouts, in parallel and in bounded memory."""
+
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from kitti_carla_ros.core.sample import Calibration, Gap, Sample
+from kitti_carla_ros.core.settings import Export
+from kitti_carla_ros.kitti.files import Files, write_batch
+from kitti_carla_ros.kitti.frame import Frame
+from kitti_carla_ros.kitti.layouts import open_layout
+
+WORKERS = min(4, os.cpu_count() or 1)
+
+
+class DatasetWriter:
+    def __init__(self, root: Path, calibration: Calibration, export: Export) -> None:
+        self.frames_written = 0
+        self.gaps: list[Gap] = []
+        self._calibration = calibration
+        self._files = Files(root)
+        self._layouts = [open_layout(n, self._files, calibration, export) for n in export.layouts]
+        self._pool = ThreadPoolExecutor(WORKERS)
+        self._pending: deque[Future[None]] = deque()
+
+    def add(self, item: Sample | Gap) -> None:
+        """Blocks while the workers are behind, which is what slows a recording."""
+        if isinstance(item, Gap):
+            self.gaps.append(item)
+            return
+        frame = Frame(self.frames_written, item, self._calibration)
+        for layout in self._layouts:
+            layout.add(frame)
+        self._pending.append(self._pool.submit(write_batch, self._files.take_batch()))
+        self.frames_written += 1
+        while self._pending and (len(self._pending) > WORKERS or self._pending[0].done()):
+            self._pending.popleft().result()
+
+    def finish(self) -> list[str]:
+        """Writes the files that make the dataset readable. Returns the layouts' remarks."""
+        while self._pending:
+            self._pending.popleft().result()
+        self._pool.shutdown()
+        if not self.frames_written:
+            return []
+        remarks = [remark for layout in self._layouts for remark in layout.finish()]
+        write_batch(self._files.take_batch())
+        self._files.commit()
+        return remarks

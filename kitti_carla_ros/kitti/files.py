@@ -1,0 +1,73 @@
+"""Where layouts put their files, so that a half-written dataset never looks whole."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+PARTIAL = ".partial"
+Encoder = Callable[[], bytes]
+Batch = dict[Encoder, list[Path]]
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    partial.write_bytes(data)
+    partial.replace(path)
+
+
+def share(source: Path, target: Path) -> None:
+    """One copy on disk where the file system has hard links."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        write_whole(target, source.read_bytes())
+
+
+def write_batch(batch: Batch) -> None:
+    """Files that an earlier, interrupted run finished are kept."""
+    for encode, paths in batch.items():
+        missing = [path for path in paths if not path.exists()]
+        source = next((path for path in paths if path not in missing), None)
+        if source is None:
+            source = missing.pop(0)
+            write_whole(source, encode())
+        for path in missing:
+            share(source, path)
+
+
+class Files:
+    """Paths are relative to the dataset's folder, and start with the layout's name."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._batch: Batch = defaultdict(list)
+        self._growing: dict[str, Path] = {}
+
+    def put(self, path: str, encode: Encoder) -> None:
+        """A file of the current frame. `encode` runs later, on a worker thread, if at all."""
+        self._batch[encode].append(self.root / path)
+
+    def append(self, path: str, data: str | bytes) -> None:
+        """Adds to a file that gets its name only when the whole dataset is written."""
+        mode = "ab" if path in self._growing else "wb"
+        if mode == "wb":
+            self._growing[path] = self.root / (path + PARTIAL)
+            self._growing[path].parent.mkdir(parents=True, exist_ok=True)
+        with self._growing[path].open(mode) as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+
+    def folder(self, path: str) -> None:
+        """A folder that readers expect even when it is empty."""
+        (self.root / path).mkdir(parents=True, exist_ok=True)
+
+    def take_batch(self) -> Batch:
+        batch, self._batch = self._batch, defaultdict(list)
+        return batch
+
+    def commit(self) -> None:
+        for path, partial in self._growing.items():
+            partial.replace(self.root / path)

@@ -1,0 +1,48 @@
+"""KITTI's text files. Its readers split on single spaces and fail on blank lines."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+
+
+def numbers(values: ArrayLike, spec: str = ".12e") -> str:
+    # Adding zero turns -0.0 into 0.0.
+    return " ".join(format(value + 0.0, spec) for value in np.ravel(values).tolist())
+
+
+def keyed_lines(rows: Mapping[str, ArrayLike]) -> str:
+    return "".join(f"{key}: {numbers(values)}\n" for key, values in rows.items())
+
+
+def pose_line(T: Array) -> str:
+    return numbers(T[:3]) + "\n"
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise KittiCarlaError(f"{path} is not UTF-8 text; is it the right file?") from None
+
+
+def read_poses(path: Path) -> Array:
+    """(N, 4, 4) from 12 values a line."""
+    poses = []
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            top = np.array(line.split(), dtype=float).reshape(3, 4)
+        except ValueError:
+            top = np.full((3, 4), np.nan)
+        if not np.isfinite(top).all():
+            raise KittiCarlaError(
+                f"{path}, line {number}: a KITTI pose is 12 finite numbers, found {line[:80]!r}"
+            )
+        poses.append(np.vstack([top, (0, 0, 0, 1)]))
+    return np.array(poses).reshape(-1, 4, 4)
