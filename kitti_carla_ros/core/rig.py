@@ -19,14 +19,14 @@ Position = tuple[_Metres, _Metres, _Metres]  # in base_link: x forward, y left, 
 
 class Lidar(Model):
     position_m: Position = (0.0, 0.0, 1.8)
-    channels: int = Field(64, ge=2, le=256)
-    upper_fov_deg: float = Field(2.0, ge=-90, le=90)
-    lower_fov_deg: float = Field(-24.8, ge=-90, le=90)
-    rotation_hz: float = Field(10.0, ge=1, le=100)
-    range_m: float = Field(80.0, gt=0, le=1000)
-    points_per_second: int = Field(1_280_000, gt=0)
-    range_noise_m: float = Field(0.0, ge=0, le=1)
-    dropout: float = Field(0.0, ge=0, lt=1)
+    channels: int = Field(default=64, ge=2, le=256)
+    upper_fov_deg: float = Field(default=2.0, ge=-90, le=90)
+    lower_fov_deg: float = Field(default=-24.8, ge=-90, le=90)
+    rotation_hz: float = Field(default=10.0, ge=1, le=100)
+    range_m: float = Field(default=80.0, gt=0, le=1000)
+    points_per_second: int = Field(default=1_280_000, gt=0)
+    range_noise_m: float = Field(default=0.0, ge=0, le=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _possible(self) -> "Lidar":
@@ -42,10 +42,10 @@ class Lidar(Model):
 class Cameras(Model):
     enabled: bool = True
     position_m: Position = (0.3, 0.0, 1.7)
-    baseline_m: float = Field(0.5, gt=0, le=10)
-    width: int = Field(1392, ge=16, le=MAX_IMAGE_SIDE_PX)
-    height: int = Field(1024, ge=16, le=MAX_IMAGE_SIDE_PX)
-    fov_deg: float = Field(72.0, ge=10, le=150)
+    baseline_m: float = Field(default=0.5, gt=0, le=10)
+    width: int = Field(default=1392, ge=16, le=MAX_IMAGE_SIDE_PX)
+    height: int = Field(default=1024, ge=16, le=MAX_IMAGE_SIDE_PX)
+    fov_deg: float = Field(default=72.0, ge=10, le=150)
     depth: bool = False
     semantic: bool = False
     instance: bool = False

@@ -21,10 +21,10 @@ class Export(Model):
     """What a conversion writes."""
 
     layouts: tuple[str, ...] = ("odometry",)
-    sequence: int = Field(0, ge=0, le=9999)
+    sequence: int = Field(default=0, ge=0, le=9999)
     skewed_scans: bool = False
-    object_stride: int = Field(1, ge=1)
-    val_share: float = Field(0.2, ge=0, le=1)
+    object_stride: int = Field(default=1, ge=1)
+    val_share: float = Field(default=0.2, ge=0, le=1)
 
     @field_validator("layouts", mode="before")
     @classmethod
@@ -38,41 +38,41 @@ class Export(Model):
 
 class Ego(Model):
     model: str = "vehicle.tesla.model3"
-    speed_kmh: float = Field(30.0, ge=0, le=200)
+    speed_kmh: float = Field(default=30.0, ge=0, le=200)
     obey_lights: bool = True
 
 
 class Simulation(Model):
-    step_s: float = Field(0.001, ge=0.0001, le=0.1)
+    step_s: float = Field(default=0.001, ge=0.0001, le=0.1)
     tick_every_step: bool = False
     draw_spectator: bool = True
-    settle_s: float = Field(2.0, ge=0, le=60)
-    timeout_s: float = Field(60.0, gt=0, le=3600)
-    image_timeout_s: float = Field(20.0, gt=0, le=3600)
+    settle_s: float = Field(default=2.0, ge=0, le=60)
+    timeout_s: float = Field(default=60.0, gt=0, le=3600)
+    image_timeout_s: float = Field(default=20.0, gt=0, le=3600)
 
 
 class Imu(Model):
-    rate_hz: float = Field(200.0, gt=0, le=10_000)
-    accel_noise_mps2: float = Field(0.0, ge=0)
-    gyro_noise_radps: float = Field(0.0, ge=0)
-    accel_bias_mps2: float = Field(0.0, ge=0)
-    gyro_bias_radps: float = Field(0.0, ge=0)
+    rate_hz: float = Field(default=200.0, gt=0, le=10_000)
+    accel_noise_mps2: float = Field(default=0.0, ge=0)
+    gyro_noise_radps: float = Field(default=0.0, ge=0)
+    accel_bias_mps2: float = Field(default=0.0, ge=0)
+    gyro_bias_radps: float = Field(default=0.0, ge=0)
 
 
 class Gnss(Model):
-    noise_m: float = Field(0.0, ge=0)
-    bias_m: float = Field(0.0, ge=0)
+    noise_m: float = Field(default=0.0, ge=0)
+    bias_m: float = Field(default=0.0, ge=0)
 
 
 class Live(Model):
-    real_time_factor: float = Field(0.0, ge=0)
+    real_time_factor: float = Field(default=0.0, ge=0)
     publish_tf: bool = True
     lockstep_topic: str = ""
 
 
 class Bag(Model):
     compress: bool = False
-    keep_free_gb: float = Field(1.0, ge=0)
+    keep_free_gb: float = Field(default=1.0, ge=0)
 
 
 class Settings(Export):
@@ -80,12 +80,12 @@ class Settings(Export):
     carla: str = "auto"
     town: str = ""
     weather: str = "ClearNoon"
-    frames: int = Field(200, ge=1, le=999_999)
-    seed: int = Field(0, ge=0, lt=2**31)
-    spawn_point: int = Field(0, ge=0)
-    vehicles: int = Field(50, ge=0, le=1000)
-    cyclists: int = Field(10, ge=0, le=1000)
-    pedestrians: int = Field(50, ge=0, le=1000)
+    frames: int = Field(default=200, ge=1, le=999_999)
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    spawn_point: int = Field(default=0, ge=0)
+    vehicles: int = Field(default=50, ge=0, le=1000)
+    cyclists: int = Field(default=10, ge=0, le=1000)
+    pedestrians: int = Field(default=50, ge=0, le=1000)
     ego: Ego = Ego()
     lidar: Lidar = Lidar()
     cameras: Cameras = Cameras()

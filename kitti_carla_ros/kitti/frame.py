@@ -25,7 +25,7 @@ def ring_order(sweep: Sweep) -> Array:
 def encode_png(image: Array) -> bytes:
     """8-bit RGB, or grey of 8 or 16 bits."""
     if image.ndim == 3:
-        return bytes(fpng.from_ndarray(np.require(image, requirements="CW")))
+        return bytes(fpng.from_ndarray(np.require(image, requirements=["C", "W"])))
     return bytes(cv2.imencode(".png", image)[1].tobytes())
 
 
