@@ -1,0 +1,1 @@
+"""KITTI's benchmarks, scored on a CPU."""

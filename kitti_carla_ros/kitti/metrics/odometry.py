@@ -1,0 +1,78 @@
+"""Odometry error. Both trajectories are (N, 4, 4) poses of one body frame at the same instants."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, transform_points
+
+SEGMENT_LENGTHS_M = (100.0, 200.0, 300.0, 400.0, 500.0, 600.0, 700.0, 800.0)
+SEGMENT_STRIDE = 10
+
+
+@dataclass(frozen=True)
+class Drift:
+    translation_percent: float
+    rotation_deg_per_100m: float
+    segments: int
+
+
+def distances_m(poses: Array) -> Array:
+    """The length of the path up to each pose."""
+    positions = poses[:, :3, 3]
+    steps = np.diff(positions, axis=0, prepend=positions[:1])
+    return np.cumsum(np.linalg.norm(steps, axis=1))
+
+
+def drift(
+    truth: Array, estimate: Array, lengths_m: tuple[float, ...] = SEGMENT_LENGTHS_M
+) -> Drift | None:
+    """KITTI's metric, which ignores where each trajectory starts. None if no segment fits."""
+    _require_pairs(truth, estimate)
+    travelled = distances_m(truth)
+    first, length = np.meshgrid(np.arange(0, len(truth), SEGMENT_STRIDE), lengths_m)
+    last = np.searchsorted(travelled, travelled[first] + length, side="right")
+    fits = last < len(truth)
+    if not fits.any():
+        return None
+    first, last, length = first[fits], last[fits], length[fits]
+    # The devkit inverts in full; a transpose differs on KITTI's seven-digit rotations.
+    inv = np.linalg.inv
+    error = inv(inv(estimate[first]) @ estimate[last]) @ inv(truth[first]) @ truth[last]
+    cosine = (np.trace(error[:, :3, :3], axis1=1, axis2=2) - 1) / 2
+    angle_deg = np.degrees(np.arccos(cosine.clip(-1, 1)))
+    return Drift(
+        translation_percent=100 * float(np.mean(np.linalg.norm(error[:, :3, 3], axis=1) / length)),
+        rotation_deg_per_100m=100 * float(np.mean(angle_deg / length)),
+        segments=len(first),
+    )
+
+
+def ate_m(truth: Array, estimate: Array) -> float:
+    """The root mean square distance between positions, as they are given."""
+    _require_pairs(truth, estimate)
+    return float(np.sqrt(np.mean(position_errors_m(truth, estimate) ** 2)))
+
+
+def position_errors_m(truth: Array, estimate: Array) -> Array:
+    return np.asarray(np.linalg.norm(truth[:, :3, 3] - estimate[:, :3, 3], axis=1))
+
+
+def aligned(truth: Array, estimate: Array) -> Array:
+    """The estimate after the rigid motion, without scaling, that minimises its ATE."""
+    _require_pairs(truth, estimate)
+    target, source = truth[:, :3, 3], estimate[:, :3, 3]
+    u, _, vt = np.linalg.svd((target - target.mean(axis=0)).T @ (source - source.mean(axis=0)))
+    T = np.eye(4)
+    T[:3, :3] = u @ np.diag([1.0, 1.0, np.linalg.det(u @ vt)]) @ vt
+    T[:3, 3] = np.mean(target - transform_points(T, source), axis=0)
+    return np.asarray(T @ estimate)
+
+
+def _require_pairs(truth: Array, estimate: Array) -> None:
+    if len(truth) != len(estimate) or not len(truth):
+        raise KittiCarlaError(
+            f"the truth has {len(truth)} poses and the estimate {len(estimate)}; "
+            "both need one pose for each frame, in the same order."
+        )
