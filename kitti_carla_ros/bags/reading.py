@@ -1,0 +1,125 @@
+"""Reading any bag with no ROS: ROS 1, rosbag2 in SQLite or MCAP, split, compressed or cut off."""
+
+import functools
+import hashlib
+import shutil
+import tempfile
+import weakref
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import zstandard
+from rosbags.serde import SerdeError
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+from kitti_carla_ros.bags.containers.parts import ZSTD_MAGIC, find_parts, open_part, unpack
+from kitti_carla_ros.bags.containers.records import MAX_RECORD_BYTES, RawMessage, Topic
+from kitti_carla_ros.core.errors import KittiCarlaError
+
+__all__ = ["TF_MESSAGE", "Bag", "RawMessage", "Topic", "open_bag"]
+
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
+_SAMPLED_BYTES = 1 << 20
+
+
+class Bag:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.files, self.warnings = find_parts(path)
+        self._parts = [open_part(self._plain(file)) for file in self.files]
+        self.topics: dict[str, Topic] = {}
+        for part in self._parts:
+            self.warnings += part.warnings
+            for topic in part.topics:
+                self._list(topic._replace(msgtype=_ros2_spelling(topic.msgtype)))
+
+    def messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
+        """In stored order. Each call reads by itself. Damage raises `KittiCarlaError`."""
+        wanted = frozenset(topics)
+        for part in self._parts:
+            if any(topic.name in wanted for topic in part.topics):
+                for message in part.messages(wanted):
+                    # rosbag2 can compress each message. No CDR message begins as zstd does.
+                    packed = message.data[:4] == ZSTD_MAGIC
+                    if packed and self.topics[message.topic].serialization == "cdr":
+                        message = self._unpacked(message)
+                    yield message
+
+    def decode(self, topic: str, data: bytes | memoryview) -> Any:
+        """A message of a standard type. Its arrays are read-only views of `data`."""
+        _, msgtype, _, serialization = self.topics[topic]
+        store = _typestore(serialization == "ros1")
+        if serialization not in ("cdr", "ros1") or msgtype not in store.types:
+            raise KittiCarlaError(
+                f"{topic!r} holds {msgtype!r} as {serialization!r}, and only standard ROS messages "
+                "are read; choose another topic."
+            )
+        read = store.deserialize_ros1 if serialization == "ros1" else store.deserialize_cdr
+        try:
+            return read(memoryview(data), msgtype)
+        except (SerdeError, IndexError) as error:
+            raise KittiCarlaError(f"a message on {topic!r} is damaged ({error})") from None
+
+    def fingerprint(self) -> str:
+        """From each file's size and both its ends, so it is quick and survives a move."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                digest.update(str(size).encode() + file.read(_SAMPLED_BYTES))
+                file.seek(max(0, size - _SAMPLED_BYTES))
+                digest.update(file.read(_SAMPLED_BYTES))
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def _scratch(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="kitti_carla_")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _plain(self, file: Path) -> Path:
+        return unpack(file, self._scratch) if file.suffix == ".zstd" else file
+
+    def _list(self, topic: Topic) -> None:
+        known = self.topics.get(topic.name, topic._replace(count=0))
+        if known.msgtype != topic.msgtype and topic.count != 0 and known.count != 0:
+            self.warnings.append(
+                f"{topic.name!r} holds both {known.msgtype!r} and {topic.msgtype!r}; "
+                "it is read as the first"
+            )
+        count = None if known.count is None or topic.count is None else known.count + topic.count
+        self.topics[topic.name] = (topic if known.count == 0 else known)._replace(count=count)
+
+    def _unpacked(self, message: RawMessage) -> RawMessage:
+        try:
+            if zstandard.frame_content_size(message.data) > MAX_RECORD_BYTES:
+                raise zstandard.ZstdError("it is over the limit of 1 GiB")
+            return message._replace(data=zstandard.decompress(message.data, MAX_RECORD_BYTES))
+        except zstandard.ZstdError as error:
+            raise KittiCarlaError(
+                f"{self.path} is damaged: a message on {message.topic!r} cannot be unpacked "
+                f"({error}). Copy it again."
+            ) from None
+
+
+def open_bag(path: Path) -> Bag:
+    """`path` is a bag's file, or the folder of its files."""
+    return Bag(path.expanduser())
+
+
+def _ros2_spelling(msgtype: str) -> str:
+    spelt = msgtype.replace("/", "/msg/") if msgtype.count("/") == 1 else msgtype
+    return TF_MESSAGE if spelt == "tf/msg/tfMessage" else spelt
+
+
+@functools.cache
+def _typestore(ros1: bool) -> Typestore:
+    """A bag's own definitions are ignored: old bags have none, and rosbags runs them as code."""
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+    if TF_MESSAGE not in store.types:
+        store.register(
+            get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_MESSAGE)
+        )
+    return store
