@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+from evo.core import metrics, trajectory
+from scipy.spatial.transform import Rotation
+
+from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert, pose_matrix
+from kitti_carla_ros.kitti.metrics.odometry import aligned, ate_m, drift
+from kitti_carla_ros.kitti.text import keyed_lines, pose_line
+
+ELSEWHERE = pose_matrix((5, -3, 2), Rotation.from_euler("xyz", (0.1, 0.2, 2)).as_quat())
+
+
+def drive(steps, step_m=1.0, turn_rad=0.0, climb_rad=0.0):
+    step = pose_matrix((step_m, 0, 0), Rotation.from_euler("zy", (turn_rad, climb_rad)).as_quat())
+    return np.array([np.linalg.matrix_power(step, n) for n in range(steps)])
+
+
+def save(path, poses):
+    path.write_text("".join(map(pose_line, poses)))
+    return str(path)
+
+
+def scored(capsys, *words):
+    assert main(["evaluate", "odometry", *map(str, words), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_sequence_09_scores_the_published_figures(data_dir, capsys):
+    folder = data_dir / "kitti_odometry"
+    assert scored(capsys, folder / "poses/09.txt", folder / "estimates/09.txt") == pytest.approx(
+        {"translation_percent": 2.606843, "rotation_deg_per_100m": 0.287707, "ate_m": 17.919055},
+        abs=1e-6,
+    )
+
+
+def test_known_scale_and_heading_errors():
+    # A segment ends at the first pose beyond its length: 101 steps for 100 m.
+    assert drift(drive(150), drive(150, 1.02)).translation_percent == pytest.approx(2.02)
+    turned = drift(drive(150), drive(150, turn_rad=np.radians(0.01)))
+    assert (turned.rotation_deg_per_100m, turned.segments) == (pytest.approx(1.01), 5)
+
+
+def test_drift_ignores_the_world_frame_and_alignment_removes_it():
+    truth = drive(300, turn_rad=0.01)
+    assert drift(truth, ELSEWHERE @ truth).translation_percent < 1e-9
+    np.testing.assert_allclose(aligned(truth, ELSEWHERE @ truth), truth, atol=1e-9)
+
+
+@pytest.mark.parametrize("align", [False, True])
+def test_ate_agrees_with_evo(align):
+    truth, estimate = drive(200, 1, 0.01, 0.001), ELSEWHERE @ drive(200, 1.01, 0.011, -0.001)
+    theirs = [trajectory.PosePath3D(poses_se3=list(poses)) for poses in (truth, estimate)]
+    if align:
+        theirs[1].align(theirs[0])
+    ape = metrics.APE(metrics.PoseRelation.translation_part)
+    ape.process_data(theirs)
+    ours = ate_m(truth, aligned(truth, estimate) if align else estimate)
+    assert ours == pytest.approx(ape.get_statistic(metrics.StatisticsType.rmse))
+
+
+def test_lidar_poses_score_zero_with_the_calibration(tmp_path, capsys, caplog):
+    Tr = invert(pose_matrix((0.3, 0, -0.1)) @ T_BODY_OPTICAL)
+    (tmp_path / "calib.txt").write_text(keyed_lines({"P2": np.eye(4)[:3], "Tr": Tr[:3]}))
+    lidar = drive(200, turn_rad=0.005)
+    files = save(tmp_path / "truth", Tr @ lidar @ invert(Tr)), save(tmp_path / "lidar", lidar)
+    assert scored(capsys, *files, "--calib", tmp_path / "calib.txt")["ate_m"] < 1e-6
+    assert not caplog.text
+    assert scored(capsys, *files)["translation_percent"] > 50
+    assert "--calib" in caplog.text
+
+
+def test_a_short_drive_has_an_ate_a_plot_and_no_drift(tmp_path, capsys):
+    files = save(tmp_path / "a", drive(50)), save(tmp_path / "b", drive(50, 1.1))
+    figures = scored(capsys, *files, "--plot", tmp_path / "plot.png")
+    assert figures["translation_percent"] is None and figures["ate_m"] > 1
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["evaluate", "odometry", *files, "--plot", str(tmp_path / "plot.png")]) == 1
+
+
+@pytest.mark.parametrize(
+    ("poses", "message"),
+    [(drive(9), "10 poses and the estimate 9"), (np.zeros((10, 4, 4)), "no rotation")],
+)
+def test_bad_estimates_are_refused(tmp_path, capsys, poses, message):
+    files = save(tmp_path / "a", drive(10)), save(tmp_path / "b", poses)
+    assert main(["evaluate", "odometry", *files]) == 1
+    assert message in capsys.readouterr().err
