@@ -1,0 +1,130 @@
+"""Latency and AP of one trained detector in every runtime that is installed.
+
+python benchmarks/detector.py DIR [--weights RUN/model.pt] [--calibrate DIR]
+"""
+
+import argparse
+import importlib.util
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.detection.bev import bird_eye_map
+from kitti_carla_ros.detection.checkpoint import Checkpoint, load_checkpoint
+from kitti_carla_ros.detection.encoding import CLASSES, Detection, decode
+from kitti_carla_ros.detection.export import onnx_bytes
+from kitti_carla_ros.detection.results import Detect, score_samples
+from kitti_carla_ros.detection.runtime import PROVIDERS, Detector, Precision
+from kitti_carla_ros.detection.samples import ObjectSample, find_samples
+from kitti_carla_ros.detection.settings import SHIPPED_WEIGHTS
+
+PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
+WARM_UP_SWEEPS = 3
+MAX_SECONDS = 300  # for one runtime; a slower one is timed on a few sweeps, and not scored
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("folder", type=Path, help="labelled samples that the model was not trained on")
+    add("--weights", type=Path, default=SHIPPED_WEIGHTS, help="default: the shipped model's")
+    add("--calibrate", type=Path, help="scans for INT8's scales (default: the scored ones)")
+    add("--samples", type=int, help="use only so many, evenly spread")
+    add("--threads", type=int, default=1, help="CPU threads of each runtime (default: 1)")
+    args = parser.parse_args()
+
+    samples = find_samples(args.folder)
+    if args.samples:
+        samples = samples[:: max(1, len(samples) // args.samples)][: args.samples]
+    calibration = find_samples(args.calibrate or args.folder)
+    print(f"{len(samples)} sweeps, {args.threads} thread(s); moderate AP R40, BEV / 3D\n")
+    print(f"| Runtime | Median ms | 95th percentile ms | {' | '.join(CLASSES)} |")
+    print("|---" * (3 + len(CLASSES)) + "|")
+    for name, detect in runtimes(load_checkpoint(args.weights), calibration, args.threads):
+        cells = [f"not run: {detect}"] if isinstance(detect, str) else measure(detect, samples)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def measure(detect: Detect, samples: Sequence[ObjectSample]) -> list[str]:
+    """The time runs from points in memory to boxes: map, network and decoding."""
+    times_ms = []
+
+    def timed(points_lidar: Array, min_score: float) -> list[Detection]:
+        start = time.perf_counter()
+        found = detect(points_lidar, min_score)
+        times_ms.append(1000 * (time.perf_counter() - start))
+        return found
+
+    for _ in range(WARM_UP_SWEEPS):
+        timed(samples[0].points(), 0.5)
+    if min(times_ms) * len(samples) > 1000 * MAX_SECONDS:
+        return [f"{np.median(times_ms):.0f}", "", "too slow to score; lower --samples"]
+    times_ms.clear()
+    scores = score_samples(timed, samples)
+    aps = [
+        " / ".join(f"{ap[1]:.1f}" for metric in ("bev", "3d") if (ap := scores[name].ap(metric)))
+        for name in CLASSES
+    ]
+    return [*(f"{ms:.1f}" for ms in np.percentile(times_ms, (50, 95))), *aps]
+
+
+def runtimes(
+    checkpoint: Checkpoint, calibration: Sequence[ObjectSample], threads: int
+) -> Iterator[tuple[str, Detect | str]]:
+    """Each one's name, with its detector or the reason why there is none."""
+    torch.set_num_threads(threads)
+    fp32 = onnx_bytes(checkpoint)
+    yield "PyTorch, CPU, FP32", checkpoint.detect
+    if torch.cuda.is_available():
+        checkpoint.network.cuda()
+        yield "PyTorch, CUDA, FP32", checkpoint.detect
+        checkpoint.network.cpu()
+    for provider, full_name in PROVIDERS.items():
+        if full_name not in onnxruntime.get_available_providers():
+            yield f"ONNX Runtime, {provider}", "needs onnxruntime-gpu and a GPU"
+            continue
+        for precision in PRECISIONS:
+            data = onnx_bytes(checkpoint, precision, calibration, provider == "tensorrt")
+            yield f"ONNX Runtime, {provider}, {precision.upper()}", _opened(data, provider, threads)
+    if importlib.util.find_spec("tvm") is None:
+        yield "TVM", "needs apache-tvm"
+        return
+    network, grid = _compiled_by_tvm(fp32, threads), checkpoint.settings.grid
+    yield (
+        "TVM, CPU, FP32, untuned",
+        lambda points, lowest: decode(network(bird_eye_map(points, grid)), grid, lowest),
+    )
+
+
+def _opened(data: bytes, provider: str, threads: int) -> Detect | str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        path.write_bytes(data)
+        try:
+            return Detector(path, provider, threads).detect
+        except KittiCarlaError as error:
+            return str(error)
+
+
+def _compiled_by_tvm(data: bytes, threads: int) -> Callable[[Array], Array]:
+    os.environ["TVM_NUM_THREADS"] = str(threads)
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
+    program = tvm.compile(from_onnx(onnx.load_from_string(data)), target)
+    run = tvm.relax.VirtualMachine(program, tvm.cpu())["main"]
+    return lambda bev: np.asarray(run(tvm.runtime.tensor(bev[None])).numpy()[0])
+
+
+if __name__ == "__main__":
+    main()

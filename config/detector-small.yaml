@@ -1,0 +1,32 @@
+# The preset `small`, which trains on two cores. Copy the keys you want to change into a file for
+# `kitti-carla train --config`.
+format_version: 1
+
+grid:                       # in the LiDAR's frame: x forward, y left, z up
+  x_m: [0.0, 70.4]
+  y_m: [-32.0, 32.0]
+  z_m: [-3.5, 1.5]          # points outside are dropped
+  rows: 704                 # along x; cells are square, so 10 cm here
+
+network:
+  stem: patches             # one 8x8 convolution; `resnet` is 7x7 and max pooling
+  widths: [32, 64, 96]      # channels of each stage, at strides 4, 8, 16 and so on
+  blocks: [1, 2, 1]         # residual blocks in each stage
+  head_levels: 1            # pyramid levels that answer, from the finest
+  head_width: 48
+
+training:
+  epochs: 20                # an epoch uses each sample once
+  batch_size: 16            # crops, or whole maps
+  learning_rate: 0.004      # of AdamW
+  final_rate_share: 0.01    # where the cosine ends
+  warm_up_share: 0.03       # of all steps
+  weight_decay: 0.02
+  crop_cells: 128           # side of a crop; 0 trains on whole maps
+  crops_per_sample: 4
+  rotation_deg: 20.0        # augmentation, each at most this much either way
+  scale_share: 0.05
+  lift_m: 0.3
+  flip: true
+  validate_every: 5         # epochs between scores, plots and pictures
+  seed: 0

@@ -1,0 +1,63 @@
+"""kitti-carla export"""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.detection.runtime import Precision
+from kitti_carla_ros.detection.samples import find_samples
+from kitti_carla_ros.detection.settings import SHIPPED_WEIGHTS
+from kitti_carla_ros.detection.toolboxes import TOOLBOXES, toolbox_files
+from kitti_carla_ros.kitti.files import write_whole
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a run's model.pt or `shipped`; for a toolbox, a dataset")
+    add("--out", type=Path, required=True, metavar="PATH", help="a file; for a toolbox, a folder")
+    add(
+        "--format",
+        choices=("onnx", *TOOLBOXES),
+        default="onnx",
+        help="a toolbox's name writes the settings that its detectors need for the dataset",
+    )
+    add("--precision", choices=get_args(Precision), default="fp32", help="default: fp32")
+    add("--calibrate", type=Path, metavar="DIR", help="for int8: scans like those it will see")
+    add("--for-tensorrt", action="store_true", help="for int8: the symmetric form TensorRT needs")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.format != "onnx" and args.precision != "fp32":
+        raise KittiCarlaError("--precision applies to ONNX only; leave it out.")
+    if args.precision != "int8" and (args.calibrate or args.for_tensorrt):
+        raise KittiCarlaError("--calibrate and --for-tensorrt go with --precision int8.")
+    if args.format == "onnx":
+        _require_new(args.out)
+        files = {args.out: _onnx(args)}
+    else:
+        texts = toolbox_files(args.format, Path(args.source))
+        files = {args.out / name: text.encode() for name, text in texts.items()}
+        _require_new(*files)
+    for path, data in files.items():
+        write_whole(path, data)
+        print(f"Wrote {path}")
+    return 0
+
+
+def _require_new(*paths: Path) -> None:
+    for path in filter(Path.exists, paths):
+        raise KittiCarlaError(f"{path} exists; delete it, or choose another --out.")
+
+
+def _onnx(args: argparse.Namespace) -> bytes:
+    if args.precision == "int8" and not args.calibrate:
+        raise KittiCarlaError("INT8 takes its scales from real scans; add --calibrate DIR.")
+    calibration = find_samples(args.calibrate) if args.calibrate else []
+    require("train", "torch", "onnx", "onnxscript", "onnxruntime")
+    from kitti_carla_ros.detection.checkpoint import load_checkpoint
+    from kitti_carla_ros.detection.export import onnx_bytes
+
+    checkpoint = load_checkpoint(SHIPPED_WEIGHTS if args.source == "shipped" else Path(args.source))
+    return onnx_bytes(checkpoint, args.precision, calibration, args.for_tensorrt)

@@ -1,0 +1,47 @@
+"""kitti-carla train"""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.detection.settings import PRESETS, SHIPPED_WEIGHTS, changed
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", type=Path, nargs="+", metavar="DIR", help="recordings or KITTI object folders")
+    add("--out", type=Path, required=True, metavar="RUN", help="for checkpoints, curves, pictures")
+    add("--preset", choices=PRESETS, help="default: small, or the settings of --init")
+    add("--config", type=Path, metavar="FILE", help="changes to the preset, in YAML")
+    add("--epochs", type=int, metavar="N")
+    add("--batch-size", type=int, metavar="N")
+    add("--seed", type=int, metavar="N")
+    add("--init", metavar="FILE|shipped", help="fine-tune these weights")
+    add("--resume", action="store_true", help="continue the run in --out")
+    add("--wandb", metavar="PROJECT", help="also log to Weights & Biases")
+
+
+def run(args: argparse.Namespace) -> int:
+    require("train", "torch")
+    from kitti_carla_ros.detection.checkpoint import load_checkpoint
+    from kitti_carla_ros.detection.training import train
+
+    initial = None
+    if args.init:
+        initial = load_checkpoint(SHIPPED_WEIGHTS if args.init == "shipped" else Path(args.init))
+    base = initial.settings if initial and not args.preset else PRESETS[args.preset or "small"]
+    settings = changed(
+        base, args.config, epochs=args.epochs, batch_size=args.batch_size, seed=args.seed
+    )
+    model = train(
+        args.folders,
+        args.out,
+        settings,
+        initial=initial,
+        resume=args.resume,
+        wandb_project=args.wandb,
+    )
+    command = ["kitti-carla", "export", str(model), "--out", str(model.with_suffix(".onnx"))]
+    print(f"Wrote {model}. Next: {shlex.join(command)}")
+    return 0

@@ -1,0 +1,133 @@
+"""What the network trains on: maps, their targets, and where the labels are complete."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, project, transform_points
+from kitti_carla_ros.detection.augmentation import Augmentation
+from kitti_carla_ros.detection.bev import bird_eye_map
+from kitti_carla_ros.detection.encoding import CLASSES, HEAT, cell_centres, encode
+from kitti_carla_ros.detection.samples import ObjectSample
+from kitti_carla_ros.detection.settings import STRIDE, DetectorSettings, Grid
+from kitti_carla_ros.kitti.labels import DONT_CARE
+
+# The benchmark forgives taking a van for a car, or a seated person for a pedestrian.
+CLASS_OF_TYPE = {name.lower(): n for n, name in enumerate(CLASSES)} | {
+    "van": 0,
+    "person_sitting": 1,
+}
+# An unlabelled object's centre lies up to half a car from its points.
+DONT_CARE_REACH_M = 2.0
+OBJECT_CROP_SHARE = 0.75
+
+
+class Example(NamedTuple):
+    bev: Array  # (3, rows, columns)
+    targets: Array  # (OUTPUTS, rows / STRIDE, columns / STRIDE)
+    box_weights: Array  # (rows / STRIDE, columns / STRIDE)
+    labelled: Array  # the same shape; False where an object could stand without a label
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All of a sample but its scan."""
+
+    sample: ObjectSample
+    boxes_lidar: Array  # (N, 7)
+    classes: Array
+    dont_care_2d: Array  # (K, 4)
+    P_lidar: Array  # (3, 4), to the pixels of image_2
+
+    @classmethod
+    def of(cls, sample: ObjectSample) -> "Scene":
+        calibration = sample.calibration
+        objects = [label for label in sample.labels if label.type.lower() in CLASS_OF_TYPE]
+        if any(min(label.size_hwl) <= 0 for label in objects):
+            raise KittiCarlaError(
+                f"sample {sample.name} in {sample.folder} labels an object without a 3D size; "
+                "correct it, or make it DontCare."
+            )
+        regions = [label.box_2d for label in sample.labels if label.type == DONT_CARE]
+        return cls(
+            sample,
+            np.array([label.box_lidar(calibration) for label in objects]).reshape(-1, 7),
+            np.array([CLASS_OF_TYPE[label.type.lower()] for label in objects], dtype=int),
+            np.array(regions).reshape(-1, 4),
+            calibration.P_left @ calibration.T_cam0_lidar,
+        )
+
+    def in_view(self, points_lidar: Array) -> Array:
+        """Between the image's left and right edges, at any height."""
+        pixels, depth = project(self.P_lidar, points_lidar)
+        inside = (pixels[:, 0] >= 0) & (pixels[:, 0] < self.sample.image_size_wh[0])
+        return np.asarray(inside & (depth > 0))
+
+    def dont_care_points(self, points_lidar: Array) -> Array:
+        if not len(self.dont_care_2d):
+            return points_lidar[:0]
+        u, v, depth = self.P_lidar[:, :3].astype(np.float32) @ points_lidar[:, :3].T
+        depth += self.P_lidar[2, 3]
+        ahead = np.flatnonzero(depth > 0)
+        u, v = ((w[ahead] + self.P_lidar[n, 3]) / depth[ahead] for n, w in enumerate((u, v)))
+        inside = np.zeros(len(ahead), bool)
+        for left, top, right, bottom in self.dont_care_2d:
+            inside |= (u >= left) & (u <= right) & (v >= top) & (v <= bottom)
+        return np.asarray(points_lidar[ahead[inside]])
+
+
+def draw_examples(
+    scene: Scene, settings: DetectorSettings, rng: np.random.Generator
+) -> list[Example]:
+    """Augmented whole maps, or crops of them, as the settings say."""
+    training, points = settings.training, scene.sample.points()
+    grid = settings.grid.window(training.crop_cells) if training.crop_cells else settings.grid
+    dont_care = scene.dont_care_points(points)
+    examples = []
+    for _ in range(training.crops_per_sample):
+        change = Augmentation.draw(training, rng)
+        if training.crop_cells:
+            subject = _crop_subject(scene, points, settings.grid, rng)
+            change = change.placing(subject, rng.uniform(-0.7, 0.7, 2) * grid.x_m[1])
+        examples.append(make_example(scene, points, dont_care, grid, change))
+    return examples
+
+
+def make_example(
+    scene: Scene, points_lidar: Array, dont_care_lidar: Array, grid: Grid, change: Augmentation
+) -> Example:
+    A_grid_lidar = change.matrix
+    targets, box_weights = encode(change.boxes(scene.boxes_lidar), scene.classes, grid)
+    x, y = np.meshgrid(*cell_centres(grid), indexing="ij")
+    cells = np.column_stack([x.ravel(), y.ravel(), np.zeros(x.size)])
+    labelled = scene.in_view(transform_points(np.linalg.inv(A_grid_lidar), cells)).reshape(x.shape)
+    if len(dont_care_lidar):
+        coarse = grid.model_copy(update={"rows": grid.rows // STRIDE})
+        density = bird_eye_map(dont_care_lidar, coarse, A_grid_lidar)[2]
+        side = 2 * round(DONT_CARE_REACH_M / coarse.cell_m) + 1
+        labelled &= cv2.dilate(density, np.ones((side, side), np.uint8)) == 0
+    labelled |= targets[HEAT].any(axis=0)
+    return Example(bird_eye_map(points_lidar, grid, A_grid_lidar), targets, box_weights, labelled)
+
+
+def _crop_subject(scene: Scene, points: Array, grid: Grid, rng: np.random.Generator) -> Array:
+    """An object, with each class equally likely, or else any point in the camera's view."""
+    reachable = _on_grid(scene.boxes_lidar[:, :3], grid)
+    if reachable.any() and rng.random() < OBJECT_CROP_SHARE:
+        kind = rng.choice(np.unique(scene.classes[reachable]))
+        return np.asarray(rng.choice(scene.boxes_lidar[reachable & (scene.classes == kind), :3]))
+    some = points[rng.integers(len(points), size=500), :3] if len(points) else points[:, :3]
+    some = some[_on_grid(some, grid) & scene.in_view(some)].astype(float)
+    if not len(some):
+        return np.array([sum(grid.x_m) / 2, sum(grid.y_m) / 2, 0])
+    # Far surfaces have fewer points, but mislead as often as near ones.
+    weights = np.sum(some**2, axis=1)
+    return np.asarray(rng.choice(some, p=weights / weights.sum()))
+
+
+def _on_grid(points: Array, grid: Grid) -> Array:
+    low, high = np.array([grid.x_m, grid.y_m, grid.z_m]).T
+    return np.asarray(((points >= low) & (points < high)).all(axis=1))

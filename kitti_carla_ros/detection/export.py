@@ -1,0 +1,113 @@
+"""Writes a trained network as ONNX, with the settings that inference needs inside."""
+
+import contextlib
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.detection.bev import CHANNELS, bird_eye_map
+from kitti_carla_ros.detection.checkpoint import Checkpoint
+from kitti_carla_ros.detection.encoding import OUTPUTS
+from kitti_carla_ros.detection.runtime import INPUT, METADATA_KEY, OUTPUT, Metadata, Precision
+from kitti_carla_ros.detection.samples import ObjectSample
+from kitti_carla_ros.detection.settings import Grid
+
+OPSET = 18
+CALIBRATION_SCANS = 64
+
+
+def onnx_bytes(
+    checkpoint: Checkpoint,
+    precision: Precision = "fp32",
+    calibration: Sequence[ObjectSample] = (),
+    for_tensorrt: bool = False,
+) -> bytes:
+    """Input and output are float32 at every precision. INT8 needs `calibration`."""
+    grid = checkpoint.settings.grid
+    with _quietly():
+        model = _traced(checkpoint)
+        if precision == "fp16":
+            model = convert_float_to_float16(model, keep_io_types=True)
+        elif precision == "int8":
+            model = _quantised(model, _Maps(calibration, grid), for_tensorrt)
+    metadata = Metadata(
+        settings=checkpoint.settings, precision=precision, for_tensorrt=for_tensorrt
+    )
+    onnx.helper.set_model_props(model, {METADATA_KEY: metadata.model_dump_json()})
+    return bytes(model.SerializeToString())
+
+
+def _traced(checkpoint: Checkpoint) -> onnx.ModelProto:
+    bev = torch.zeros(1, len(CHANNELS), *checkpoint.settings.grid.shape)
+    program = torch.onnx.export(
+        checkpoint.network.eval(),
+        (bev,),
+        input_names=[INPUT],
+        output_names=[OUTPUT],
+        opset_version=OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes hold stack traces, and so the paths of whoever ran it.
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")
+    return model
+
+
+class _Maps:
+    """Calibration scans, spread evenly over the samples, in the form that the quantiser reads."""
+
+    def __init__(self, samples: Sequence[ObjectSample], grid: Grid) -> None:
+        chosen = np.unique(np.linspace(0, len(samples) - 1, CALIBRATION_SCANS).astype(int))
+        self._maps = (bird_eye_map(samples[n].points(), grid) for n in chosen)
+
+    def get_next(self) -> dict[str, Array] | None:
+        bev = next(self._maps, None)
+        return None if bev is None else {INPUT: bev[None]}
+
+
+def _quantised(model: onnx.ModelProto, maps: _Maps, symmetric: bool) -> onnx.ModelProto:
+    # One 8-bit scale cannot serve both logits and centimetres, so the heads' ends stay float.
+    ends = {one.name for one in model.graph.initializer if one.dims[:1] == [OUTPUTS]}
+    types = quantization.QuantType
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            target,
+            maps,
+            op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "Concat"],
+            nodes_to_exclude=[node.name for node in model.graph.node if ends & set(node.input)],
+            per_channel=True,
+            # With 8-bit weights, sums overflow on x86 processors that lack VNNI.
+            reduce_range=not symmetric,
+            activation_type=types.QInt8 if symmetric else types.QUInt8,
+            weight_type=types.QInt8,
+            extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
+        )
+        return onnx.load(target)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser warn of things that do not concern this network."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

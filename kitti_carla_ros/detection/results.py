@@ -1,0 +1,43 @@
+"""A detector's answers for many samples, as result files or as a score."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.detection.encoding import Detection
+from kitti_carla_ros.detection.samples import ObjectSample
+from kitti_carla_ros.kitti.files import write_whole
+from kitti_carla_ros.kitti.labels import Label, labels_text
+from kitti_carla_ros.kitti.metrics.detection import ClassScore, score_detections
+
+# Doubtful boxes can only add to average precision, but they clutter a view.
+RESULT_SCORE, DISPLAY_SCORE = 0.05, 0.35
+
+Detect = Callable[[Array, float], list[Detection]]
+
+
+def score_samples(detect: Detect, samples: Sequence[ObjectSample]) -> dict[str, ClassScore]:
+    results = _results(detect, samples, RESULT_SCORE)
+    return score_detections([sample.labels for sample in samples], results)
+
+
+def write_results(
+    detect: Detect, samples: Sequence[ObjectSample], out: Path, min_score: float
+) -> int:
+    """One file a sample, empty where nothing was found. Returns the number of boxes."""
+    if any(out.glob("*.txt")):
+        raise KittiCarlaError(f"{out} already holds .txt files; choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    # Nothing is written until all is done, so that an interrupted run cannot be scored as whole.
+    results = _results(detect, samples, min_score)
+    for sample, labels in zip(samples, results, strict=True):
+        write_whole(out / f"{sample.name}.txt", labels_text(labels, decimals=4).encode())
+    return sum(map(len, results))
+
+
+def _results(detect: Detect, samples: Sequence[ObjectSample], lowest: float) -> list[list[Label]]:
+    progress = tqdm(samples, "detecting", leave=False, disable=None)
+    return [sample.results(detect(sample.points(), lowest)) for sample in progress]

@@ -1,0 +1,89 @@
+"""A training run's curves and pictures: in its folder, and on Weights & Biases if asked."""
+
+import csv
+import io
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from matplotlib.figure import Figure
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.detection.settings import DetectorSettings, Grid
+from kitti_carla_ros.kitti.files import write_whole
+
+Row = dict[str, float]
+TRUE_BGR, FOUND_BGR = (0, 220, 0), (60, 60, 255)
+
+
+class RunLog:
+    def __init__(
+        self, folder: Path, settings: DetectorSettings, wandb_project: str | None, run_id: str
+    ) -> None:
+        self._folder = folder
+        self._remote = None
+        if wandb_project:
+            require("wandb", "wandb")
+            import wandb
+
+            self._remote = wandb.init(
+                project=wandb_project,
+                name=folder.resolve().name,
+                id=run_id,
+                resume="allow",
+                dir=folder,
+                config=settings.model_dump(),
+            )
+
+    def write(self, history: Sequence[Row], picture_bgr: Array | None) -> None:
+        """`history` has a row for each epoch so far; the picture belongs to the last."""
+        columns = list(dict.fromkeys(itertools.chain(*history)))
+        table = io.StringIO()
+        writer = csv.DictWriter(table, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({key: f"{value:.6g}" for key, value in row.items()} for row in history)
+        write_whole(self._folder / "curves.csv", table.getvalue().encode())
+        logged: dict[str, object] = dict(history[-1])
+        if picture_bgr is not None:
+            path = self._folder / "pictures" / f"{len(history):04d}.png"
+            write_whole(path, cv2.imencode(".png", picture_bgr)[1].tobytes())
+            self._plot(history, columns)
+            if self._remote:
+                import wandb
+
+                logged["sample"] = wandb.Image(str(path))
+        if self._remote:
+            self._remote.log(logged, step=len(history))
+
+    def close(self) -> None:
+        if self._remote:
+            self._remote.finish()
+
+    def _plot(self, history: Sequence[Row], columns: list[str]) -> None:
+        figure = Figure(figsize=(11, 4), layout="constrained")
+        loss, ap = figure.subplots(1, 2)
+        loss.set(xlabel="epoch", ylabel="training loss", yscale="log")
+        ap.set(xlabel="epoch", ylabel="validation AP, moderate, R40", ylim=(0, 100))
+        for key in columns:
+            group, _, name = key.partition("/")
+            if axes := {"loss": loss, "ap": ap}.get(group):
+                curve = np.array([(row["epoch"], row[key]) for row in history if key in row])
+                axes.plot(*curve.T, ".-", label=name)
+                axes.legend()
+        figure.savefig(self._folder / "curves.png")
+
+
+def sample_picture(bev: Array, grid: Grid, true_boxes: Array, found_boxes: Array) -> Array:
+    """The map from above with x up; a box's line from its centre shows its heading."""
+    grey = np.where(bev[2] > 0, 70 + 185 * bev[1], 0).astype(np.uint8)
+    picture = cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)
+    outline = np.array([0, 1, 1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j, 1]) / 2
+    for boxes, colour in ((true_boxes, TRUE_BGR), (found_boxes, FOUND_BGR)):
+        for x, y, _, length, width, _, yaw in boxes:
+            line = (outline.real * length + 1j * outline.imag * width) * np.exp(1j * yaw)
+            cells = np.column_stack([line.imag + y - grid.y_m[0], line.real + x - grid.x_m[0]])
+            cv2.polylines(picture, [(cells / grid.cell_m).astype(np.int32)], False, colour)
+    return np.ascontiguousarray(picture[::-1, ::-1])

@@ -1,0 +1,47 @@
+import importlib.util
+import shutil
+from pathlib import Path
+
+import pytest
+from box_scenes import IMAGE_WH, ROAD_Z_M, SIZES, write_dataset
+
+from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.core.yaml_models import read_yaml
+
+RANGE_M = [0, -40, -3.1, 70.4, 40, 0.9]
+
+
+def export(tmp_path, toolbox, out):
+    if not (tmp_path / "data").exists():
+        write_dataset(tmp_path / "data", 2)
+    return main(["export", str(tmp_path / "data"), "--format", toolbox, "--out", str(out)])
+
+
+def test_openpcdet_gets_our_road_height_and_sizes(tmp_path, capsys):
+    assert export(tmp_path, "openpcdet", tmp_path) == 0
+    voxels = read_yaml(tmp_path / "pv_rcnn_kitti_carla.yaml")
+    points = read_yaml(tmp_path / "pointrcnn_kitti_carla.yaml")
+    for config in (voxels, points):
+        assert config["DATA_CONFIG"]["POINT_CLOUD_RANGE"] == RANGE_M
+        assert config["DATA_CONFIG"]["DATA_AUGMENTOR"] == {"DISABLE_AUG_LIST": ["gt_sampling"]}
+    anchors = voxels["MODEL"]["DENSE_HEAD"]["ANCHOR_GENERATOR_CONFIG"]
+    assert {one["class_name"]: tuple(one["anchor_sizes"][0]) for one in anchors} == SIZES
+    assert [one["anchor_bottom_heights"] for one in anchors] == [[ROAD_Z_M]] * 3
+    assert export(tmp_path, "openpcdet", tmp_path) == 1
+    assert "exists" in capsys.readouterr().err
+
+
+def test_mmdetection3d_reads_the_mvxnet_file(tmp_path):
+    found = importlib.util.find_spec("mmdet3d")
+    if found is None:
+        pytest.skip("needs `pip install --no-deps mmdet3d==1.4.0`")
+    mmengine = pytest.importorskip("mmengine.config")
+    for folder in ("_base_", "mvxnet"):
+        shutil.copytree(Path(found.origin).parent / ".mim/configs" / folder, tmp_path / folder)
+    assert export(tmp_path, "mmdet3d", tmp_path / "mvxnet") == 0
+    config = mmengine.Config.fromfile(tmp_path / "mvxnet/mvxnet_kitti_carla.py")
+    test = config.test_dataloader.dataset.pipeline[2]
+    assert (test.img_scale, test.transforms[-1].point_cloud_range) == (IMAGE_WH, RANGE_M)
+    assert config.train_dataloader.dataset.dataset.pipeline[6].point_cloud_range == RANGE_M
+    anchors = config.model.pts_bbox_head.anchor_generator
+    assert list(map(tuple, anchors.sizes)) == [SIZES[name] for name in config.class_names]
