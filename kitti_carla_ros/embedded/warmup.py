@@ -1,0 +1,23 @@
+"""Runs every kernel once, so that no client ever waits for the compiler."""
+
+import numpy as np
+
+from kitti_carla_ros.embedded import bodies, embree, mesh, physics, scan
+from kitti_carla_ros.embedded.mesh import Look, Material, Tag
+from kitti_carla_ros.embedded.renderer import Instant, Renderer
+from kitti_carla_ros.embedded.sensors import DEPTH, RGB, Lens
+from kitti_carla_ros.embedded.weather import Weather
+
+
+def compile_kernels() -> None:
+    block = mesh.box((2, -1, -1), (3, 1, 1), Look(Tag.BUILDING, Material.PLAIN, (0, 0, 0)))
+    scene, packet = embree.Scene(block, mesh.TAG), embree.new_packet()
+    probe = embree.INTERSECT, scene.handle, packet, packet.view(np.int32)
+    table, lights = np.zeros(1, bodies.BODY), np.zeros(0, np.uint8)
+    physics.step(table, probe, np.zeros((0, 3)), lights, 30.0, 0.001)
+    bodies.report(table, np.zeros(1, bodies.RECORD), 0.001)
+    scan.cast(probe, table, np.zeros(6), np.ones((1, 2)), np.zeros(1), 1.0)
+    renderer = Renderer(block)
+    renderer.stage(Instant(table, [block], lights, Weather(), 0))
+    for kind in RGB, DEPTH:
+        renderer.image(kind, np.zeros(6, np.float32), Lens(4, 4, 90.0))

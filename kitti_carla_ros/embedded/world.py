@@ -1,0 +1,125 @@
+"""The simulated world, and what happens in one tick."""
+
+import os
+import struct
+import time
+
+import numpy as np
+
+from kitti_carla_ros.embedded import bodies, embree, physics, signals
+from kitti_carla_ros.embedded.actors import Actors
+from kitti_carla_ros.embedded.darkroom import Darkroom, Exposure
+from kitti_carla_ros.embedded.faults import Faults
+from kitti_carla_ros.embedded.jit import Array
+from kitti_carla_ros.embedded.mesh import Tag
+from kitti_carla_ros.embedded.renderer import Instant, Renderer
+from kitti_carla_ros.embedded.sensors import RGB, Camera, Lidar
+from kitti_carla_ros.embedded.streams import Streams
+from kitti_carla_ros.embedded.town import Town
+from kitti_carla_ros.embedded.weather import Weather
+
+_STATE = 17
+_STATE_PREAMBLE = struct.Struct("<Qdf12xI")
+_FREE_STEP_S = 0.05
+_LIGHTS_EVERY_NS = 50_000_000
+
+
+class World:
+    def __init__(self, town: Town, streams: Streams, faults: Faults, canned: bool) -> None:
+        self.streams, self.faults, self._canned = streams, faults, canned
+        self.synchronous = False
+        self.fixed_step_s: float | None = None
+        self.frame = 0
+        self.episode = time.time_ns() % 2**48  # So that a client notices a restarted server.
+        self.town = town
+        self.actors = Actors(streams, faults)
+        self._renderer: Renderer | None = None
+        self._darkroom = Darkroom(faults, canned)
+        self._wheels, self._beams = (
+            (packet, packet.view(np.int32)) for packet in (embree.new_packet(), embree.new_packet())
+        )
+        self.load(town)
+
+    def load(self, town: Town) -> None:
+        for sensor, _ in self.actors.sensors:
+            self.streams.remove(sensor.stream)
+        if town is not self.town:
+            self.town, self._renderer = town, None
+        self.actors = Actors(self.streams, self.faults)
+        self.episode += 1
+        self.weather = Weather()
+        self._seconds = 0.0
+        self._map_changed = True
+        self.restart_clock()
+
+    @property
+    def step_s(self) -> float:
+        return self.fixed_step_s or _FREE_STEP_S
+
+    def restart_clock(self) -> None:
+        """From here on, nothing depends on how long the world has already run."""
+        self._clock_ns = self._ticks = 0
+        self._lights_period = -1
+        for sensor, _ in self.actors.sensors:
+            sensor.restart(self.step_s)
+
+    def tick(self) -> int:
+        self.frame += 1
+        if self.faults.vanish and self.frame >= self.faults.vanish:
+            os._exit(1)
+        actors, step_s = self.actors, self.step_s
+        step_ns = round(step_s * 1e9)
+        self._seconds += float(np.float32(step_s))
+        self._clock_ns += step_ns
+        self._ticks += 1
+        if actors.solid:
+            town = self.town
+            probe = (embree.INTERSECT, town.ground_scene.handle, *self._wheels)
+            limit = float(town.style.speed_limit_kmh)
+            physics.step(actors.bodies, probe, town.stop_lines, self._lights(), limit, step_s)
+        bodies.report(actors.bodies, actors.records, step_s)
+        preamble = _STATE_PREAMBLE.pack(self.episode, time.monotonic(), step_s, self._map_changed)
+        state = preamble, actors.records.tobytes()
+        self.streams.state.send(_STATE, self.frame, self._seconds, bytes(24), *state)
+        self._map_changed = False
+        cameras = []
+        for sensor, pose in actors.sensors:
+            if not sensor.fires(step_ns):
+                continue
+            if isinstance(sensor, Lidar):
+                self._scan(sensor, pose)
+            elif isinstance(sensor, Camera) and not self._withholds(sensor):
+                cameras.append((sensor, pose.copy()))
+        if cameras:
+            self._expose(cameras)
+        return self.frame
+
+    def _lights(self) -> Array:
+        period = self._clock_ns // _LIGHTS_EVERY_NS
+        if period != self._lights_period:
+            self._lights_period = period
+            clock_s = period * _LIGHTS_EVERY_NS / 1e9
+            self._light_states = signals.states(self.town.signal_offsets_s, clock_s)
+        return self._light_states
+
+    def _scan(self, lidar: Lidar, pose: Array) -> None:
+        scene = self.town.lidar_scene(Tag.BUILDING if self.faults.lidar_misses_buildings else -1)
+        probe = (embree.INTERSECT, scene.handle, *self._beams)
+        payload = lidar.measure(
+            probe, self.actors.bodies, pose.astype(float), self.step_s, self._canned
+        )
+        if payload:
+            lidar.stream.send(lidar.kind, self.frame, self._seconds, pose.tobytes(), *payload)
+
+    def _withholds(self, camera: Camera) -> bool:
+        camera.images += 1
+        if camera.images != self.faults.absent_image:
+            return False
+        return [camera] == [sensor for sensor, _ in self.actors.sensors if sensor.kind == RGB][-1:]
+
+    def _expose(self, cameras: list[tuple[Camera, Array]]) -> None:
+        self._renderer = self._renderer or Renderer(self.town.triangles)
+        solid = self.actors.bodies[self.actors.bodies["kind"] != bodies.OTHER]
+        meshes = [a.meshes[pose] for a, pose in zip(self.actors.solid, solid["pose"], strict=True)]
+        instant = Instant(solid, meshes, self._lights(), self.weather, self._ticks)
+        self._darkroom.submit(Exposure(self.frame, self._seconds, self._renderer, instant, cameras))
