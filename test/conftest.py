@@ -53,3 +53,20 @@ def data_dir():
     if not folder:
         pytest.skip("KITTI_CARLA_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_state(tmp_path_factory):
+    """Keeps the nodes' logs and notes on servers out of the user's home."""
+    folder = tmp_path_factory.mktemp("state")
+    os.environ.update(XDG_STATE_HOME=str(folder), ROS_LOG_DIR=str(folder))
+
+
+@pytest.fixture(scope="session")
+def recording(tmp_path_factory):
+    """A finished drive of 20 frames in traffic, with every layout and image kind. Read only."""
+    from drives import record
+
+    cameras = {"width": 696, "height": 512, "depth": True, "semantic": True, "instance": True}
+    settings = {"carla": "embedded", "frames": 20, "layouts": "all", "cameras": cameras}
+    return record(tmp_path_factory.mktemp("recording") / "drive", settings | {"skewed_scans": True})

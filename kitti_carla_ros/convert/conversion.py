@@ -1,6 +1,8 @@
 """A conversion into a dataset folder: claiming it, resuming, and keeping its manifest true."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,9 @@ def require_unused(folder: Path) -> None:
         )
 
 
-def claim(folder: Path) -> FileLock:
-    """Keeps every other recording and conversion out until the lock is released."""
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Keeps every other recording and conversion out of the folder."""
     if read_manifest(folder) is None:
         require_unused(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -38,7 +41,10 @@ def claim(folder: Path) -> FileLock:
         raise KittiCarlaError(
             f"another kitti_carla process is writing {folder}; wait for it, or name another folder."
         ) from None
-    return lock
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Conversion:
@@ -106,16 +112,13 @@ class Conversion:
 
 def convert_source(source: Source, folder: Path, export: Export) -> dict[str, Any]:
     """Returns the manifest."""
-    lock = claim(folder)
-    try:
+    with claim(folder):
         conversion = Conversion(folder, source.identity, source.calibration, export, source.facts)
         if export.layouts and not conversion.layouts:
             return read_manifest(folder) or {}
         for item in tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None):
             conversion.add(item)
         manifest = conversion.finish()
-    finally:
-        lock.release()
     if not manifest["frames_written"]:
         reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]
         raise KittiCarlaError(

@@ -72,7 +72,7 @@ class Live(Model):
 
 class Bag(Model):
     compress: bool = False
-    keep_free_gb: float = Field(default=1.0, ge=0)
+    keep_free_gb: float = Field(default=0.5, ge=0)
 
 
 class Settings(Export):

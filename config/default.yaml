@@ -1,0 +1,78 @@
+# Every setting with its default. Copy this file, keep the lines that you change, and pass it as
+# --config FILE (config:=FILE with ros2 launch). Flags and launch arguments override the file.
+format_version: 1
+
+# The rig, which is that of the KITTI-CARLA paper. It drives CARLA, TF and the calibration files.
+# Positions are metres in base_link: x forward, y left, z up from the road under the vehicle.
+lidar:
+  position_m: [0.0, 0.0, 1.8]
+  channels: 64                # 2 to 256, evenly spaced
+  upper_fov_deg: 2.0
+  lower_fov_deg: -24.8
+  rotation_hz: 10.0           # also the rate of the cameras and of KITTI's frames
+  range_m: 80.0
+  points_per_second: 1280000  # CARLA rounds this to whole rays a channel and tick; 2,000,000 a sweep at most
+  range_noise_m: 0.0          # standard deviation along the ray
+  dropout: 0.0                # share of the returns that is dropped at random
+
+cameras:
+  enabled: true               # false records the LiDAR alone
+  position_m: [0.3, 0.0, 1.7] # of the left camera, which is KITTI's camera 0 and 2
+  baseline_m: 0.5             # the right camera is this far to its right
+  width: 1392                 # 8192 at most
+  height: 1024
+  fov_deg: 72.0               # horizontal
+  depth: false                # these three are recorded for both cameras
+  semantic: false
+  instance: false
+
+imu:                          # derived from the true motion, at base_link
+  rate_hz: 200.0              # rounded to a whole number of ticks
+  accel_noise_mps2: 0.0       # standard deviation of one reading
+  gyro_noise_radps: 0.0
+  accel_bias_mps2: 0.0        # standard deviation of a constant that is drawn once an axis
+  gyro_bias_radps: 0.0
+
+gnss:
+  noise_m: 0.0
+  bias_m: 0.0
+
+# The drive.
+carla: auto                   # auto, embedded, HOST or HOST:PORT
+town: ""                      # a map's name or a .xodr file; empty reloads the server's current map
+weather: ClearNoon            # one of CARLA's presets
+frames: 200
+seed: 0
+spawn_point: 0
+vehicles: 50                  # each of these three: 1000 at most
+cyclists: 10
+pedestrians: 50
+
+ego:
+  model: vehicle.tesla.model3
+  speed_kmh: 30.0             # what the autopilot aims for; 0 stays parked
+  obey_lights: true
+
+simulation:
+  step_s: 0.001               # must divide the LiDAR's period
+  tick_every_step: false      # true steps the Traffic Manager on every tick instead of at 20 Hz
+  draw_spectator: true        # false saves a real server most of its drawing; see docs/carla.md
+  settle_s: 2.0               # simulated time for the vehicles to come to rest before the drive
+  timeout_s: 60.0             # wall time after which a silent server counts as hung
+  image_timeout_s: 20.0       # wall time after which an image counts as absent
+
+live:
+  real_time_factor: 0.0       # 1 is real time; 0 is as fast as possible
+  publish_tf: true            # false leaves odom to base_link to an estimator
+  lockstep_topic: ""          # an Odometry topic that must answer each sweep
+
+# The output.
+layouts: [odometry]           # odometry, object, tracking, raw, kitti_carla; all; none
+sequence: 0
+skewed_scans: false           # odometry: also write skewed scans with per-point times
+object_stride: 1              # object: keep every Nth frame
+val_share: 0.2                # object: the stretch at the end of the drive that is for validation
+
+bag:
+  compress: false             # lossless zstd
+  keep_free_gb: 0.5           # recording stops before less than this is free

@@ -1,0 +1,35 @@
+"""From a recording's serialised messages to samples: the same code live and from a bag."""
+
+import functools
+from collections.abc import Callable
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.core.assembly import Assembler
+from kitti_carla_ros.core.records import FrameRecord
+from kitti_carla_ros.core.settings import Settings
+
+
+class Streams:
+    def __init__(self, settings: Settings, *, with_images: bool) -> None:
+        self.assembler = Assembler(settings, with_images=with_images)
+        self.slices = 0
+        self.seam_deg = 0.0
+        self.readers: dict[str, Callable[[cdr.Data], None]] = {
+            topics.ODOMETRY: lambda data: self.assembler.add_motion(*cdr.decode_odometry(data)),
+            topics.SLICES: self._read_slice,
+            topics.FRAMES: self._read_record,
+        }
+        for stream in settings.cameras.streams if with_images else ():
+            self.readers[topics.image_topic(stream)] = functools.partial(self._read_image, stream)
+
+    def _read_slice(self, data: cdr.Data) -> None:
+        self.slices += 1
+        self.assembler.add_slice(*cdr.decode_slice(data))
+
+    def _read_record(self, data: cdr.Data) -> None:
+        record = FrameRecord.model_validate_json(cdr.decode_string(data))
+        self.seam_deg = record.seam_deg
+        self.assembler.add_record(record)
+
+    def _read_image(self, stream: str, data: cdr.Data) -> None:
+        self.assembler.add_image(stream, *cdr.decode_image(data))

@@ -1,0 +1,26 @@
+"""A launch file's arguments as a command's flags."""
+
+import argparse
+
+from kitti_carla_ros.portable.plan import Plan
+
+
+def add_plan_arguments(parser: argparse.ArgumentParser, plan: Plan) -> None:
+    for name, argument in plan.arguments.items():
+        flag = "--" + name.replace("_", "-")
+        if argument.metavar:
+            parser.add_argument(
+                flag, default=argument.default, metavar=argument.metavar, help=argument.help
+            )
+        else:
+            parser.add_argument(
+                flag,
+                action="store_const",
+                const="true",
+                default=argument.default,
+                help=argument.help,
+            )
+
+
+def plan_values(args: argparse.Namespace, plan: Plan) -> dict[str, str]:
+    return {name: getattr(args, name) for name in plan.arguments}

@@ -1,0 +1,136 @@
+"""Our own recordings as a source of samples."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.bags.streams import Streams
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.records import EndRecord, StartRecord, parse_run_record
+from kitti_carla_ros.core.sample import Gap, Sample, Source
+from kitti_carla_ros.core.settings import START_NS, Export
+
+EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
+CUT_OFF = "the recording was cut off before the bridge could end it"
+
+
+class Recording:
+    """Turns one run's messages into frames, and keeps the facts for its manifest."""
+
+    def __init__(self, start: StartRecord) -> None:
+        self.settings = settings = start.settings
+        self.streams = Streams(settings, with_images=True)
+        self.facts: dict[str, Any] = {
+            "simulator": dataclasses.asdict(start.simulator),
+            "seed": settings.seed,
+            "outcome": "cut off",
+            "reason": CUT_OFF,
+            "warnings": [
+                *start.warnings,
+                *[EMBEDDED_NOTICE] * (start.simulator.name == "embedded"),
+            ],
+            "slices_per_frame": settings.slices_per_sweep,
+            "slices": 0,
+            "distance_m": 0.0,
+            "skew_error_m": 0.0,
+            "seam_drift_deg": 0.0,
+            "camera_slips": [],
+            "settings": settings.model_dump(mode="json"),
+        }
+        self._index = 0
+
+    def ready(self) -> Iterator[Sample | Gap]:
+        return self._noted(self.streams.assembler.ready())
+
+    def finish(self, end: EndRecord | None) -> Iterator[Sample | Gap]:
+        if end is not None:
+            self.facts.update(outcome=end.outcome, reason=end.reason)
+        return self._noted(self.streams.assembler.finish(end.sweeps if end else None))
+
+    def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
+        for frame in frames:
+            if isinstance(frame, Sample):
+                self._note(frame)
+            yield frame
+
+    def _note(self, sample: Sample) -> None:
+        settings, facts = self.settings, self.facts
+        assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
+        moves_m = np.linalg.norm(sample.trajectory.velocity_base, axis=1) * settings.step_ns / 1e9
+        facts["slices"] += len(sample.sweep.stamps_ns)
+        facts["distance_m"] += float(moves_m.sum())
+        # A real LiDAR moves on within a slice, and the simulated one does not.
+        facts["skew_error_m"] = max(facts["skew_error_m"], float(moves_m.max()))
+        facts["seam_drift_deg"] = self.streams.seam_deg
+        for stream, stamp_ns in sample.image_stamps_ns.items():
+            ticks = (
+                stamp_ns - START_NS
+            ) % settings.sweep_ns // settings.step_ns - settings.camera_slice
+            if ticks:
+                facts["camera_slips"].append(
+                    {"frame": self._index, "image": stream, "ticks": ticks}
+                )
+        self._index += 1
+
+
+def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
+    """The namespace and the start record, or None for a bag that is not ours."""
+    for name, topic in bag.topics.items():
+        namespace, _, leaf = name.rpartition("/")
+        if leaf == topics.RECORDING and topic.msgtype == topics.RECORDING_SPEC.msgtype:
+            first = next(bag.messages([name]), None)
+            record = parse_run_record(cdr.decode_string(first.data)) if first else None
+            if isinstance(record, StartRecord):
+                return namespace, record
+    return None
+
+
+def open_recording(bag: Bag) -> tuple[Source, Export] | None:
+    """None for a bag that is not ours. The `Export` is what the recording was made with."""
+    if (found := find_start(bag)) is None:
+        return None
+    namespace, start = found
+    recording, settings, simulator = Recording(start), start.settings, start.simulator
+    needed = [topics.full_name(namespace, topic) for topic in recording.streams.readers]
+    if absent := [name for name in needed if name not in bag.topics]:
+        raise KittiCarlaError(
+            f"this kitti_carla recording lacks {', '.join(absent)}; convert the recorder's own bag."
+        )
+    source = Source(
+        calibration=settings.calibration,
+        frames=_frames(bag, namespace, recording),
+        frames_expected=bag.topics[topics.full_name(namespace, topics.FRAMES)].count,
+        identity=start.run,
+        plan=[
+            f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
+            f"seed {settings.seed}, {settings.slices_per_sweep} slices a frame.",
+            *recording.facts["warnings"],
+            *bag.warnings,
+        ],
+        facts=recording.facts,
+    )
+    return source, settings.export
+
+
+def _frames(bag: Bag, namespace: str, recording: Recording) -> Iterator[Sample | Gap]:
+    readers = {
+        topics.full_name(namespace, t): read for t, read in recording.streams.readers.items()
+    }
+    run_topic, frames_topic = (
+        topics.full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES)
+    )
+    end, starts = None, 0
+    for topic, _, data in bag.messages([*readers, run_topic]):
+        if topic != run_topic:
+            readers[topic](data)
+            if topic == frames_topic:
+                yield from recording.ready()
+        elif isinstance(record := parse_run_record(cdr.decode_string(data)), EndRecord):
+            end = record
+        elif (starts := starts + 1) > 1:
+            raise KittiCarlaError(f"{bag.path} holds several recordings; give each its own folder.")
+    yield from recording.finish(end)

@@ -1,0 +1,18 @@
+"""Where the map lies on the earth: nominally near Karlsruhe, with x east and y north."""
+
+import math
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import Vector
+
+EARTH_RADIUS_M = 6378137.0
+ORIGIN_LAT_DEG, ORIGIN_LON_DEG = 49.0, 8.4
+
+
+def geodetic_of(position_map: Array) -> Vector:
+    """Latitude, longitude and altitude: the inverse of the Mercator projection of KITTI's tools."""
+    east, north, up = position_map.tolist()
+    radius = EARTH_RADIUS_M * math.cos(math.radians(ORIGIN_LAT_DEG))
+    mercator_y = math.asinh(math.tan(math.radians(ORIGIN_LAT_DEG))) + north / radius
+    latitude_deg = math.degrees(math.atan(math.sinh(mercator_y)))
+    return latitude_deg, ORIGIN_LON_DEG + math.degrees(east / radius), up

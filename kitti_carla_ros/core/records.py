@@ -1,0 +1,73 @@
+"""What the bridge says besides sensor data. The records travel, and are stored, as JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.objects import TrueObject, Vector
+from kitti_carla_ros.core.settings import Settings
+
+BAG_FORMAT = 1
+Outcome = Literal["complete", "interrupted", "failed"]
+
+
+class Motion(NamedTuple):
+    """The ego's true state at one tick."""
+
+    position_map: Vector
+    quat_xyzw: tuple[float, float, float, float]
+    velocity_base: Vector
+    angular_velocity_base: Vector
+
+
+@dataclass(frozen=True)
+class Simulator:
+    name: Literal["carla", "embedded"]
+    version: str
+    town: str
+
+
+class StartRecord(BaseModel):
+    kitti_carla_bag_format: int = BAG_FORMAT
+    event: Literal["start"] = "start"
+    run: str
+    settings: Settings
+    simulator: Simulator
+    warnings: list[str]
+
+
+class EndRecord(BaseModel):
+    kitti_carla_bag_format: int = BAG_FORMAT
+    event: Literal["end"] = "end"
+    run: str
+    outcome: Outcome
+    reason: str
+    sweeps: int  # those that were published to their last slice
+
+
+class FrameRecord(BaseModel):
+    sweep: int
+    camera_ns: int  # the left image's tick; mid-sweep without one
+    image_stamps_ns: dict[str, int]
+    missing: list[str]  # images that the server never sent
+    seam_deg: float  # how far the sweep's start has drifted clockwise from the rear
+    objects: list[TrueObject]
+
+
+def parse_run_record(text: str) -> StartRecord | EndRecord | None:
+    """None for text that is not one of our records."""
+    try:
+        values = TypeAdapter(dict[str, Any]).validate_json(text)
+    except ValidationError:
+        return None
+    version = values.get("kitti_carla_bag_format")
+    if version is None:
+        return None
+    if version != BAG_FORMAT:
+        raise KittiCarlaError(
+            f"this recording has format {version}, and this release reads {BAG_FORMAT}; "
+            "upgrade kitti_carla."
+        )
+    return (StartRecord if values.get("event") == "start" else EndRecord).model_validate(values)

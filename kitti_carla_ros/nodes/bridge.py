@@ -1,0 +1,149 @@
+"""The bridge: ticks CARLA and publishes what its sensors see."""
+
+import logging
+import os
+import uuid
+from contextlib import ExitStack
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.inertial import GnssModel, ImuModel
+from kitti_carla_ros.core.records import EndRecord, Outcome, StartRecord
+from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
+from kitti_carla_ros.nodes.outputs import Outputs, camera_info, gnss_fix
+from kitti_carla_ros.nodes.pacing import Pacer
+from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, run_node
+from kitti_carla_ros.portable.plan import is_on
+from kitti_carla_ros.simulator.drive import Capture, Drive, Tick
+from kitti_carla_ros.simulator.server import choose_server, embedded_server
+from kitti_carla_ros.simulator.session import Session, weather_named
+from kitti_carla_ros.simulator.ticker import Stopped
+
+log = logging.getLogger("kitti_carla_ros.nodes.bridge")
+
+
+class Bridge:
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._runtime, self._settings = runtime, settings
+        consumers = runtime.parameter("consumers", "accumulator,recorder").replace(",", " ").split()
+        self._producer = Producer(runtime, runtime.parameter("run") or uuid.uuid4().hex, consumers)
+        self._frames = None if is_on(runtime.parameter("endless")) else settings.frames
+        self._pacer = Pacer(runtime, self._producer, settings)
+        self._imu, self._gnss = ImuModel(settings), GnssModel(settings)
+
+    def run(self) -> None:
+        weather_named(self._settings.weather)
+        address = choose_server(self._settings)
+        with ExitStack() as cleanup:
+            address = address or cleanup.enter_context(embedded_server())
+            # Before the world is touched, so that a recorder that refuses its folder costs nothing.
+            if not self._producer.wait_for_consumers():
+                return
+            session = Session(address, self._settings)
+            cleanup.callback(session.close)
+            try:
+                self._drive(session, cleanup)
+            except Stopped:
+                self._producer.end(self._end("interrupted", "stopped by a signal"))
+            except Exception as error:
+                reason = str(error)
+                if isinstance(error, RuntimeError):  # all that the CARLA client ever raises
+                    reason = f"the server at {address} failed ({error}). Its own log says why."
+                self._producer.end_at_once(self._end("failed", reason))
+                if isinstance(error, RuntimeError):
+                    raise KittiCarlaError(reason) from error
+                raise
+            else:
+                self._producer.end(self._end("complete", ""))
+
+    def _drive(self, session: Session, cleanup: ExitStack) -> None:
+        runtime, pacer = self._runtime, self._pacer
+        log.info("Loading the world on %s.", session.address)
+        simulator = session.load_world()
+        if simulator.name == "embedded":
+            log.warning(EMBEDDED_NOTICE)
+        log.info("Warming up in %s.", simulator.town)
+        drive = Drive(session, lambda: runtime.interrupted, lambda why: self._abort(session, why))
+        cleanup.callback(drive.close)
+        require_no_other_clock(runtime)
+        outputs = Outputs(runtime.node, self._settings)
+        self._producer.start(
+            StartRecord(
+                run=self._producer.run,
+                settings=self._settings,
+                simulator=simulator,
+                warnings=session.warnings,
+            )
+        )
+        if not pacer.before_sweep():
+            raise Stopped
+        for tick in drive.ticks():
+            pacer.before_tick()
+            self._publish(tick, outputs)
+            if tick.ends_sweep:
+                pacer.sweeps += 1
+                if pacer.sweeps - pacer.sweeps_lacking_images == self._frames:
+                    pacer.wait_for_estimator(pacer.sweeps - 1)
+                    return
+                if not pacer.before_sweep():
+                    raise Stopped
+
+    def _publish(self, tick: Tick, outputs: Outputs) -> None:
+        stamp_ns, motion, publish = tick.stamp_ns, tick.motion, outputs.publish
+        outputs.publish_time_and_pose(stamp_ns, motion.position_map + motion.quat_xyzw)
+        if reading := self._imu.read(stamp_ns, motion):
+            publish[topics.IMU](cdr.encode_imu(reading, self._settings.imu))
+        if tick.capture:
+            self._publish_capture(tick.capture, outputs)
+        if tick.ends_sweep:
+            publish[topics.GNSS](gnss_fix(self._settings, stamp_ns, self._gnss.read(motion)))
+        # These two last, so that whoever has a whole sweep has been sent all the rest.
+        publish[topics.ODOMETRY](cdr.encode_odometry(stamp_ns, motion))
+        publish[topics.SLICES](cdr.encode_slice(stamp_ns, tick.points))
+
+    def _publish_capture(self, capture: Capture, outputs: Outputs) -> None:
+        record, publish = capture.record, outputs.publish
+        if record.missing:
+            self._pacer.sweeps_lacking_images += 1
+            log.warning("Sweep %d lacks its %s image.", record.sweep, " and ".join(record.missing))
+        for stream, image in capture.images.items():
+            side, stamp_ns = stream.partition("_")[0], record.image_stamps_ns[stream]
+            if stream == side:
+                publish[topics.info_topic(side)](
+                    camera_info(self._settings.cameras, side, stamp_ns)
+                )
+            publish[topics.image_topic(stream)](
+                cdr.encode_image(stamp_ns, f"camera_{side}_optical", image)
+            )
+        publish[topics.FRAMES](cdr.encode_string(record.model_dump_json()))
+
+    def _end(self, outcome: Outcome, reason: str) -> EndRecord:
+        return EndRecord(
+            run=self._producer.run, outcome=outcome, reason=reason, sweeps=self._pacer.sweeps
+        )
+
+    def _abort(self, session: Session, reason: str) -> None:
+        """On the watchdog's thread: the main one is stuck in the client, and cannot be freed."""
+        try:
+            log.error("error: %s", reason)
+            self._producer.end_at_once(self._end("failed", reason))
+            session.rescue()
+        finally:
+            os._exit(1)
+
+
+def _work(runtime: Runtime) -> int:
+    settings = drive_settings(runtime)
+    with claim_domain(runtime):
+        Bridge(runtime, settings).run()
+    return 0
+
+
+def main() -> None:
+    run_node("bridge", _work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""Everything that the bridge publishes of a drive."""
+
+import importlib
+
+import numpy as np
+from geometry_msgs.msg import Quaternion, Transform, TransformStamped, Vector3
+from rclpy.node import Node
+from rclpy.serialization import serialize_message
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus
+from tf2_msgs.msg import TFMessage
+from tf_transformations import quaternion_from_matrix
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
+from kitti_carla_ros.core.rig import Cameras
+from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.nodes.runtime import header_at, kept
+
+_TF_DEPTH = 100  # as tf2's own broadcaster
+
+
+def message_class(msgtype: str) -> type:
+    package, _, name = msgtype.split("/")
+    found: type = getattr(importlib.import_module(f"{package}.msg"), name)
+    return found
+
+
+def static_transforms(settings: Settings) -> TFMessage:
+    links = [
+        ("map", "odom", np.eye(4)),
+        ("base_link", "imu_link", np.eye(4)),
+        ("base_link", "velodyne", settings.calibration.T_base_lidar),
+    ]
+    for side in settings.cameras.sides:
+        links.append(("base_link", f"camera_{side}", settings.cameras.T_base_camera(side)))
+        links.append((f"camera_{side}", f"camera_{side}_optical", T_BODY_OPTICAL))
+    message = TFMessage()
+    for parent, child, T in links:
+        x, y, z = T[:3, 3].tolist()
+        qx, qy, qz, qw = map(float, quaternion_from_matrix(T))
+        transform = Transform(
+            translation=Vector3(x=x, y=y, z=z), rotation=Quaternion(x=qx, y=qy, z=qz, w=qw)
+        )
+        header = header_at(START_NS, parent)
+        message.transforms.append(
+            TransformStamped(header=header, child_frame_id=child, transform=transform)
+        )
+    return message
+
+
+def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> bytes:
+    P = cameras.projection(side)
+    info = CameraInfo(
+        header=header_at(stamp_ns, f"camera_{side}_optical"),
+        width=cameras.width,
+        height=cameras.height,
+        distortion_model="plumb_bob",
+        d=[0.0] * 5,
+        k=P[:, :3].ravel(),
+        r=np.eye(3).ravel(),
+        p=P.ravel(),
+    )
+    return bytes(serialize_message(info))
+
+
+def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, float]) -> bytes:
+    fix = NavSatFix(
+        header=header_at(stamp_ns, "imu_link"),
+        status=NavSatStatus(status=NavSatStatus.STATUS_FIX, service=NavSatStatus.SERVICE_GPS),
+        position_covariance=np.eye(3).ravel() * settings.gnss.noise_m**2,
+        position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
+    )
+    fix.latitude, fix.longitude, fix.altitude = position
+    return bytes(serialize_message(fix))
+
+
+class Outputs:
+    """`publish[topic]` takes a serialised message."""
+
+    def __init__(self, node: Node, settings: Settings) -> None:
+        self.publish = {
+            topic: node.create_publisher(message_class(msgtype), topic, kept(depth)).publish
+            for topic, (msgtype, depth) in topics.data_topics(settings).items()
+        }
+        self._clock = node.create_publisher(Clock, "/clock", 1)
+        self._tf = None
+        if settings.live.publish_tf:
+            self._tf = node.create_publisher(TFMessage, topics.TF, _TF_DEPTH)
+        self._static = node.create_publisher(TFMessage, topics.TF_STATIC, kept(1))
+        self._static.publish(static_transforms(settings))
+
+    def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
+        """For others to use. Our own nodes read neither."""
+        self._clock.publish(cdr.encode_clock(stamp_ns))
+        if self._tf is not None:
+            self._tf.publish(cdr.encode_tf(stamp_ns, xyz_quat))

@@ -1,0 +1,138 @@
+"""When the next tick may go out: the window, lock-step, pause and the real-time factor."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from nav_msgs.msg import Odometry
+from rclpy.qos import qos_profile_sensor_data
+from std_srvs.srv import Trigger
+
+from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.nodes.handshake import Producer
+from kitti_carla_ros.nodes.runtime import Runtime, header_at, stamp_ns_of
+
+log = logging.getLogger(__name__)
+
+# An estimator with an IMU needs readings from after a sweep's end before it can answer.
+_LOCKSTEP_LEAD_SWEEPS = 2
+# Some estimators spend their first sweeps on initialising, and answer none of them.
+_FIRST_ANSWER_S = 3.0
+_MAX_CATCH_UP_S = 0.1
+_SHORTEST_SLEEP_S = 0.001
+
+
+def diagnostics(stamp_ns: int, name: str, fault: str, values: dict[str, object]) -> DiagnosticArray:
+    status = DiagnosticStatus(
+        level=DiagnosticStatus.WARN if fault else DiagnosticStatus.OK,
+        name=f"kitti_carla: {name}",
+        message=fault or "OK",
+        hardware_id="kitti_carla",
+        values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+    )
+    return DiagnosticArray(header=header_at(stamp_ns, ""), status=[status])
+
+
+class Pacer:
+    def __init__(self, runtime: Runtime, producer: Producer, settings: Settings) -> None:
+        self._runtime, self._producer, self._settings = runtime, producer, settings
+        self.sweeps = 0  # published to their last slice
+        self.sweeps_lacking_images = 0
+        self._pause_at: int | None = None
+        self._answered = 0
+        factor = settings.live.real_time_factor
+        self._tick_s = settings.simulation.step_s / factor if factor else 0.0
+        self._due = time.monotonic()
+        self._history = deque([(self._due, 0)], maxlen=3)
+        node = runtime.node
+        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._serve("pause", lambda: self.sweeps + 1 if self._pause_at is None else self._pause_at)
+        self._serve("resume", lambda: None)
+        self._serve("step", lambda: max(self._pause_at or 0, self.sweeps) + 1)
+        self._lockstep = settings.live.lockstep_topic
+        if self._lockstep:
+            runtime.subscribe(Odometry, self._lockstep, self._on_estimate, qos_profile_sensor_data)
+
+    def before_sweep(self) -> bool:
+        """Waits until the next sweep may begin. False if interrupted."""
+        self._runtime.poll()
+        self._report()
+        # Consumers count -1 until they have subscribed, so nothing is sent before that.
+        needed = max(0, self.sweeps + 1 - WINDOW_SWEEPS)
+        self._wait(lambda: (done := self._producer.acknowledged()) is None or done >= needed)
+        self.wait_for_estimator(self.sweeps + 1 - _LOCKSTEP_LEAD_SWEEPS)
+        self._wait(lambda: self._pause_at is None or self.sweeps < self._pause_at)
+        return not self._runtime.interrupted
+
+    def before_tick(self) -> None:
+        if self._tick_s:
+            now = time.monotonic()
+            self._due = max(self._due, now - _MAX_CATCH_UP_S) + self._tick_s
+            while (
+                early_s := self._due - now
+            ) > _SHORTEST_SLEEP_S and not self._runtime.interrupted:
+                time.sleep(min(early_s, 0.1))
+                now = time.monotonic()
+
+    def wait_for_estimator(self, sweeps: int) -> None:
+        if not self._lockstep:
+            return
+        node, timeout_s = self._runtime.node, self._settings.simulation.timeout_s
+        topic = node.resolve_topic_name(self._lockstep)
+        if not self.sweeps and not node.count_publishers(topic):
+            log.info("Lock-step: waiting for a node that publishes %s.", topic)
+            self._wait(lambda: node.count_publishers(topic) > 0)
+        deadline = time.monotonic() + (timeout_s if self._answered else _FIRST_ANSWER_S)
+        self._wait(lambda: self._answered >= sweeps or time.monotonic() > deadline)
+        if 0 < self._answered < sweeps and not self._runtime.interrupted:
+            raise KittiCarlaError(
+                f"nothing has come on {topic} for {timeout_s:g} s. Look at the estimator, or raise "
+                "simulation.timeout_s if it is merely slow."
+            )
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        while not ready() and not self._runtime.interrupted:
+            self._runtime.step()
+            self._producer.acknowledged()
+            self._report()
+
+    def _on_estimate(self, estimate: Odometry) -> None:
+        # An estimator may stamp a sweep's pose with its start, its middle or its last point.
+        sweep = (
+            stamp_ns_of(estimate.header) - START_NS + self._settings.step_ns // 2
+        ) // self._settings.sweep_ns
+        self._answered = max(self._answered, sweep + 1)
+
+    def _serve(self, name: str, pause_at: Callable[[], int | None]) -> None:
+        def answer(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+            self._pause_at = pause_at()
+            state = (
+                "running" if self._pause_at is None else f"pausing after {self._pause_at} sweeps"
+            )
+            response.success, response.message = True, state
+            return response
+
+        self._runtime.node.create_service(Trigger, name, answer)
+
+    def _report(self) -> None:
+        now = time.monotonic()
+        if now - self._history[-1][0] < 1:
+            return
+        self._history.append((now, self.sweeps))
+        settings, (then, sweeps_then) = self._settings, self._history[0]
+        rate_hz = (self.sweeps - sweeps_then) / (now - then)
+        values: dict[str, object] = {
+            "sweeps": self.sweeps,
+            "sweeps_per_wall_second": f"{rate_hz:.2f}",
+            "ticks_per_wall_second": f"{rate_hz * settings.slices_per_sweep:.0f}",
+            "real_time_factor": f"{rate_hz * settings.sweep_ns / 1e9:.3f}",
+            "paused": self._pause_at is not None and self.sweeps >= self._pause_at,
+            "sweeps_lacking_images": self.sweeps_lacking_images,
+        }
+        fault = "the server dropped images" if self.sweeps_lacking_images else ""
+        stamp_ns = START_NS + self.sweeps * settings.sweep_ns
+        self._diagnostics.publish(diagnostics(stamp_ns, "bridge", fault, values))

@@ -1,0 +1,164 @@
+"""The recorder: writes the bag, and converts the very same bytes to KITTI as they come."""
+
+import errno
+import functools
+import logging
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from rclpy.serialization import serialize_message
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.bags.writing import BagWriter
+from kitti_carla_ros.convert.conversion import Conversion, claim, require_unused
+from kitti_carla_ros.convert.disk import bytes_a_frame, frames_that_fit
+from kitti_carla_ros.convert.progress import Progress
+from kitti_carla_ros.convert.recording import Recording
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.records import StartRecord
+from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.nodes.handshake import Consumer
+from kitti_carla_ros.nodes.outputs import message_class, static_transforms
+from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, kept, run_node
+from kitti_carla_ros.portable.plan import INTERRUPTED
+
+log = logging.getLogger("kitti_carla_ros.nodes.recorder")
+
+_TF_SPECS = {
+    topics.TF: topics.TopicSpec("tf2_msgs/msg/TFMessage", 100),
+    topics.TF_STATIC: topics.TopicSpec("tf2_msgs/msg/TFMessage", 1),
+}
+
+
+class Recorder:
+    def __init__(self, runtime: Runtime, folder: Path, start: StartRecord) -> None:
+        self._folder = folder
+        self._settings = settings = start.settings
+        self._recording = Recording(start)
+        self._readers = self._recording.streams.readers
+        self._conversion = Conversion(
+            folder, start.run, settings.calibration, settings.export, self._recording.facts
+        )
+        specs = topics.data_topics(settings)
+        self._bag = BagWriter(
+            folder / "bag",
+            runtime.node.get_namespace(),
+            {**specs, **_TF_SPECS, topics.RECORDING: topics.RECORDING_SPEC},
+            compress=settings.bag.compress,
+        )
+        self._bag.write(topics.RECORDING, START_NS, cdr.encode_string(start.model_dump_json()))
+        # TF is made from the truth, not recorded, so that no foreign publisher gets into the bag.
+        self._bag.write(topics.TF_STATIC, START_NS, serialize_message(static_transforms(settings)))
+        self._bag.flush()
+        self._latest_ns = START_NS
+        self._records = 0
+        for topic, (msgtype, depth) in specs.items():
+            store = functools.partial(self._store, topic)
+            runtime.subscribe(message_class(msgtype), topic, store, kept(depth), raw=True)
+
+    def record(self, consumer: Consumer) -> int:
+        """Returns the exit status."""
+        settings, progress = self._settings, Progress(self._settings)
+        try:
+            while consumer.listen(self._recording.streams.assembler.sweeps_done):
+                if self._convert(self._recording.ready()):
+                    progress.update(self._conversion.writer.frames_written)
+                    if frames_that_fit(self._folder, settings) <= 0:
+                        consumer.request_stop(
+                            "the disk is nearly full. Free some space, or lower bag.keep_free_gb."
+                        )
+            if consumer.end:
+                end = cdr.encode_string(consumer.end.model_dump_json())
+                self._bag.write(topics.RECORDING, self._latest_ns, end)
+            self._convert(self._recording.finish(consumer.end))
+            self._bag.close()
+        except BaseException:
+            self._bag.abandon()
+            raise
+        manifest = self._conversion.finish()
+        log.info(progress.summary(self._folder, manifest))
+        if manifest["outcome"] == "interrupted":
+            return INTERRUPTED
+        return (
+            0
+            if manifest["outcome"] == "complete" and manifest["frames_written"] == settings.frames
+            else 1
+        )
+
+    def _store(self, topic: str, data: bytes) -> None:
+        if topic == topics.FRAMES:  # no header, and one a sweep
+            stamp_ns = START_NS + self._records * self._settings.sweep_ns
+            self._records += 1
+        else:
+            stamp_ns = cdr.stamp_of(data)
+        self._bag.write(topic, stamp_ns, data)
+        if topic == topics.ODOMETRY:
+            self._latest_ns = stamp_ns
+            self._bag.write(
+                topics.TF, stamp_ns, cdr.encode_tf(stamp_ns, cdr.decode_odometry(data)[1][:7])
+            )
+        if read := self._readers.get(topic):
+            read(data)
+
+    def _convert(self, frames: Iterable[Sample | Gap]) -> bool:
+        any_frame = False
+        for frame in frames:
+            # The bag first: whatever a kill leaves in the layouts must be in the bag too.
+            self._bag.flush()
+            if isinstance(frame, Gap):
+                log.warning("No frame at %.3f s: %s.", frame.stamp_ns / 1e9, frame.reason)
+            self._conversion.add(frame)
+            any_frame = True
+        return any_frame
+
+
+def _check_disk(folder: Path, settings: Settings) -> None:
+    fit, need_gb = (
+        frames_that_fit(folder, settings),
+        settings.frames * bytes_a_frame(settings) / 1e9,
+    )
+    if fit <= 0:
+        raise KittiCarlaError(
+            f"the disk of {folder} has no room for this recording ({need_gb:.1f} GB) beyond the "
+            f"{settings.bag.keep_free_gb:g} GB of bag.keep_free_gb. Free some space."
+        )
+    log.info("Recording %d frames into %s needs up to %.1f GB.", settings.frames, folder, need_gb)
+    if fit < settings.frames:
+        log.warning("The disk may hold only %d of them; recording stops before it is full.", fit)
+
+
+def _record(runtime: Runtime, folder: Path) -> int:
+    require_unused(folder)
+    _check_disk(folder, drive_settings(runtime))
+    consumer = Consumer(runtime, "recorder", runtime.parameter("run"))
+    if (start := consumer.wait_for_start()) is None:
+        return INTERRUPTED
+    try:
+        with claim(folder):
+            require_unused(folder)
+            return Recorder(runtime, folder, start).record(consumer)
+    except Exception as error:
+        consumer.request_stop(str(error))
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise KittiCarlaError(
+                f"the disk is full. Free some space; then `kitti-carla convert` finishes {folder} "
+                "from its bag."
+            ) from error
+        raise
+    finally:
+        consumer.leave()
+
+
+def _work(runtime: Runtime) -> int:
+    folder = Path(runtime.parameter("out") or f"out/{datetime.now():%Y-%m-%d_%H%M%S}").expanduser()
+    return _record(runtime, folder)
+
+
+def main() -> None:
+    run_node("recorder", _work)
+
+
+if __name__ == "__main__":
+    main()

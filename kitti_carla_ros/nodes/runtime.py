@@ -1,0 +1,152 @@
+"""What every node shares: start-up, parameters, signals, polling, and a truthful exit status."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import rclpy
+from builtin_interfaces.msg import Time
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.signals import SignalHandlerOptions
+from std_msgs.msg import Header
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.portable.plan import (
+    CONFIG,
+    DRIVE_SETTINGS,
+    EXPORT_SETTINGS,
+    LIVE_SETTINGS,
+    settings_of,
+)
+from kitti_carla_ros.portable.ros import tune_transport
+
+log = logging.getLogger(__name__)
+
+_IDLE_S = 0.002
+_SERVICE_PERIOD_S = 0.05
+_BATCH = 50  # messages from one topic before the others get their turn
+
+
+def kept(depth: int) -> QoSProfile:
+    """Reliable, with a history that a subscriber gets however late discovery finds it."""
+    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+def header_at(stamp_ns: int, frame_id: str) -> Header:
+    seconds, nanoseconds = divmod(int(stamp_ns), 1_000_000_000)
+    return Header(stamp=Time(sec=seconds, nanosec=nanoseconds), frame_id=frame_id)
+
+
+def stamp_ns_of(header: Header) -> int:
+    return int(header.stamp.sec * 1_000_000_000 + header.stamp.nanosec)
+
+
+class Runtime:
+    """A node that is polled. An executor's wake-up costs more than a 1000 Hz message itself."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.interrupted = False  # by SIGINT or SIGTERM; the node decides how to end
+        self._subscriptions: list[Any] = []
+        self._executor = SingleThreadedExecutor()
+        self._executor.add_node(node)
+        self._served_at = 0.0
+
+    def parameter(self, name: str, default: str = "") -> str:
+        """As text, whatever type ROS made of what the user typed."""
+        descriptor = ParameterDescriptor(dynamic_typing=True, read_only=True)
+        return str(self.node.declare_parameter(name, default, descriptor).value)
+
+    def subscribe(
+        self,
+        msgtype: type,
+        topic: str,
+        callback: Callable[[Any], None],
+        qos: QoSProfile | int,
+        *,
+        raw: bool = False,
+    ) -> None:
+        self._subscriptions.append(
+            self.node.create_subscription(msgtype, topic, callback, qos, raw=raw)
+        )
+
+    def poll(self) -> bool:
+        """Runs the callbacks of what has arrived. Returns whether anything had."""
+        busy = False
+        for subscription in self._subscriptions:
+            take, msgtype, raw = (
+                subscription.handle.take_message,
+                subscription.msg_type,
+                subscription.raw,
+            )
+            for _ in range(_BATCH):
+                if (taken := take(msgtype, raw)) is None:
+                    break
+                subscription.callback(taken[0])
+                busy = True
+        # Services and timers.
+        if time.monotonic() - self._served_at > _SERVICE_PERIOD_S:
+            self._served_at = time.monotonic()
+            self._executor.spin_once(timeout_sec=0)
+        return busy
+
+    def step(self) -> bool:
+        """`poll`, and a short sleep if there was nothing to do."""
+        busy = self.poll()
+        if not busy:
+            time.sleep(_IDLE_S)
+        return busy
+
+
+def drive_settings(runtime: Runtime) -> Settings:
+    names = (*DRIVE_SETTINGS, *EXPORT_SETTINGS, *CONFIG, *LIVE_SETTINGS)
+    return settings_of({name: runtime.parameter(name) for name in names})
+
+
+class _ToRos(logging.Handler):
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self._logger = node.get_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties a severity to the line that logs it.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
+def run_node(name: str, work: Callable[[Runtime], int]) -> NoReturn:
+    """Runs `work` in a node of that name, and exits with its status."""
+    tune_transport()
+    # rclpy's own handlers would close the publishers before the node has said goodbye.
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    runtime = Runtime(Node(name, namespace="/kitti"))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(runtime, "interrupted", True))
+    logger = logging.getLogger("kitti_carla_ros")
+    logger.addHandler(_ToRos(runtime.node))
+    logger.setLevel(logging.INFO)
+    try:
+        status = work(runtime)
+    except (KittiCarlaError, OSError) as error:
+        log.error("error: %s", error)
+        status = 1
+    except Exception:
+        log.exception("error: this is a fault in kitti_carla; please report it.")
+        status = 1
+    runtime.node.destroy_node()
+    rclpy.shutdown()
+    sys.stdout.flush()
+    # The CARLA client's threads can abort an interpreter that is shutting down.
+    os._exit(status)

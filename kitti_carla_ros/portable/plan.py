@@ -1,0 +1,133 @@
+"""Arguments and node lists, shared by the launch files and their `kitti-carla` twins."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kitti_carla_ros.core.settings import LAYOUTS, Settings, load_settings
+
+Values = Mapping[str, str]
+INTERRUPTED = 130
+_DEFAULTS = Settings()
+
+
+@dataclass(frozen=True)
+class Argument:
+    help: str
+    default: str = ""  # empty leaves a setting to the settings file
+    metavar: str = ""  # empty for a switch
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    """A run lasts as long as its main nodes. A viewer alone may fail without ending it."""
+
+    name: str  # of the executable, and of its module in `nodes`
+    parameters: Values = field(default_factory=dict)
+    role: Literal["main", "side", "viewer"] = "main"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One way to run the nodes."""
+
+    arguments: Mapping[str, Argument]
+    nodes: Callable[[Values], list[NodeSpec]]
+    rviz_file: str  # in the package's rviz/
+
+
+def _setting(name: str, meaning: str, metavar: str = "N") -> Argument:
+    return Argument(f"{meaning} (default: {getattr(_DEFAULTS, name)})", metavar=metavar)
+
+
+# Each of these overrides the setting of its name.
+DRIVE_SETTINGS = {
+    "frames": _setting("frames", "KITTI frames, one a sweep"),
+    "seed": _setting("seed", "seed of the traffic, the route and any noise"),
+    "town": Argument("a map's name or an OpenDRIVE file (default: the server's)", "", "NAME|FILE"),
+    "weather": _setting("weather", "one of CARLA's presets", "NAME"),
+    "vehicles": _setting("vehicles", "cars, vans, trucks and motorcycles"),
+    "cyclists": _setting("cyclists", "cyclists"),
+    "pedestrians": _setting("pedestrians", "pedestrians"),
+    "spawn_point": _setting("spawn_point", "where the ego starts"),
+    "carla": _setting("carla", "which server to use", "auto|embedded|HOST[:PORT]"),
+}
+EXPORT_SETTINGS = {
+    "layouts": Argument(f"from {', '.join(LAYOUTS)}; all; none (default: odometry)", "", "A,B"),
+    "sequence": _setting("sequence", "the sequence's number", "NN"),
+}
+# The same for the group `live`.
+LIVE_SETTINGS = {
+    "real_time_factor": Argument("1 is real time (default: 0, as fast as possible)", "", "X"),
+    "publish_tf": Argument("false leaves odom to base_link to an estimator", "", "true|false"),
+    "lockstep_topic": Argument("wait for this Odometry topic to answer each sweep", "", "TOPIC"),
+}
+CONFIG = {"config": Argument("a settings file such as config/default.yaml", metavar="FILE")}
+VIEWING = {
+    "namespace": Argument("of the nodes and their topics (default: /kitti)", "/kitti", "NAME"),
+    "rviz": Argument("open RViz", "false"),
+    "foxglove": Argument("serve the topics to Foxglove", "false"),
+    "foxglove_address": Argument(
+        "where Foxglove connects (default: 127.0.0.1:8765)", "127.0.0.1:8765", "HOST:PORT"
+    ),
+    "detector": Argument("run the 3D detector on the sweeps", "false"),
+    "model": Argument("the detector's ONNX file (default: the shipped one)", metavar="FILE"),
+}
+
+
+def is_on(value: str) -> bool:
+    return value.strip().lower() in ("true", "1", "yes", "on")
+
+
+def settings_of(values: Values) -> Settings:
+    changes = {
+        name: values[name] for name in (*DRIVE_SETTINGS, *EXPORT_SETTINGS) if values.get(name)
+    }
+    live = {name: values[name] for name in LIVE_SETTINGS if values.get(name)}
+    return load_settings(values.get("config"), {**changes, "live": live} if live else changes)
+
+
+def drive_parameters(values: Values) -> dict[str, str]:
+    """What every node of one drive is told. By `run` they know each other from another drive's."""
+    settings_of(values)  # a bad setting is refused once, before any node starts
+    names = [*DRIVE_SETTINGS, *EXPORT_SETTINGS, *LIVE_SETTINGS, *CONFIG]
+    return {name: values[name] for name in names if values.get(name)} | {"run": uuid.uuid4().hex}
+
+
+def viewer_nodes(values: Values) -> list[NodeSpec]:
+    nodes = []
+    if is_on(values["detector"]):
+        nodes.append(NodeSpec("detector", {"model": values["model"]}, "side"))
+    if is_on(values["foxglove"]):
+        nodes.append(NodeSpec("foxglove", {"address": values["foxglove_address"]}, "viewer"))
+    return nodes
+
+
+def _record_nodes(values: Values) -> list[NodeSpec]:
+    shared = drive_parameters(values)
+    return [
+        NodeSpec("bridge", shared),
+        NodeSpec("accumulator", {"run": shared["run"]}),
+        NodeSpec("recorder", shared | {"out": values["out"]}),
+        *viewer_nodes(values),
+    ]
+
+
+RECORD = Plan(
+    {
+        "out": Argument("a new or empty folder (default: out/DATE_TIME)", metavar="DIR"),
+        **DRIVE_SETTINGS,
+        **EXPORT_SETTINGS,
+        **LIVE_SETTINGS,
+        **CONFIG,
+        **VIEWING,
+    },
+    _record_nodes,
+    "record.rviz",
+)
+
+
+def overall_status(statuses: list[int]) -> int:
+    """A failure outweighs an interruption, which it may have caused."""
+    return 1 if set(statuses) - {0, INTERRUPTED} else max(statuses, default=0)

@@ -1,0 +1,66 @@
+"""Places on lanes and sidewalks where traffic can be put."""
+
+from collections.abc import Iterable
+
+import carla
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array
+
+_SPACING_M = 5.0
+
+
+def xyz_of(location: carla.Location) -> tuple[float, float, float]:
+    """Still in CARLA's axes: for distances, and for handing back to CARLA."""
+    return location.x, location.y, location.z
+
+
+class Places:
+    def __init__(self, waypoints: Iterable[carla.Waypoint], clearance_m: float) -> None:
+        # The client's order is arbitrary, and a seed must mean the same on every run.
+        by_place = {xyz_of(w.transform.location): w for w in waypoints if not w.is_junction}
+        self.waypoints = [by_place[place] for place in sorted(by_place)]
+        self.xyz = np.array(sorted(by_place)).reshape(-1, 3)
+        self._clearance_m = clearance_m
+
+    def nearest_first(self, centre: Array, spread_m: float, random: np.random.Generator) -> Array:
+        """All indices, shuffled so that those within about `spread_m` come first."""
+        distance_m = np.linalg.norm(self.xyz - centre, axis=1)
+        return np.argsort(np.maximum(distance_m / spread_m, 1) + random.random(len(self.xyz)) / 4)
+
+    def is_free(self, index: int, taken: Array) -> bool:
+        return bool((np.linalg.norm(taken - self.xyz[index], axis=1) > self._clearance_m).all())
+
+    def free_ahead(
+        self,
+        ego: carla.Transform,
+        ring_m: tuple[float, float],
+        taken: Array,
+        random: np.random.Generator,
+    ) -> int | None:
+        """A free place in a ring round the ego, in front of it."""
+        offsets = self.xyz - xyz_of(ego.location)
+        distance_m = np.linalg.norm(offsets, axis=1)
+        ahead = offsets @ xyz_of(ego.get_forward_vector()) > 0
+        ring = np.flatnonzero(ahead & (distance_m > ring_m[0]) & (distance_m < ring_m[1]))
+        return next((int(i) for i in random.permutation(ring)[:8] if self.is_free(i, taken)), None)
+
+    def transform(self, index: int, lift_m: float) -> carla.Transform:
+        transform = self.waypoints[index].transform
+        x, y, z = self.xyz[index].tolist()
+        return carla.Transform(carla.Location(x, y, z + lift_m), transform.rotation)
+
+
+def lanes(town: carla.Map) -> Places:
+    return Places(town.generate_waypoints(_SPACING_M), clearance_m=12.0)
+
+
+def sidewalks(town: carla.Map, beside: Places) -> Places:
+    found = []
+    for waypoint in beside.waypoints:
+        try:
+            location = waypoint.transform.location
+            found.append(town.get_waypoint(location, True, carla.LaneType.Sidewalk))
+        except RuntimeError:  # the client fails on a few degenerate lanes
+            continue
+    return Places((waypoint for waypoint in found if waypoint is not None), clearance_m=2.0)

@@ -1,0 +1,181 @@
+"""A synchronous world on a server, and leaving that server as it was found."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+import carla
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.records import Simulator
+from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.yaml_models import suggestion
+from kitti_carla_ros.simulator.lease import Lease
+from kitti_carla_ros.simulator.server import Address, read_opendrive
+from kitti_carla_ros.simulator.versions import version_warnings
+
+log = logging.getLogger(__name__)
+
+_GREETING_TIMEOUT_S = 10.0
+_MIN_LOAD_TIMEOUT_S = 180.0
+# Python aborts at exit if an image callback is still in flight.
+_DRAIN_S = 0.3
+
+
+def weather_named(name: str) -> carla.WeatherParameters:
+    presets = [preset for preset in dir(carla.WeatherParameters) if preset[0].isupper()]
+    for preset in presets:
+        if preset.lower() == name.lower():
+            return getattr(carla.WeatherParameters, preset)
+    raise KittiCarlaError(f"there is no weather {name!r}. {suggestion(name, presets)}")
+
+
+class Session:
+    def __init__(self, address: Address, settings: Settings) -> None:
+        self.address = address
+        self.settings = settings
+        self.warnings: list[str] = []
+        self.traffic_manager: carla.TrafficManager | None = None
+        self._actor_ids: list[int] = []
+        self._sensors: list[carla.Sensor] = []
+        self._tick_callbacks: list[int] = []
+        self.client = carla.Client(address.host, address.port)
+        self.client.set_timeout(_GREETING_TIMEOUT_S)
+        try:
+            self.version: str = self.client.get_server_version()
+        except RuntimeError:
+            raise KittiCarlaError(
+                f"something listens at {address} but does not answer as CARLA does. If the server "
+                "is still starting, wait for it; otherwise check the port."
+            ) from None
+        for warning in version_warnings(self.client.get_client_version(), self.version):
+            self.warn(warning)
+        # Longer than the watchdog's: when this one ends, the Traffic Manager aborts the process.
+        self.client.set_timeout(max(_MIN_LOAD_TIMEOUT_S, 2 * settings.simulation.timeout_s))
+        self.world = self.client.get_world()
+        self._lease = Lease(address, self.world.get_settings())
+
+    def warn(self, warning: str) -> None:
+        """Says it now, and keeps it for the manifest."""
+        log.warning(warning)
+        self.warnings.append(warning)
+
+    def load_world(self) -> Simulator:
+        """A fresh world, which also rids the server of a killed run's actors."""
+        simulation = self.settings.simulation
+        weather, load = weather_named(self.settings.weather), self._loader()
+        synchronous = {
+            "synchronous_mode": True,
+            "fixed_delta_seconds": simulation.step_s,
+            "no_rendering_mode": not simulation.draw_spectator,
+            "substepping": True,
+            "max_substep_delta_time": 0.01,
+            "max_substeps": 10,
+        }
+        # Before the load as well as after it, or runs would not repeat.
+        _apply(self.world, synchronous)
+        self.world = load()
+        _apply(self.world, synchronous)
+        self.world.set_weather(weather)
+        self.map = self.world.get_map()
+        self.blueprints = self.world.get_blueprint_library()
+        embedded = self.map.name.startswith("Embedded/")
+        town = (self.settings.town or self.map.name).rsplit("/", 1)[-1]
+        return Simulator("embedded" if embedded else "carla", self.version, town)
+
+    def start_traffic_manager(self) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self.traffic_manager = self.client.get_trafficmanager(port)
+        self.traffic_manager.set_synchronous_mode(True)
+
+    def spawn(
+        self,
+        blueprint: carla.ActorBlueprint,
+        at: carla.Transform,
+        parent: carla.Actor | None = None,
+    ) -> carla.Actor | None:
+        """None if the place is taken."""
+        actor = self.world.try_spawn_actor(blueprint, at, attach_to=parent)
+        if actor is not None:
+            self._actor_ids.append(actor.id)
+        return actor
+
+    def listen(self, sensor: carla.Sensor, callback: Callable[[Any], None]) -> None:
+        self._sensors.append(sensor)
+        sensor.listen(callback)
+
+    def on_tick(self, callback: Callable[[Any], None]) -> None:
+        self._tick_callbacks.append(self.world.on_tick(callback))
+
+    def remove_sensor(self, sensor: carla.Sensor) -> None:
+        self._sensors.remove(sensor)
+        self._actor_ids.remove(sensor.id)
+        sensor.stop()
+        sensor.destroy()
+
+    def close(self) -> None:
+        """Each step is guarded, so that a failure in one cannot leave the server frozen."""
+        self.client.set_timeout(_GREETING_TIMEOUT_S)
+        for sensor in self._sensors:
+            _attempt("stop a sensor", sensor.stop)
+        for callback in self._tick_callbacks:
+            self.world.remove_on_tick(callback)
+        time.sleep(_DRAIN_S if self._sensors else 0)
+        # Before the actors go, or its next step would ask for them.
+        if self.traffic_manager is not None:
+            _attempt("stop the Traffic Manager", self.traffic_manager.shut_down)
+        self._restore(self.client, self.world)
+
+    def rescue(self) -> None:
+        """As `close`, from another thread, when this session's own client hangs."""
+        if self.address.answers():
+            client = carla.Client(self.address.host, self.address.port)
+            client.set_timeout(_GREETING_TIMEOUT_S)
+            _attempt("reach the server", lambda: self._restore(client, client.get_world()))
+
+    def _restore(self, client: carla.Client, world: carla.World) -> None:
+        restored = False
+        if self.address.answers():
+            # Sensors first: they were spawned last.
+            doomed = [carla.command.DestroyActor(i) for i in reversed(self._actor_ids)]
+            _attempt("remove the actors", lambda: client.apply_batch_sync(doomed, False))
+            restored = _attempt("restore the settings", lambda: _apply(world, self._lease.original))
+        self._lease.release(restored=restored)
+
+    def _loader(self) -> Callable[[], carla.World]:
+        town = self.settings.town
+        if not town:
+            return lambda: self.client.reload_world(False)
+        if (opendrive := read_opendrive(town)) is not None:
+            parameters = carla.OpendriveGenerationParameters(
+                2.0, 500.0, 0.0, 0.6, True, True, False
+            )
+            return lambda: self.client.generate_opendrive_world(opendrive, parameters, False)
+        names = sorted(path.rsplit("/", 1)[-1] for path in self.client.get_available_maps())
+        matches = [name for name in names if name.lower() == town.rsplit("/", 1)[-1].lower()]
+        if not matches:
+            raise KittiCarlaError(
+                f"the server at {self.address} has no map {town!r}. {suggestion(town, names)} "
+                "Town06 and Town07 come with CARLA's additional maps."
+            )
+        return lambda: self.client.load_world(matches[0], False)
+
+
+def _apply(world: carla.World, values: dict[str, Any]) -> None:
+    settings = world.get_settings()
+    for name, value in values.items():
+        setattr(settings, name, value)
+    world.apply_settings(settings)
+
+
+def _attempt(what: str, step: Callable[[], object]) -> bool:
+    try:
+        step()
+    except RuntimeError as error:
+        log.warning("Could not %s: %s", what, error)
+        return False
+    return True

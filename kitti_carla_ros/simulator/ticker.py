@@ -1,0 +1,127 @@
+"""Advances the world one frame at a time, and notices when that stops working."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import carla
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.simulator.session import Session
+
+# The Traffic Manager's controller assumes this step, whatever the real one is.
+_TRAFFIC_MANAGER_STEP_S = 0.05
+_POLL_S = 0.2
+# After this long without an answer, look whether the server is still there.
+_SUSPICIOUS_S = 1.0
+Inbox = queue.SimpleQueue[Any]
+
+
+class Stopped(Exception):
+    """The drive was asked to stop while it waited for the server."""
+
+
+class Ticker:
+    """`on_hang` is called on another thread while this one is stuck in the client; it must exit."""
+
+    def __init__(
+        self, session: Session, stopping: Callable[[], bool], on_hang: Callable[[str], None]
+    ) -> None:
+        self._session = session
+        self._stopping = stopping
+        self._on_hang = on_hang
+        simulation = session.settings.simulation
+        self._timeout_s = simulation.timeout_s
+        self._always_tick = simulation.tick_every_step
+        self._period = max(1, round(_TRAFFIC_MANAGER_STEP_S / simulation.step_s))
+        self._blocked_since: float | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+        self._snapshots = Inbox()
+        session.on_tick(self._snapshots.put)
+        self.frame: int = self._tick()  # the last one asked for
+
+    def cue(self, *, with_traffic_manager: bool = False) -> None:
+        """Asks for the next frame. Returns before it is ready, where it can."""
+        self.frame += 1
+        if not (with_traffic_manager or self._always_tick):
+            self._session.client.apply_batch([], True)
+        elif (frame := self._tick()) != self.frame:
+            raise KittiCarlaError(
+                f"the world is at frame {frame} where {self.frame} was due: another client is "
+                "ticking this server. Stop it, and record again."
+            )
+
+    def traffic_manager_due(self, tick: int) -> bool:
+        # In mid-period, so that its blocking step never delays the end of a sweep.
+        return tick % self._period == self._period // 2
+
+    def advance(self, ticks: int) -> None:
+        for _ in range(ticks):
+            self.cue()
+            self.snapshot()
+
+    def snapshot(self) -> carla.WorldSnapshot:
+        """The state of the frame last asked for. Call it once a frame."""
+        return self.current(self._snapshots, "world state")
+
+    def current(self, inbox: Inbox, what: str) -> Any:
+        """The message of the frame last asked for."""
+        while True:
+            message = self.receive(inbox, self._timeout_s)
+            if message is None or message.frame > self.frame:
+                raise KittiCarlaError(
+                    f"the server sent no {what} for frame {self.frame}. Make sure that no other "
+                    "client uses it, and raise simulation.timeout_s if it is merely slow."
+                )
+            if message.frame == self.frame:
+                return message
+
+    def receive(self, inbox: Inbox, timeout_s: float) -> Any:
+        """None after the timeout."""
+        waited_s = 0.0
+        while waited_s < timeout_s:
+            if self._stopping():
+                raise Stopped
+            try:
+                return inbox.get(timeout=_POLL_S)
+            except queue.Empty:
+                waited_s += _POLL_S
+            if round(waited_s / _POLL_S) % round(_SUSPICIOUS_S / _POLL_S) == 0:
+                self._require_server()
+        return None
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _require_server(self) -> None:
+        if not self._session.address.answers():
+            raise KittiCarlaError(
+                f"the CARLA server at {self._session.address} has vanished. Its own log says "
+                "why; start it again, and record into a new folder."
+            )
+
+    def _tick(self) -> int:
+        self._blocked_since = time.monotonic()
+        try:
+            return int(self._session.world.tick())
+        finally:
+            self._blocked_since = None
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_SUSPICIOUS_S):
+            since = self._blocked_since
+            blocked_s = 0.0 if since is None else time.monotonic() - since
+            try:
+                if blocked_s > _SUSPICIOUS_S:
+                    self._require_server()
+            except KittiCarlaError as error:
+                self._on_hang(str(error))
+            if blocked_s > self._timeout_s or (blocked_s > 3 * _SUSPICIOUS_S and self._stopping()):
+                self._on_hang(
+                    f"world.tick() has hung for {blocked_s:.0f} s, most likely in a known deadlock "
+                    "of CARLA's Traffic Manager. Record again; raise simulation.timeout_s if the "
+                    "server is merely slow."
+                )

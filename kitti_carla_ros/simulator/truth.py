@@ -1,0 +1,155 @@
+"""The world's objects: their kinds, boxes and stable 16-bit ids."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import carla
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
+from kitti_carla_ros.core.objects import Kind, TrueObject, Vector
+from kitti_carla_ros.core.quaternions import Quat, multiply, rotate
+from kitti_carla_ros.simulator.axes import quat_of, vector_of
+from kitti_carla_ros.simulator.identities import Boxes
+from kitti_carla_ros.simulator.session import Session
+
+# Beyond this a car is a few pixels high, and far outside any usual LiDAR's range.
+_SCENERY_RADIUS_M = 200.0
+_SCENERY_KINDS: dict[str, Kind] = {
+    "Car": "car", "Vehicles": "car", "Truck": "truck", "Bus": "bus", "Train": "tram",
+    "Motorcycle": "motorcycle", "Bicycle": "bicycle",
+}  # fmt: skip
+_VAN_HEIGHT_M = 1.95  # scenery has one tag for cars and vans
+_RIDDEN_LWH = {"bicycle": (1.75, 0.65, 1.8), "motorcycle": (2.1, 0.85, 1.7)}
+_LOWEST_WITH_RIDER_M = 1.3
+_FLAT_M = 0.1
+_QUARTER_TURN = (0.0, 0.0, math.sqrt(0.5), math.sqrt(0.5))
+
+
+@dataclass
+class _Actor:
+    instance: int
+    kind: Kind
+    centre_actor: Vector
+    quat_actor_box: Quat
+    size_lwh: Vector
+
+
+def boxes_of(objects: Sequence[TrueObject]) -> Boxes:
+    if not objects:
+        return Boxes(np.empty(0, np.uint16), np.empty((0, 4, 4)), np.empty((0, 3)))
+    T_map_box = pose_matrix([o.centre_map for o in objects], [o.quat_xyzw for o in objects])
+    instances = np.array([o.instance for o in objects], np.uint16)
+    return Boxes(instances, invert(T_map_box), np.array([o.size_lwh for o in objects]) / 2)
+
+
+class Truth:
+    """Ids count from 1 in the order of creation, so they never depend on the server's own."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._actors: dict[int, _Actor] = {}
+        self._repaired: set[str] = set()
+        self._scenery = _read_scenery(session.world)
+        self._scenery_boxes = boxes_of(self._scenery)
+        self._scenery_centres = np.array([o.centre_map for o in self._scenery]).reshape(-1, 3)
+        self._ids = itertools.cycle(range(len(self._scenery) + 1, 2**16))
+        self.actor_table = np.empty((2, 0), np.int64)  # rising actor ids, and their instances
+
+    def add(self, actor: carla.Actor, kind: Kind) -> None:
+        box = actor.bounding_box
+        centre, size = vector_of(box.location), _size_of(box)
+        if kind in _RIDDEN_LWH and (min(size) < _FLAT_M or size[2] < _LOWEST_WITH_RIDER_M):
+            centre, size = self._repair(actor.type_id, _RIDDEN_LWH[kind], centre, size)
+        self._actors[actor.id] = _Actor(0, kind, centre, quat_of(box.rotation), size)
+        self.renew(actor.id)
+
+    def renew(self, actor_id: int) -> None:
+        """An actor that was moved elsewhere is a new object to any tracker."""
+        used = {actor.instance for actor in self._actors.values()}
+        self._actors[actor_id].instance = next(i for i in self._ids if i not in used)
+        rows = sorted((i, actor.instance) for i, actor in self._actors.items())
+        self.actor_table = np.ascontiguousarray(np.array(rows, np.int64).T)
+
+    def scenery_near(self, position_map: Vector, radius_m: float) -> Boxes:
+        near = self._near(position_map, radius_m)
+        return Boxes(*(column[near] for column in self._scenery_boxes))
+
+    def objects(
+        self, snapshot: carla.WorldSnapshot, ego_map: Vector
+    ) -> tuple[list[TrueObject], Array]:
+        """The objects at that tick, and their actor ids (0 for scenery)."""
+        radius_m = max(_SCENERY_RADIUS_M, self._session.settings.lidar.range_m)
+        objects = [self._scenery[i] for i in self._near(ego_map, radius_m)]
+        actor_ids = [0] * len(objects)
+        for actor_id, actor in self._actors.items():
+            # The Traffic Manager destroys vehicles that stay stuck.
+            if (state := snapshot.find(actor_id)) is None:
+                continue
+            transform = state.get_transform()
+            quat, (x, y, z) = quat_of(transform.rotation), vector_of(transform.location)
+            dx, dy, dz = rotate(quat, actor.centre_actor)
+            objects.append(
+                TrueObject(
+                    instance=actor.instance,
+                    kind=actor.kind,
+                    scenery=False,
+                    centre_map=(x + dx, y + dy, z + dz),
+                    quat_xyzw=multiply(quat, actor.quat_actor_box),
+                    size_lwh=actor.size_lwh,
+                    velocity_map=vector_of(state.get_velocity()),
+                )
+            )
+            actor_ids.append(actor_id)
+        return objects, np.array(actor_ids, np.int64)
+
+    def _near(self, position_map: Vector, radius_m: float) -> Array:
+        reach_m = np.linalg.norm(self._scenery_centres - position_map, axis=1)
+        return np.flatnonzero(reach_m - self._scenery_boxes.halves_m[:, 0] < radius_m)
+
+    def _repair(
+        self, model: str, usual: Vector, centre: Vector, size: Vector
+    ) -> tuple[Vector, Vector]:
+        """Some versions give two-wheelers a flat or displaced box, or one without the rider."""
+        flat = min(size) < _FLAT_M
+        repaired = usual if flat else (size[0], max(size[1], usual[1]), usual[2])
+        if model not in self._repaired:
+            self._repaired.add(model)
+            found, used = (" x ".join(f"{m:.2f}" for m in lwh) for lwh in (size, repaired))
+            self._session.warn(f"Repaired the box of {model} from {found} m to {used} m.")
+        return (0.0 if flat else centre[0], 0.0, repaired[2] / 2), repaired
+
+
+def _size_of(box: carla.BoundingBox) -> Vector:
+    return 2 * abs(box.extent.x), 2 * abs(box.extent.y), 2 * abs(box.extent.z)
+
+
+def _read_scenery(world: carla.World) -> list[TrueObject]:
+    found = [
+        (item, kind)
+        for label, kind in _SCENERY_KINDS.items()
+        if hasattr(carla.CityObjectLabel, label)
+        for item in world.get_environment_objects(getattr(carla.CityObjectLabel, label))
+    ]
+    objects: list[TrueObject] = []
+    for item, kind in sorted(found, key=lambda pair: pair[0].id):
+        box = item.bounding_box  # already in world coordinates
+        (length, width, height), quat = _size_of(box), quat_of(box.rotation)
+        if min(length, width, height) < _FLAT_M:
+            continue
+        if width > length:  # a mesh that was modelled along y
+            length, width, quat = width, length, multiply(quat, _QUARTER_TURN)
+        objects.append(
+            TrueObject(
+                instance=len(objects) + 1,
+                kind="van" if kind == "car" and height > _VAN_HEIGHT_M else kind,
+                scenery=True,
+                centre_map=vector_of(box.location),
+                quat_xyzw=quat,
+                size_lwh=(length, width, height),
+                velocity_map=(0.0, 0.0, 0.0),
+            )
+        )
+    return objects

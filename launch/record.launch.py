@@ -1,0 +1,9 @@
+"""Bridge, accumulator and recorder. `--show-args` lists the arguments."""
+
+from kitti_carla_ros.portable.plan import RECORD
+from kitti_carla_ros.portable.ros_launch import launch_description
+from launch import LaunchDescription
+
+
+def generate_launch_description() -> LaunchDescription:
+    return launch_description(RECORD)

@@ -1,0 +1,133 @@
+"""Runs the product as its users do: as processes."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+
+from kitti_carla_ros.core.yaml_models import merged
+
+COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
+# A drive that costs little, for tests of anything but the rig.
+SMALL = {
+    "carla": "embedded",
+    "frames": 10,
+    "vehicles": 4,
+    "cyclists": 1,
+    "pedestrians": 4,
+    "lidar": {"channels": 16, "points_per_second": 160_000},
+    "cameras": {"width": 160, "height": 96},
+    "simulation": {"step_s": 0.01, "settle_s": 0.2},
+}
+
+
+def write_settings(path, settings):
+    path.write_text(json.dumps(settings))  # JSON is YAML
+    return path
+
+
+def small(**changes):
+    return merged(SMALL, changes)
+
+
+class Run:
+    """A `kitti-carla` command in the background, with its output in a file."""
+
+    def __init__(self, log, *arguments, env=None, command=COMMAND):
+        self._log = log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                [*command, *map(str, arguments)],
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                env=os.environ | (env or {}),
+                start_new_session=True,
+            )
+        self._family = {}
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def family(self):
+        """Every process that it was ever seen to have started."""
+        if self.process.poll() is None:
+            children = psutil.Process(self.process.pid).children(recursive=True)
+            self._family |= {child.pid: child for child in children}
+        return list(self._family.values())
+
+    def member(self, word):
+        return next(p for p in self.family() if any(part.endswith(word) for part in p.cmdline()))
+
+    def strays(self, patience_s=30):
+        _, alive = psutil.wait_procs(self.family(), timeout=patience_s)
+        return [p for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+
+    def until(self, condition, timeout_s=180):
+        deadline = time.monotonic() + timeout_s
+        while not condition():
+            assert self.process.poll() is None or condition(), self.output
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.02)
+        self.family()
+
+    def ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def wait(self, timeout_s=280):
+        return self.process.wait(timeout_s)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.family():
+            if process.is_running():
+                process.kill()
+        self.process.kill()
+        self.process.wait()
+
+
+def start_recording(out, settings, *flags, **options):
+    config = write_settings(out.with_suffix(".yaml"), settings)
+    return Run(
+        out.with_suffix(".log"), "record", "--out", out, "--config", config, *flags, **options
+    )
+
+
+def record(out, settings, *flags, **options):
+    with start_recording(out, settings, *flags, **options) as run:
+        assert run.wait() == 0, run.output
+    return out
+
+
+def scans_in(out):
+    return sorted(out.glob("odometry/sequences/*/velodyne/*.bin"))
+
+
+def manifest_of(out):
+    return json.loads((out / "manifest.json").read_text())
+
+
+def kitti_digests(out):
+    """Of every file in the layouts."""
+    return {
+        str(path.relative_to(out)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in out.glob("*/**/*")
+        if path.is_file() and path.relative_to(out).parts[0] != "bag"
+    }
+
+
+@contextmanager
+def server(*faults):
+    """An embedded server that a test can reach too; yields its HOST:PORT."""
+    from kitti_carla_ros.simulator.server import embedded_server
+
+    with embedded_server([word for fault in faults for word in ("--fault", fault)]) as address:
+        yield str(address)
