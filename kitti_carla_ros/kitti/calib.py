@@ -38,6 +38,9 @@ class KittiCalibration:
         """We have no grey pair, but readers want four usable matrices."""
         return {"P0": self.P_left, "P1": self.P_right, "P2": self.P_left, "P3": self.P_right}
 
+    def odometry_text(self) -> str:
+        return keyed_lines(self.projections() | {"Tr": self.T_cam0_lidar[:3]})
+
     def object_text(self) -> str:
         """The object benchmark's seven lines, which detectors read by position."""
         T_lidar_imu = np.eye(4) if self.T_lidar_imu is None else self.T_lidar_imu
@@ -102,3 +105,8 @@ def read_calibration(path: Path) -> KittiCalibration:
         T_cam0_lidar,
         rows.transform(4, *imu_keys) if rows.has(*imu_keys) else None,
     )
+
+
+def camera_offset(P: Array) -> Array:
+    """Added to a point in camera 0, it gives that point in the camera that `P` belongs to."""
+    return np.asarray(np.linalg.solve(P[:, :3], P[:, 3]))

@@ -1,12 +1,20 @@
 """One sample's files, each encoded on demand and once for all layouts."""
 
-import cv2
-import fpng
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Calibration, Sample
 from kitti_carla_ros.core.sweep import Sweep, deskew
+from kitti_carla_ros.kitti.annotation import annotate
+from kitti_carla_ros.kitti.files import Encoder
+from kitti_carla_ros.kitti.images import encode_depth, encode_png
+from kitti_carla_ros.kitti.labels import Label
+from kitti_carla_ros.kitti.semantic import point_labels
+
+CAMERA_NUMBERS = {"left": 2, "right": 3}
 
 
 def ring_order(sweep: Sweep) -> Array:
@@ -20,13 +28,6 @@ def ring_order(sweep: Sweep) -> Array:
     keys = (-sweep.ring.astype(np.int64) << 46) | (azimuth << 24) | np.arange(count)
     keys.sort()
     return np.asarray(keys & (2**24 - 1))
-
-
-def encode_png(image: Array) -> bytes:
-    """8-bit RGB, or grey of 8 or 16 bits."""
-    if image.ndim == 3:
-        return bytes(fpng.from_ndarray(np.require(image, requirements=["C", "W"])))
-    return bytes(cv2.imencode(".png", image)[1].tobytes())
 
 
 class Frame:
@@ -43,6 +44,11 @@ class Frame:
             self.T_map_lidar = self.T_map_base @ calibration.T_base_lidar
         self._order: Array | None = None
         self._deskewed: Array | None = None
+        self._labels: list[tuple[int, Label]] | None = None
+        self._pngs = {
+            stream: partial(encode_depth if stream.endswith("depth") else encode_png, image)
+            for stream, image in sample.images.items()
+        }
 
     @property
     def order(self) -> Array:
@@ -62,6 +68,13 @@ class Frame:
             self._deskewed = deskew(sample.sweep, sample.trajectory, T_base_lidar, sample.stamp_ns)
         return self._deskewed
 
+    @property
+    def labels(self) -> list[tuple[int, Label]]:
+        """What the left camera sees, each with its instance."""
+        if self._labels is None:
+            self._labels = annotate(self.sample, self.calibration)
+        return self._labels
+
     def scan(self) -> bytes:
         return self._scan_of(self.deskewed_lidar)
 
@@ -76,11 +89,16 @@ class Frame:
             .tobytes()
         )
 
-    def left_png(self) -> bytes:
-        return encode_png(self.sample.images["left"])
+    def point_labels(self) -> bytes:
+        """SemanticKITTI's, in the order of the scans."""
+        labels = point_labels(self.sample.sweep, self.sample.objects or ())
+        return labels.take(self.order).tobytes()
 
-    def right_png(self) -> bytes:
-        return encode_png(self.sample.images["right"])
+    def images(self) -> Iterator[tuple[str, int, Encoder]]:
+        """Each image's kind (image, depth, semantic or instance), camera number and PNG."""
+        for stream, png in self._pngs.items():
+            side, _, kind = stream.partition("_")
+            yield kind or "image", CAMERA_NUMBERS[side], png
 
     def _scan_of(self, points_lidar: Array) -> bytes:
         scan = np.empty((len(points_lidar), 4), "<f4")

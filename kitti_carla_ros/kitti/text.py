@@ -46,3 +46,15 @@ def read_poses(path: Path) -> Array:
             )
         poses.append(np.vstack([top, (0, 0, 0, 1)]))
     return np.array(poses).reshape(-1, 4, 4)
+
+
+def read_table(path: Path, columns: int) -> Array:
+    """(N, columns) finite numbers. Blank lines and # comments are passed over."""
+    lines = [line for line in read_lines(path) if line.strip() and not line.startswith("#")]
+    try:
+        table = np.loadtxt(lines, ndmin=2) if lines else np.empty((0, columns))
+    except ValueError as error:
+        raise KittiCarlaError(f"{path} is not a table of numbers: {error}") from None
+    if table.shape[1] != columns or not np.isfinite(table).all():
+        raise KittiCarlaError(f"{path} must have {columns} finite numbers on every line.")
+    return table

@@ -1,11 +1,13 @@
-"""The odometry benchmark's layout."""
+"""The odometry benchmark's layout, with SemanticKITTI's additions."""
 
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.core.sample import Calibration
 from kitti_carla_ros.core.settings import Export
+from kitti_carla_ros.kitti.calib import KittiCalibration
 from kitti_carla_ros.kitti.files import Files
 from kitti_carla_ros.kitti.frame import Frame
-from kitti_carla_ros.kitti.text import keyed_lines, pose_line
+from kitti_carla_ros.kitti.shortfalls import Shortfalls
+from kitti_carla_ros.kitti.text import pose_line
 
 
 class Writer:
@@ -16,16 +18,23 @@ class Writer:
         self._folder = f"odometry/sequences/{export.sequence:02d}"
         self._first_ns = 0
         self._T_first_map: Array | None = None
+        self._shortfalls = Shortfalls()
+        self._labelled = False
 
     def add(self, frame: Frame) -> None:
         files, folder, name = self._files, self._folder, f"{frame.index:06d}"
         if frame.index == 0:
             self._first_ns = frame.sample.stamp_ns
+            self._labelled = frame.sample.sweep.point_class is not None
+        self._shortfalls.add(frame)
         files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
-        if "left" in self._calibration.cameras:
-            files.put(f"{folder}/image_2/{name}.png", frame.left_png)
-        if "right" in self._calibration.cameras:
-            files.put(f"{folder}/image_3/{name}.png", frame.right_png)
+        if self._labelled:
+            files.put(f"{folder}/labels/{name}.label", frame.point_labels)
+        if self._export.skewed_scans:
+            files.put(f"{folder}/velodyne_skewed/{name}.bin", frame.skewed_scan)
+            files.put(f"{folder}/velodyne_times/{name}.bin", frame.point_times)
+        for kind, camera, png in frame.images():
+            files.put(f"{folder}/{kind}_{camera}/{name}.png", png)
         # More digits than KITTI's seven, which stop resolving 1 ms after 10,000 s.
         files.append(
             f"{folder}/times.txt", f"{(frame.sample.stamp_ns - self._first_ns) / 1e9:.9e}\n"
@@ -34,11 +43,12 @@ class Writer:
             self._add_pose(frame.T_map_lidar @ invert(self._calibration.T_cam0_lidar))
 
     def finish(self) -> list[str]:
-        left, right = self._calibration.P_left, self._calibration.P_right
-        Tr = self._calibration.T_cam0_lidar[:3]
-        rows = {"P0": left, "P1": right, "P2": left, "P3": right, "Tr": Tr}
-        self._files.append(f"{self._folder}/calib.txt", keyed_lines(rows))
-        return []
+        text = KittiCalibration.of(self._calibration).odometry_text()
+        self._files.append(f"{self._folder}/calib.txt", text)
+        remarks = self._shortfalls.remarks()
+        if not self._labelled:
+            remarks.append("odometry: the points have no classes, so there is no labels folder.")
+        return remarks
 
     def _add_pose(self, T_map_cam0: Array) -> None:
         if self._T_first_map is None:
