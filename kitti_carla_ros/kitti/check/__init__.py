@@ -1,0 +1,1 @@
+"""Judges a KITTI folder from its files alone. `folder.check_folder` is the way in."""
