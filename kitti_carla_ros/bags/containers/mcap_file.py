@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import lz4.frame
+import lz4.frame  # type: ignore[import-untyped]
 import zstandard
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
@@ -28,6 +28,7 @@ _MESSAGE = struct.Struct("<H4xQ8x")  # channel, log time
 _CHUNK = struct.Struct("<16xQII")  # plain size, CRC, length of the compression's name
 _FOOTER = struct.Struct("<BQQ8xI8s")  # opcode, length, summary start, summary CRC, magic
 _UNKNOWN_LENGTH = 2**64 - 1  # what streaming writers put in a chunk that is still open
+_PRIVATE_OPCODES = 0x80
 _BLOCK = 1 << 20
 _FAULTS = (McapError, struct.error, ValueError, RuntimeError, zstandard.ZstdError)
 _LISTED = (Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
@@ -145,7 +146,7 @@ class McapFile:
                     yield from _unchunked(self._read(fd, at, length), length, at)
             elif whole and (opcode == Opcode.MESSAGE or opcode in _LISTED):
                 yield opcode, self._read(fd, at, length)
-            elif not whole and length > MAX_RECORD_BYTES:
+            elif wanted is None and not _plausible(fd, opcode, at, length):
                 raise ValueError(f"no record begins at byte {at - _RECORD.size}")
 
     def _may_hold(self, fd: int, at: int, wanted: Collection[int]) -> bool:
@@ -171,6 +172,20 @@ class McapFile:
             f"{self._path} is damaged: {cause or 'a record is too short'}. Copy it again, or "
             "save what is left with `mcap recover`."
         )
+
+
+def _plausible(fd: int, opcode: int, at: int, length: int) -> bool:
+    """Whether a record that is skipped or cut off is one at all, and not damage."""
+    if length > MAX_RECORD_BYTES or Opcode.DATA_END < opcode < _PRIVATE_OPCODES:
+        return False
+    # Where the counted parts of a header and of a message index begin, and how many they are.
+    known: dict[int, tuple[int, int]] = {Opcode.HEADER: (0, 2), Opcode.MESSAGE_INDEX: (2, 1)}
+    size, parts = known.get(opcode, (length, 0))
+    for _ in range(parts):
+        if len(stated := os.pread(fd, 4, at + size)) < 4:
+            return True
+        size += 4 + int.from_bytes(stated, "little")
+    return size == length
 
 
 def _unchunked(chunk: memoryview, length: int, at: int) -> Iterator[tuple[int, memoryview]]:

@@ -34,7 +34,7 @@ def find_parts(path: Path) -> tuple[list[Path], list[str]]:
     if listed:
         present = {name.removesuffix(".zstd"): name for name in names}
         warnings += [
-            f"{name} is in {_METADATA} but not in the folder, so its messages are missing"
+            f"{name!r} is in {_METADATA} but not in the folder, so its messages are missing"
             for name in listed
             if name not in present
         ]

@@ -1,0 +1,1 @@
+"""Messages as other people's drivers write them, turned into arrays."""

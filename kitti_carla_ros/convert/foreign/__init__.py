@@ -1,0 +1,1 @@
+"""Other people's bags: finding the sensors, and making samples of their messages."""

@@ -1,0 +1,131 @@
+"""Finding a bag's calibrated cameras, and placing them."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from kitti_carla_ros.bags.foreign.headers import frame_name
+from kitti_carla_ros.bags.foreign.images import IMAGE_TYPES, RAW_IMAGE, is_depth, read_image
+from kitti_carla_ros.bags.foreign.lenses import Lens
+from kitti_carla_ros.bags.foreign.limits import OverLimit
+from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.convert.foreign.choices import named_topic, topics_of
+from kitti_carla_ros.convert.foreign.links import FrameTree
+from kitti_carla_ros.convert.foreign.rectification import View, turned
+from kitti_carla_ros.convert.foreign.rig_file import RigFile
+from kitti_carla_ros.convert.foreign.survey import Survey
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, invert
+
+_TRANSPORT = re.compile(r"/compressed(Depth)?$")
+_RECTIFIED = re.compile(r"(^|[/_])rect(ified)?($|[/_])")
+_PROBED_IMAGES = 5
+
+
+@dataclass(frozen=True)
+class Camera:
+    topic: str
+    origin: str  # the CameraInfo's topic, or the image's own where a rig file describes it
+    lens: Lens  # with the frame and size settled
+    rectified: bool
+    depth: bool
+
+    @property
+    def offset(self) -> Array:
+        """P's last column, in metres: from the frame that P takes points in to this camera's."""
+        return np.asarray(np.linalg.solve(self.lens.P[:, :3], self.lens.P[:, 3]))
+
+    def pinhole(self, T_rectified_lidar: Array) -> View:
+        return View(T_rectified_lidar, self.lens.P[:, :3], self.lens.size_wh)
+
+    def published(self, T_rectified_lidar: Array) -> View:
+        if self.rectified:
+            return self.pinhole(T_rectified_lidar)
+        lens = self.lens
+        return View(turned(lens.R.T, T_rectified_lidar), lens.K, lens.size_wh, lens.model, lens.D)
+
+
+class CameraFinder:
+    def __init__(self, bag: Bag, survey: Survey, rig: RigFile, all_rectified: bool) -> None:
+        self._bag, self._survey, self._all_rectified = bag, survey, all_rectified
+        # Of one camera's topics, the first is the one that needs least work and lost least.
+        self.topics = sorted(
+            topics_of(bag, IMAGE_TYPES),
+            key=lambda topic: (
+                "mono" in topic or topic.endswith("image_rect"),
+                bag.topics[topic].msgtype != RAW_IMAGE,
+                not _RECTIFIED.search(topic),
+            ),
+        )
+        self._rig = {named_topic(c.topic, self.topics, "--rig"): c.lens for c in rig.cameras}
+
+    def camera(self, topic: str) -> Camera | None:
+        """None where nothing calibrates the topic. Raises where its calibration is unusable."""
+        if not self._survey.lenses and topic not in self._rig:
+            return None
+        frame, size_wh, depth = self._probe(topic)
+        origin = topic if topic in self._rig else self._info_topic(topic, frame)
+        if origin is None:
+            return None
+        lens = self._rig.get(origin) or self._survey.lenses[origin]
+        if origin in self._survey.changing_lenses:
+            raise KittiCarlaError(f"{origin!r} changes, and KITTI has one calibration a drive")
+        if any(lens.size_wh) and lens.size_wh != size_wh:
+            raise KittiCarlaError(
+                f"{origin!r} is for images of {lens.size_wh}, but they are {size_wh}"
+            )
+        if not np.allclose(lens.R @ lens.R.T, np.eye(3), atol=1e-2) or np.linalg.det(lens.R) < 0:
+            raise KittiCarlaError(f"R of {origin!r} is no rotation")
+        R = np.eye(3) if self._all_rectified else lens.R
+        lens = replace(lens, frame=lens.frame or frame, size_wh=size_wh, R=R)
+        by_name = topic not in self._rig and bool(_RECTIFIED.search(topic))
+        return Camera(topic, origin, lens, self._all_rectified or by_name, depth)
+
+    def _probe(self, topic: str) -> tuple[str, tuple[int, int], bool]:
+        fault = KittiCarlaError("it holds no image")
+        for raw in islice(self._bag.messages([topic]), _PROBED_IMAGES):
+            try:
+                message = self._bag.decode(topic, raw.data)
+                height, width = read_image(message).shape[:2]
+                return frame_name(message.header.frame_id), (width, height), is_depth(message)
+            except OverLimit:
+                raise
+            except KittiCarlaError as error:
+                fault = error
+        raise fault
+
+    def _info_topic(self, topic: str, frame: str) -> str | None:
+        base, lenses = _TRANSPORT.sub("", topic), self._survey.lenses
+        for beside in (f"{base}/camera_info", re.sub("[^/]*$", "camera_info", base, count=1)):
+            if beside in lenses:
+                return beside
+        in_frame = [name for name, lens in lenses.items() if frame and lens.frame == frame]
+        return in_frame[0] if len(in_frame) == 1 else None
+
+
+def place(camera: Camera, tree: FrameTree) -> Array:
+    """`T_rectified_lidar`."""
+    frame = camera.lens.frame
+    if frame not in tree.T_lidar:
+        raise KittiCarlaError(tree.missing_link(frame))
+    T_rectified_lidar = turned(camera.lens.R, invert(tree.T_lidar[frame]))
+    if offset_applies(camera, tree):
+        T_rectified_lidar[:3, 3] += camera.offset
+    return T_rectified_lidar
+
+
+def offset_applies(camera: Camera, tree: FrameTree) -> bool:
+    """Whether the camera is stamped with the frame of the one that its P refers to.
+
+    Drivers differ. If TF has another optical frame where P puts that camera, the stamped frame
+    is this camera's own, and the offset would count twice.
+    """
+    length = np.linalg.norm(camera.offset)
+    T_camera_lidar = invert(tree.T_lidar[camera.lens.frame])
+    others = (T_camera_lidar @ T_lidar_other for T_lidar_other in tree.T_lidar.values())
+    return bool(length) and not any(
+        np.linalg.norm(T[:3, 3] - camera.offset) < length / 4 and np.trace(T[:3, :3]) > 2.9
+        for T in others
+    )

@@ -1,0 +1,110 @@
+"""From cameras as they are calibrated to KITTI's: undistorted, and row-aligned in a pair."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, invert
+
+_PINHOLE_MODELS = ("", "plumb_bob", "rational_polynomial", "radtan")
+_FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt")
+_MAX_STEREO_TURN_DEG = 20
+
+
+@dataclass(frozen=True)
+class View:
+    """How points become pixels. With no `D`, and no fisheye model, it is a plain pinhole."""
+
+    T_view_lidar: Array
+    K: Array
+    size_wh: tuple[int, int]
+    model: str = ""
+    D: Array | None = None
+
+
+class Rectifier:
+    """Redraws one view as a pinhole at the same place. Pixels that need no change get none."""
+
+    def __init__(self, source: View, target: View) -> None:
+        self._source = source
+        R = (target.T_view_lidar @ invert(source.T_view_lidar))[:3, :3]
+        D = np.zeros(0) if source.D is None else source.D
+        fisheye = source.model.lower() in _FISHEYE_MODELS
+        known = fisheye or source.model.lower() in _PINHOLE_MODELS or not D.any()
+        most = 4 if fisheye else 14
+        if not known or D[most:].any():
+            raise KittiCarlaError(
+                f"the distortion model {source.model!r} with {len(D)} values is not supported; "
+                "give a plumb_bob, rational_polynomial or equidistant one with --rig."
+            )
+        self.resamples = bool(
+            fisheye
+            or D.any()
+            or source.size_wh != target.size_wh
+            or not np.allclose(target.K @ R, source.K, rtol=0, atol=1e-3)
+        )
+        if self.resamples:
+            maker = cv2.fisheye if fisheye else cv2
+            D = np.r_[D, np.zeros(most)][:most]
+            # OpenCV ignores skew, so it gives ideal coordinates and K is applied here.
+            x, y = maker.initUndistortRectifyMap(
+                np.eye(3), D, R, target.K, target.size_wh, cv2.CV_32FC1
+            )
+            self._maps = [(a * x + b * y + c).astype(np.float32) for a, b, c in source.K[:2]]
+            self._depth_row = (R.T @ np.linalg.inv(target.K))[2]
+
+    def __call__(self, pixels: Array) -> Array:
+        if pixels.shape[1::-1] != self._source.size_wh:
+            raise KittiCarlaError("the image's size differs from that of the first")
+        if not self.resamples:
+            return pixels
+        if pixels.dtype == np.uint8:
+            return np.asarray(cv2.remap(pixels, *self._maps, cv2.INTER_LINEAR))
+        # Blending would invent depths between objects, and turning the axis changes each depth.
+        depth = cv2.remap(pixels, *self._maps, cv2.INTER_NEAREST)
+        v, u = np.ogrid[: depth.shape[0], : depth.shape[1]]
+        a, b, c = self._depth_row
+        return np.asarray(depth / (a * u + b * v + c), dtype=np.float32)
+
+
+def baseline_of(left: View, right: View) -> Array:
+    """Where the right camera is, in the left one's frame."""
+    return np.asarray((left.T_view_lidar @ invert(right.T_view_lidar))[:3, 3])
+
+
+def side_by_side(left: View, right: View) -> bool:
+    x, y, z = baseline_of(left, right)
+    return bool(
+        _turn(left, right).magnitude() < np.radians(_MAX_STEREO_TURN_DEG)
+        and x > max(1e-3, 3 * np.hypot(y, z))
+    )
+
+
+def aligned(left: View, right: View) -> tuple[View, View]:
+    """Two pinholes at the same places, with one K, one size and one orientation."""
+    baseline, turn = baseline_of(left, right), _turn(left, right)
+    R_new_left = np.eye(3)
+    # KITTI's own pair lies 0.4 % off its x axis, which P carries with no resampling.
+    if turn.magnitude() > 1e-5 or np.hypot(*baseline[1:]) > 0.01 * baseline[0]:
+        x = baseline / np.linalg.norm(baseline)
+        y = np.cross(np.array([0, 0, 1]) + turn.apply([0, 0, 1]), x)
+        y /= np.linalg.norm(y)
+        R_new_left = np.stack([x, y, np.cross(x, y)])
+    T_new_lidar = turned(R_new_left, left.T_view_lidar)
+    T_right_lidar = T_new_lidar.copy()
+    T_right_lidar[:3, 3] -= R_new_left @ baseline
+    return replace(left, T_view_lidar=T_new_lidar), replace(left, T_view_lidar=T_right_lidar)
+
+
+def turned(R_new_view: Array, T_view_lidar: Array) -> Array:
+    """`R_new_view` is made a true rotation first, as calibration files round theirs."""
+    T_new_view = np.eye(4)
+    T_new_view[:3, :3] = Rotation.from_matrix(R_new_view).as_matrix()
+    return np.asarray(T_new_view @ T_view_lidar)
+
+
+def _turn(left: View, right: View) -> Rotation:
+    return Rotation.from_matrix((left.T_view_lidar @ invert(right.T_view_lidar))[:3, :3])
