@@ -9,10 +9,14 @@ from foreign_room import EPOCH_NS, SWEEP_NS, Converted, add_camera, add_sweep, d
 from kiss_icp.datasets.kitti import KITTIOdometryDataset
 
 from kitti_carla_ros.bags.reading import open_bag
+from kitti_carla_ros.bags.topics import data_topics
 from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.convert.any_bag import plan_conversion
 from kitti_carla_ros.convert.foreign.choices import Choices
 from kitti_carla_ros.convert.foreign.image_stream import ImageStream
 from kitti_carla_ros.convert.foreign.source import open_foreign
+from kitti_carla_ros.core.records import Simulator, StartRecord
+from kitti_carla_ros.core.settings import Export, Settings
 
 
 @pytest.fixture
@@ -74,6 +78,21 @@ def test_several_clouds_are_listed_with_the_flag(convert):
 def test_bad_options_are_refused_before_anything_is_written(flags, said, convert, tmp_path):
     status, text = convert(drive(1), *flags)
     assert status == 1 and said in text and not (tmp_path / "out").exists()
+
+
+def test_our_own_recording_keeps_its_options_and_refuses_foreign_ones(convert, tmp_path):
+    settings = Settings(layouts=("raw",), sequence=4, skewed_scans=True)
+    simulator = Simulator("carla", "0.9.16", "Town01")
+    start = StartRecord(run="a", settings=settings, simulator=simulator, warnings=[])
+    bag = Recording()
+    bag.add("/kitti/recording", 1, bag.make("std_msgs/String", start.model_dump_json()))
+    for topic, spec in data_topics(settings).items():
+        bag.messages.append((f"/kitti/{topic}", spec.msgtype, 2, b""))
+    status, text = convert(bag, "--lidar-topic", "/kitti/velodyne/slices", "--rectified")
+    assert status == 1 and "drop --lidar-topic, --rectified" in text
+    assert "layouts: raw" in convert(bag, "--dry-run")[1]
+    _, export = plan_conversion(open_bag(tmp_path / "in.mcap"), {"sequence": 9}, {})
+    assert export == Export(layouts=("raw",), sequence=9, skewed_scans=True)
 
 
 def test_a_folder_in_use_is_left_alone(convert, tmp_path):

@@ -8,6 +8,7 @@ from foreign_bags import Recording, packed, xyz
 from foreign_room import EPOCH_NS, Converted
 from PIL import Image
 
+from kitti_carla_ros.bags.foreign.headers import stamp_ns_of
 from kitti_carla_ros.bags.foreign.images import read_image
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.convert.any_bag import convert_bag
@@ -45,6 +46,7 @@ def test_the_ouster_bag_gives_sweeps_of_a_tenth_of_a_second(data_dir, tmp_path):
     spans_s = [np.ptp(sample.sweep.stamps_ns) / 1e9 for sample in samples]
     assert spans_s == pytest.approx([0.1, 0.1], abs=0.001)
     result = Converted(path, tmp_path)
+    assert "'t' in ns, relative to the stamp, spanning 99.9 ms" in result.plan
     assert result.times == pytest.approx([0, 0.1], abs=0.001)
     for scan in result.scans:
         assert len(scan) / (64 * 2048) == pytest.approx(0.35, abs=0.01)
@@ -58,6 +60,22 @@ def test_the_32_ring_cloud_has_absolute_times(data_dir, tmp_path):
     assert len(result.scans[0]) == 64_000 - 4578
     span_ms = re.search(r"'timestamp' in s, absolute, spanning (\S+) ms", result.plan)[1]
     assert float(span_ms) == pytest.approx(50, abs=0.5)
+
+
+def test_a_real_robots_tf_and_odometry_give_the_same_poses(data_dir, tmp_path):
+    real, bag = open_bag(data_dir / "bags/tf_odom/nav2_turtlebot.mcap"), Recording()
+    for topic, log_ns, data in real.messages(real.topics):
+        bag.messages.append((topic, real.topics[topic].msgtype, log_ns, bytes(data)))
+    odometry = [message for message in bag.messages if message[0] == "/odom"]
+    for _, _, log_ns, data in odometry[500:2000:100]:
+        stamp_ns = stamp_ns_of(real.decode("/odom", data)) + 5_000_000
+        bag.cloud(stamp_ns, packed(xyz([1, 2, 3])), frame="rplidar_link", log_ns=log_ns)
+    found = Converted(bag, tmp_path / "found")
+    assert "poses: '/odom'" in found.plan
+    assert "also usable, with --pose-topic: '/amcl_pose', '/tf'" in found.plan
+    from_tf = Converted(bag, tmp_path / "tf", world_frame="odom")
+    assert len(found.scans) == 15 and np.linalg.norm(found.T_first_lidar[-1][:3, 3]) > 1
+    np.testing.assert_allclose(from_tf.T_first_lidar, found.T_first_lidar, atol=1e-3)
 
 
 def test_real_compressed_images_decode(data_dir):

@@ -183,7 +183,7 @@ def _rig_of(
 
 def _describe(name: str, camera: Camera, rectifier: Rectifier) -> str:
     origin = "the rig file" if camera.origin == camera.topic else repr(camera.origin)
-    work = "is rectified (see --rectified)" if rectifier.resamples else "needs no rectifying"
+    work = "will be rectified (see --rectified)" if rectifier.resamples else "needs no rectifying"
     width, height = camera.lens.size_wh
     return (
         f"{name.replace('_', ' ')} camera: {camera.topic!r} in frame {camera.lens.frame!r}, "

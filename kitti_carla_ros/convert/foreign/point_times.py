@@ -1,5 +1,6 @@
 """When each point was measured, from whatever fields the driver wrote."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -153,9 +154,10 @@ def _infer(
     meaning = {"relative": "relative to the stamp", "absolute": "absolute"}.get(
         clock.origin, f"with the stamp at the sweep's {clock.origin}"
     )
+    length_ns = _length_ns(clock, clouds) or span_ns
     lines = [
         f"point times: {listed(fields.names)} in {unit}, {meaning}, spanning "
-        f"{span_ns / 1e6:.1f} ms (see --time-field, --time-unit, --stamp-at)"
+        f"{length_ns / 1e6:.1f} ms (see --time-field, --time-unit, --stamp-at)"
     ]
     if not inferred:
         lines.append(
@@ -170,6 +172,15 @@ def _infer(
             "points: if the driver stamps a sweep's end, pass --stamp-at end"
         )
     return clock, lines
+
+
+def _length_ns(clock: PointClock, clouds: Sequence[Cloud]) -> int | None:
+    """With the placeholders, so that a blind sector does not shorten the sweep."""
+    for cloud in clouds:
+        with contextlib.suppress(KittiCarlaError):
+            _, start_ns, end_ns = clock.offsets_ns(cloud, cloud.returns()[1])
+            return end_ns - start_ns
+    return None
 
 
 def _unit(span: float, step_ns: int | None, longest_ns: int) -> str:
