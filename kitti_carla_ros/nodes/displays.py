@@ -10,18 +10,14 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
 from kitti_carla_ros.core.objects import BOX_EDGES, UNIT_CORNERS, TrueObject
+from kitti_carla_ros.core.overlay import true_colour_rgb
 from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.nodes.pictures import Overlay, Segmentation
 from kitti_carla_ros.nodes.runtime import header_at
 
 _MAX_PATH_POSES = 2000
 _SHOWN_WITHIN_M = 100.0
 _EDGE_ENDS = UNIT_CORNERS[[corner for edge in BOX_EDGES for corner in edge]]
-_COLOURS = {
-    "pedestrian": (1.0, 0.3, 0.3),
-    "bicycle": (1.0, 0.8, 0.1),
-    "motorcycle": (1.0, 0.8, 0.1),
-}
-_VEHICLE_COLOUR = (0.1, 1.0, 0.3)
 
 
 def pose_message(position: tuple[float, ...], quat_xyzw: tuple[float, ...]) -> Pose:
@@ -54,11 +50,14 @@ class Displays:
     def __init__(self, node: Node) -> None:
         self._markers = node.create_publisher(MarkerArray, "objects/markers", 1)
         self._path = PathDisplay(node, "ground_truth/path")
+        self._overlay, self._segmentation = Overlay(node), Segmentation(node)
 
     def publish(self, sample: Sample) -> None:
         assert sample.trajectory is not None
         T_map_base = sample.trajectory.at(sample.stamp_ns)[0]
         self._path.add(sample.stamp_ns, T_map_base)
+        self._overlay.add(sample)
+        self._segmentation.update()
         if self._markers.get_subscription_count():
             ego_map = T_map_base[:3, 3].tolist()
             near = [
@@ -73,7 +72,7 @@ class Displays:
 
 
 def _box(item: TrueObject, stamp_ns: int) -> Marker:
-    red, green, blue = _COLOURS.get(item.kind, _VEHICLE_COLOUR)
+    red, green, blue = (value / 255 for value in true_colour_rgb(item.kind))
     return Marker(
         header=header_at(stamp_ns, "map"),
         ns=item.kind,

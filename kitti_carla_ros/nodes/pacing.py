@@ -23,7 +23,7 @@ _LOCKSTEP_LEAD_SWEEPS = 2
 # Some estimators spend their first sweeps on initialising, and answer none of them.
 _FIRST_ANSWER_S = 3.0
 _MAX_CATCH_UP_S = 0.1
-_SHORTEST_SLEEP_S = 0.001
+_SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.001, 0.1
 
 
 def diagnostics(stamp_ns: int, name: str, fault: str, values: dict[str, object]) -> DiagnosticArray:
@@ -43,16 +43,18 @@ class Pacer:
         self.sweeps = 0  # published to their last slice
         self.sweeps_lacking_images = 0
         self._pause_at: int | None = None
+        self._begun = 0
         self._answered = 0
+        self._unanswered_s = 0.0
         factor = settings.live.real_time_factor
         self._tick_s = settings.simulation.step_s / factor if factor else 0.0
         self._due = time.monotonic()
         self._history = deque([(self._due, 0)], maxlen=3)
         node = runtime.node
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._serve("pause", lambda: self.sweeps + 1 if self._pause_at is None else self._pause_at)
+        self._serve("pause", lambda: self._begun)
         self._serve("resume", lambda: None)
-        self._serve("step", lambda: max(self._pause_at or 0, self.sweeps) + 1)
+        self._serve("step", lambda: max(self._pause_at or 0, self._begun) + 1)
         self._lockstep = settings.live.lockstep_topic
         if self._lockstep:
             runtime.subscribe(Odometry, self._lockstep, self._on_estimate, qos_profile_sensor_data)
@@ -66,17 +68,19 @@ class Pacer:
         self._wait(lambda: (done := self._producer.acknowledged()) is None or done >= needed)
         self.wait_for_estimator(self.sweeps + 1 - _LOCKSTEP_LEAD_SWEEPS)
         self._wait(lambda: self._pause_at is None or self.sweeps < self._pause_at)
+        self._begun = self.sweeps + 1
         return not self._runtime.interrupted
 
     def before_tick(self) -> None:
-        if self._tick_s:
-            now = time.monotonic()
-            self._due = max(self._due, now - _MAX_CATCH_UP_S) + self._tick_s
-            while (
-                early_s := self._due - now
-            ) > _SHORTEST_SLEEP_S and not self._runtime.interrupted:
-                time.sleep(min(early_s, 0.1))
-                now = time.monotonic()
+        if not self._tick_s:
+            return
+        self._due = max(self._due, time.monotonic() - _MAX_CATCH_UP_S) + self._tick_s
+        while (early_s := self._due - time.monotonic()) > _SHORTEST_SLEEP_S:
+            if self._runtime.interrupted:
+                return
+            time.sleep(min(early_s, _LONGEST_SLEEP_S))
+            # In slow motion a sweep can last longer than a service's caller waits.
+            self._runtime.poll()
 
     def wait_for_estimator(self, sweeps: int) -> None:
         if not self._lockstep:
@@ -86,9 +90,13 @@ class Pacer:
         if not self.sweeps and not node.count_publishers(topic):
             log.info("Lock-step: waiting for a node that publishes %s.", topic)
             self._wait(lambda: node.count_publishers(topic) > 0)
-        deadline = time.monotonic() + (timeout_s if self._answered else _FIRST_ANSWER_S)
+        patience_s = timeout_s if self._answered else min(timeout_s, _FIRST_ANSWER_S)
+        deadline = time.monotonic() + patience_s
         self._wait(lambda: self._answered >= sweeps or time.monotonic() > deadline)
-        if 0 < self._answered < sweeps and not self._runtime.interrupted:
+        if self._answered >= sweeps or self._runtime.interrupted:
+            return
+        self._unanswered_s += patience_s
+        if self._unanswered_s >= timeout_s:
             raise KittiCarlaError(
                 f"nothing has come on {topic} for {timeout_s:g} s. Look at the estimator, or raise "
                 "simulation.timeout_s if it is merely slow."
@@ -101,10 +109,15 @@ class Pacer:
             self._report()
 
     def _on_estimate(self, estimate: Odometry) -> None:
+        settings, stamp_ns = self._settings, stamp_ns_of(estimate.header)
         # An estimator may stamp a sweep's pose with its start, its middle or its last point.
-        sweep = (
-            stamp_ns_of(estimate.header) - START_NS + self._settings.step_ns // 2
-        ) // self._settings.sweep_ns
+        sweep = (stamp_ns - START_NS + settings.step_ns // 2) // settings.sweep_ns
+        if sweep > self._begun:
+            raise KittiCarlaError(
+                f"a pose on {self._lockstep} is stamped {stamp_ns / 1e9:.3f} s, which the drive "
+                "has not reached. An estimator must copy the stamps of its input, or set "
+                "use_sim_time; restart one that has seen an earlier drive."
+            )
         self._answered = max(self._answered, sweep + 1)
 
     def _serve(self, name: str, pause_at: Callable[[], int | None]) -> None:

@@ -1,0 +1,79 @@
+"""Draws a sweep and 3D boxes on the left image."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array, invert, project, transform_points
+from kitti_carla_ros.core.objects import BOX_EDGES
+from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.core.sweep import deskew
+
+Colour = tuple[int, int, int]
+PREDICTED_RGB = (255, 0, 255)
+_TRUE_RGB = {"pedestrian": (255, 77, 77), "bicycle": (255, 204, 26), "motorcycle": (255, 204, 26)}
+_VEHICLE_RGB = (26, 255, 77)
+_NEAR_M, _BLUEST_M = 0.1, 50.0
+_NEAR_TO_FAR_RGB = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO)[
+    ::-1, 0, ::-1
+]
+
+
+class Box(NamedTuple):
+    corners_lidar: Array  # (8, 3), ordered as `UNIT_CORNERS`
+    colour_rgb: Colour
+    caption: str = ""
+
+
+def true_colour_rgb(kind: str) -> Colour:
+    return _TRUE_RGB.get(kind, _VEHICLE_RGB)
+
+
+def overlay(
+    image_rgb: Array, sample: Sample, calibration: Calibration, predictions: Sequence[Box]
+) -> Array:
+    """True boxes are drawn only for objects that the camera sees some of."""
+    assert sample.trajectory is not None
+    picture, P = image_rgb.copy(), calibration.P_left @ calibration.T_cam0_lidar
+    T_base_lidar = calibration.T_base_lidar
+    _draw_points(picture, P, deskew(sample.sweep, sample.trajectory, T_base_lidar, sample.stamp_ns))
+    T_lidar_map = invert(sample.trajectory.at(sample.stamp_ns)[0] @ T_base_lidar)
+    truths = [
+        Box(transform_points(T_lidar_map, item.corners_map()), true_colour_rgb(item.kind))
+        for item in sample.objects or ()
+        if item.visibility and item.visibility.own_px
+    ]
+    for box in (*truths, *predictions):
+        _draw_box(picture, P, box)
+    return picture
+
+
+def _draw_points(picture: Array, P: Array, points_lidar: Array) -> None:
+    height, width = picture.shape[:2]
+    pixels, depth_m = project(P, points_lidar)
+    u, v = np.rint(pixels).T
+    seen = (depth_m > _NEAR_M) & (u >= 0) & (u < width) & (v >= 0) & (v < height)
+    shades = (np.minimum(depth_m[seen] / _BLUEST_M, 1) * 255).astype(int)
+    picture[v[seen].astype(int), u[seen].astype(int)] = _NEAR_TO_FAR_RGB[shades]
+
+
+def _draw_box(picture: Array, P: Array, box: Box) -> None:
+    corners = transform_points(P, box.corners_lidar)  # u and v times the depth, and the depth
+    scale = picture.shape[1] / 1400
+    for edge in BOX_EDGES:
+        near, far = sorted(corners[list(edge)], key=lambda corner: corner[2])
+        if far[2] <= _NEAR_M:
+            continue
+        if near[2] < _NEAR_M:
+            near = near + (far - near) * (_NEAR_M - near[2]) / (far[2] - near[2])
+        cv2.line(picture, _pixel(near), _pixel(far), box.colour_rgb, max(1, round(2 * scale)))
+    if box.caption and (corners[:, 2] > _NEAR_M).all():
+        left, top = np.min([_pixel(corner) for corner in corners], axis=0).tolist()
+        font, size = cv2.FONT_HERSHEY_SIMPLEX, max(0.35, 0.6 * scale)
+        cv2.putText(picture, box.caption, (left, top - 4), font, size, box.colour_rgb)
+
+
+def _pixel(corner: Array) -> tuple[int, int]:
+    return round(corner[0] / corner[2]), round(corner[1] / corner[2])

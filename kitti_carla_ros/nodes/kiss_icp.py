@@ -1,0 +1,51 @@
+"""KISS-ICP from PyPI as a node. Each pose is stamped with the instant that it means."""
+
+from nav_msgs.msg import Odometry
+from sensor_msgs.msg import PointCloud2
+from sensor_msgs_py.point_cloud2 import read_points
+
+from kitti_carla_ros.core.geometry import quat_xyzw_of
+from kitti_carla_ros.core.kiss_odometry import DESKEW_MODES, KissOdometry
+from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.nodes.displays import pose_message
+from kitti_carla_ros.nodes.runtime import Runtime, header_at, run_node, stamp_ns_of
+from kitti_carla_ros.portable.live_plans import KISS_TOPIC, one_of
+
+_DEPTH = 5
+
+
+def _work(runtime: Runtime) -> int:
+    deskew = one_of("deskew", runtime.parameter("deskew"), DESKEW_MODES)
+    require("odometry", "kiss_icp")
+    odometry, node = KissOdometry(deskew), runtime.node
+    topic = node.resolve_topic_name(
+        "velodyne/points" if deskew == "exact" else "velodyne/points_raw"
+    )
+    clouds: list[PointCloud2] = []
+    runtime.subscribe(PointCloud2, topic, clouds.append, _DEPTH)
+    # Lock-step starts the drive once it sees our publisher, so that comes last.
+    while not node.count_publishers(topic) and not runtime.interrupted:
+        runtime.step()
+    publisher = node.create_publisher(Odometry, KISS_TOPIC, 100)
+    while not runtime.interrupted:
+        if not clouds:
+            runtime.step()
+            continue
+        cloud = clouds.pop(0)
+        stamp_ns, T_origin_lidar = odometry.register(stamp_ns_of(cloud.header), read_points(cloud))
+        estimate = Odometry(
+            header=header_at(stamp_ns, "odom_lidar"), child_frame_id=cloud.header.frame_id
+        )
+        estimate.pose.pose = pose_message(
+            tuple(T_origin_lidar[:3, 3]), tuple(quat_xyzw_of(T_origin_lidar))
+        )
+        publisher.publish(estimate)
+    return 0
+
+
+def main() -> None:
+    run_node("kiss_icp", _work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""Plays a recording in the bridge's place, and waits for the same nodes as that does."""
+
+import dataclasses
+import itertools
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE, find_start
+from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.records import EndRecord, FrameRecord, Outcome, parse_run_record
+from kitti_carla_ros.core.settings import START_NS
+from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
+from kitti_carla_ros.nodes.outputs import Outputs
+from kitti_carla_ros.nodes.pacing import Pacer
+from kitti_carla_ros.nodes.runtime import Runtime, run_node
+from kitti_carla_ros.portable.plan import LIVE_SETTINGS, settings_of
+
+log = logging.getLogger("kitti_carla_ros.nodes.replay")
+
+# Within one tick these go last, as they do from the bridge.
+_RANKS = {topics.ODOMETRY: 1, topics.SLICES: 2}
+_NEEDED = {topics.ODOMETRY, topics.SLICES, topics.FRAMES}
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class _Message:
+    stamp_ns: int
+    rank: int
+    topic: str
+    data: bytes
+
+
+class Player:
+    def __init__(self, runtime: Runtime, bag: Bag) -> None:
+        if (found := find_start(bag)) is None:
+            raise KittiCarlaError(
+                f"{bag.path} is not a kitti_carla recording. `ros2 bag play` plays any bag, and "
+                "`kitti-carla convert` turns it into KITTI data."
+            )
+        self._runtime, self._bag = runtime, bag
+        self._namespace, start = found
+        # How the drive was paced then says nothing about now.
+        given = {name: runtime.parameter(name) for name in LIVE_SETTINGS}
+        self._settings = start.settings.model_copy(update={"live": settings_of(given).live})
+        run = runtime.parameter("run") or uuid.uuid4().hex
+        self._start = start.model_copy(update={"run": run, "settings": self._settings})
+        consumers = runtime.parameter("consumers", "accumulator").replace(",", " ").split()
+        self._producer = Producer(runtime, run, consumers)
+        self._pacer = Pacer(runtime, self._producer, self._settings)
+
+    def run(self) -> None:
+        for warning in self._bag.warnings:
+            log.warning(warning)
+        if self._start.simulator.name == "embedded":
+            log.warning(EMBEDDED_NOTICE)
+        if not self._producer.wait_for_consumers():
+            return
+        require_no_other_clock(self._runtime)
+        outputs = Outputs(self._runtime.node, self._settings)
+        self._producer.start(self._start)
+        try:
+            outcome = self._play(outputs)
+        except Exception as error:
+            self._producer.end_at_once(self._end("failed", str(error)))
+            raise
+        self._producer.end(self._end(outcome, ""))
+        log.info("Played %d sweeps.", self._pacer.sweeps)
+
+    def _play(self, outputs: Outputs) -> Outcome:
+        pacer, settings = self._pacer, self._settings
+        for messages in self._sweeps():
+            last_ns = START_NS + (pacer.sweeps + 1) * settings.sweep_ns - settings.step_ns
+            if not _NEEDED.issubset(m.topic for m in messages) or messages[-1].stamp_ns < last_ns:
+                break
+            if not pacer.before_sweep():
+                return "interrupted"
+            for _, tick in itertools.groupby(messages, lambda m: m.stamp_ns // settings.step_ns):
+                pacer.before_tick()
+                for message in tick:
+                    if message.topic == topics.ODOMETRY:
+                        pose = cdr.decode_odometry(message.data)[1][:7]
+                        outputs.publish_time_and_pose(message.stamp_ns, pose)
+                    outputs.publish[message.topic](message.data)
+            pacer.sweeps += 1
+        if pacer.sweeps < self._recorded_sweeps():
+            raise KittiCarlaError(
+                f"{self._bag.path} lacks slices, poses or the record of sweep {pacer.sweeps}, "
+                "so the replay ends there. Replay the recorder's own bag."
+            )
+        pacer.wait_for_estimator(pacer.sweeps - 1)
+        return "complete"
+
+    def _sweeps(self) -> Iterator[list[_Message]]:
+        """Endless, in order of time. A bag has arrival order, which strays by up to the window."""
+        names = {
+            topics.full_name(self._namespace, t): t for t in topics.data_topics(self._settings)
+        }
+        held: dict[int, list[_Message]] = defaultdict(list)
+        due = 0
+        for name, _, data in self._bag.messages(names):
+            topic = names[name]
+            if topic == topics.FRAMES:
+                stamp_ns = FrameRecord.model_validate_json(cdr.decode_string(data)).camera_ns
+            else:
+                stamp_ns = cdr.stamp_of(data)
+            sweep = (stamp_ns - START_NS) // self._settings.sweep_ns
+            held[max(sweep, due)].append(
+                _Message(stamp_ns, _RANKS.get(topic, 0), topic, bytes(data))
+            )
+            while sweep > due + WINDOW_SWEEPS:
+                yield sorted(held.pop(due, []))
+                due += 1
+        yield from (sorted(held.pop(sweep, [])) for sweep in itertools.count(due))
+
+    def _recorded_sweeps(self) -> int:
+        """At least 1. A recording that was cut off does not say."""
+        messages = self._bag.messages([topics.full_name(self._namespace, topics.RECORDING)])
+        records = (parse_run_record(cdr.decode_string(message.data)) for message in messages)
+        return max([1, *(record.sweeps for record in records if isinstance(record, EndRecord))])
+
+    def _end(self, outcome: Outcome, reason: str) -> EndRecord:
+        return EndRecord(
+            run=self._producer.run, outcome=outcome, reason=reason, sweeps=self._pacer.sweeps
+        )
+
+
+def _work(runtime: Runtime) -> int:
+    if not (name := runtime.parameter("bag")):
+        raise KittiCarlaError("name the recording to play in the parameter `bag`.")
+    path = Path(name).expanduser()
+    bag = open_bag(path / "bag" if (path / "bag").is_dir() else path)
+    with claim_domain(runtime):
+        Player(runtime, bag).run()
+    return 0
+
+
+def main() -> None:
+    run_node("replay", _work)
+
+
+if __name__ == "__main__":
+    main()

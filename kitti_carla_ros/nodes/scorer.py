@@ -1,0 +1,186 @@
+"""The scorer: holds any Odometry topic against the truth, live, and writes both trajectories."""
+
+import dataclasses
+import logging
+import time
+from datetime import datetime
+from pathlib import Path
+
+from diagnostic_msgs.msg import DiagnosticArray
+from nav_msgs.msg import Odometry
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from std_msgs.msg import Float64
+from tf2_msgs.msg import TFMessage
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.convert.conversion import claim, require_unused
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, pose_matrix
+from kitti_carla_ros.core.records import StartRecord
+from kitti_carla_ros.core.settings import START_NS
+from kitti_carla_ros.kitti.metrics.odometry_score import Links, Score, T_base_of, summary
+from kitti_carla_ros.nodes.displays import PathDisplay
+from kitti_carla_ros.nodes.handshake import Consumer
+from kitti_carla_ros.nodes.outputs import static_transforms
+from kitti_carla_ros.nodes.pacing import diagnostics
+from kitti_carla_ros.nodes.pictures import xyz_quat_of
+from kitti_carla_ros.nodes.runtime import Runtime, kept, run_node, stamp_ns_of
+from kitti_carla_ros.portable.live_plans import KISS_TOPIC, POSE_AT, one_of
+
+log = logging.getLogger("kitti_carla_ros.nodes.scorer")
+
+# Best effort is the one policy that every publisher serves.
+_ESTIMATE_QOS = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
+# For a static transform to be discovered, and for an estimator's last poses.
+_PATIENCE_S = 5.0
+_REPORT_PERIOD_S, _LOG_PERIOD_S = 1.0, 10.0
+
+
+def _links_of(message: TFMessage) -> Links:
+    links = {}
+    for link in message.transforms:
+        at, quat = link.transform.translation, link.transform.rotation
+        if any(quat_xyzw := (quat.x, quat.y, quat.z, quat.w)):
+            T_parent_child = pose_matrix((at.x, at.y, at.z), quat_xyzw)
+            links[link.child_frame_id] = link.header.frame_id, T_parent_child
+    return links
+
+
+class Scorer:
+    def __init__(self, runtime: Runtime) -> None:
+        node = runtime.node
+        self._runtime, self._score = runtime, Score()
+        self._topic = node.resolve_topic_name(runtime.parameter("estimate") or KISS_TOPIC)
+        self._pose_at = one_of("pose_at", runtime.parameter("pose_at"), tuple(POSE_AT))
+        self._frame = runtime.parameter("body_frame")
+        self._links: dict[str, tuple[str, Array]] = {}
+        self._T_base_body: Array | None = None
+        self._inbox: list[Odometry] = []
+        self._first_heard_at: float | None = None
+        self._heard_at = self._reported_at = self._logged_at = time.monotonic()
+        self._gap_s = 0.0
+        self._truth_ns = START_NS - 1
+        self._path = PathDisplay(node, "estimate/path")
+        self._drift = node.create_publisher(Float64, "estimate/drift_percent", 1)
+        self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        runtime.subscribe(Odometry, self._topic, self._inbox.append, _ESTIMATE_QOS)
+        runtime.subscribe(
+            TFMessage, topics.TF_STATIC, lambda tf: self._links.update(_links_of(tf)), kept(100)
+        )
+
+    def follow(self, consumer: Consumer, start: StartRecord) -> None:
+        settings, runtime = start.settings, self._runtime
+        rig = _links_of(static_transforms(settings))
+        offset_ns = round(POSE_AT[self._pose_at] * (settings.sweep_ns - settings.step_ns))
+        depth = topics.data_topics(settings)[topics.ODOMETRY].depth
+        runtime.subscribe(Odometry, topics.ODOMETRY, self._on_truth, kept(depth), raw=True)
+        first_ns = START_NS - settings.step_ns
+        while consumer.listen(max(0, (self._truth_ns - first_ns) // settings.sweep_ns)):
+            self._update(rig, offset_ns)
+        # The estimator is still at work on the last sweep.
+        deadline = time.monotonic() + _PATIENCE_S + 2 * self._gap_s
+        while not runtime.interrupted and time.monotonic() < deadline:
+            self._update(rig, offset_ns)
+            if max(self._score.stamps_ns[-1:], default=0) > self._truth_ns - settings.sweep_ns:
+                break
+            runtime.step()
+        self._update(rig, offset_ns)
+
+    def write(self, folder: Path, start: StartRecord) -> None:
+        score = self._score
+        if score.waiting and self._T_base_body is None:
+            raise self._unknown_frame()
+        score.finish()
+        skipped = "; ".join(f"{count} were {why}" for why, count in score.skipped.items())
+        if not score.stamps_ns:
+            raise KittiCarlaError(
+                f"no pose on {self._topic} could be scored: {skipped}. An estimator must copy the "
+                "stamps of its input, or set use_sim_time."
+                if skipped
+                else f"nothing came on {self._topic}, so there is no score. Name the estimator's "
+                "nav_msgs/Odometry topic as `estimate`."
+            )
+        facts = {
+            "estimate": self._topic,
+            "body_frame": self._frame,
+            "pose_at": self._pose_at,
+            "sweeps": (self._truth_ns - START_NS) // start.settings.sweep_ns + 1,
+            "simulator": dataclasses.asdict(start.simulator),
+            "settings": start.settings.model_dump(mode="json"),
+        }
+        score.write(folder, facts)
+        if skipped:
+            log.warning("Some poses on %s were not scored: %s.", self._topic, skipped)
+        log.info("%s Both trajectories are in %s.", summary(score.figures()), folder)
+
+    def _on_truth(self, data: bytes) -> None:
+        self._truth_ns, motion = cdr.decode_odometry(data)
+        self._score.add_truth(self._truth_ns, motion[:7])
+
+    def _update(self, rig: Links, offset_ns: int) -> None:
+        now = time.monotonic()
+        if self._inbox:
+            self._gap_s = now - self._heard_at if self._first_heard_at else 0.0
+            self._heard_at, self._first_heard_at = now, self._first_heard_at or now
+            self._frame = self._frame or self._inbox[0].child_frame_id
+        for estimate in self._inbox:
+            stamp_ns = stamp_ns_of(estimate.header) + offset_ns
+            self._score.add_estimate(stamp_ns, xyz_quat_of(estimate.pose.pose))
+        self._inbox.clear()
+        if self._first_heard_at is None:
+            return
+        if self._T_base_body is None:
+            # The rig last: an estimator's own idea of it must not become the truth.
+            self._T_base_body = T_base_of(self._frame, {**self._links, **rig})
+        if self._T_base_body is None:
+            if now - self._first_heard_at > _PATIENCE_S:
+                raise self._unknown_frame()
+            return
+        for stamp_ns, T_map_base in self._score.pair(self._T_base_body):
+            self._path.add(stamp_ns, T_map_base)
+        if self._score.stamps_ns and now - self._reported_at > _REPORT_PERIOD_S:
+            self._report(now)
+
+    def _report(self, now: float) -> None:
+        figures, skipped = self._score.figures(), self._score.skipped.total()
+        self._reported_at = now
+        if figures["translation_percent"] is not None:
+            self._drift.publish(Float64(data=figures["translation_percent"]))
+        fault = "some poses could not be scored" if skipped else ""
+        values = figures | {"skipped_poses": skipped}
+        self._diagnostics.publish(diagnostics(self._truth_ns, "scorer", fault, values))
+        if now - self._logged_at > _LOG_PERIOD_S:
+            self._logged_at = now
+            log.info(summary(figures))
+
+    def _unknown_frame(self) -> KittiCarlaError:
+        return KittiCarlaError(
+            f"the poses on {self._topic} are of the frame {self._frame!r}, which /tf_static does "
+            "not tie to base_link. Name the rig's frame that they mean as `body_frame`, such as "
+            "velodyne or imu_link."
+        )
+
+
+def _work(runtime: Runtime) -> int:
+    default = f"out/odometry_{datetime.now():%Y-%m-%d_%H%M%S}"
+    folder = Path(runtime.parameter("out") or default).expanduser()
+    require_unused(folder)
+    scorer = Scorer(runtime)
+    consumer = Consumer(runtime, "scorer", runtime.parameter("run"))
+    if (start := consumer.wait_for_start()) is None:
+        return 0
+    try:
+        with claim(folder):
+            scorer.follow(consumer, start)
+            scorer.write(folder, start)
+    finally:
+        consumer.leave()
+    return 0
+
+
+def main() -> None:
+    run_node("scorer", _work)
+
+
+if __name__ == "__main__":
+    main()
