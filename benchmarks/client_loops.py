@@ -1,0 +1,149 @@
+"""The two baselines that talk to the server. Each prints the seconds that its frames took.
+
+python benchmarks/client_loops.py bare|script SETTINGS.yaml OUT
+
+The world and its traffic are set up by the product's own code, so they are the bridge's exactly.
+"""
+
+import os
+import queue
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import carla
+import numpy as np
+
+from kitti_carla_ros.core.settings import Settings, load_settings
+from kitti_carla_ros.simulator.axes import mount_at
+from kitti_carla_ros.simulator.sensors import camera_streams
+from kitti_carla_ros.simulator.server import parse_address
+from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.traffic import Traffic
+from kitti_carla_ros.simulator.truth import Truth
+
+Inbox = queue.SimpleQueue[Any]
+TIMEOUT_S = 60
+TRAFFIC_MANAGER_STEP_S = 0.05
+FLIP_Y = np.array([1, -1, 1, 1], np.float32)
+SEMANTIC_POINT = np.dtype([("xyz_cosine", "<f4", 4), ("instance", "<u4"), ("tag", "<u4")])
+
+
+def bare_loop(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
+    """Ticks as the bridge does, which is the fastest known way, and discards the data."""
+    settings = session.settings
+    period = round(TRAFFIC_MANAGER_STEP_S / settings.simulation.step_s)
+    for frame in range(settings.frames):
+        for tick in range(settings.slices_per_sweep):
+            if (frame * settings.slices_per_sweep + tick) % period == period // 2:
+                session.world.tick()
+            else:
+                session.client.apply_batch([], True)
+            lidar.get(timeout=TIMEOUT_S)
+        for images in cameras.values():
+            images.get(timeout=TIMEOUT_S)
+
+
+def usual_script(session: Session, lidar: Inbox, cameras: dict[str, Inbox], out: Path) -> None:
+    """It is spared the de-skew, the labels' numbering, the depth camera and the bag."""
+    out.mkdir()
+    saves = []
+    with ThreadPoolExecutor() as threads, (out / "poses.txt").open("w") as poses:
+        for frame in range(session.settings.frames):
+            slices = []
+            for _ in range(session.settings.slices_per_sweep):
+                session.world.tick()
+                measurement = lidar.get(timeout=TIMEOUT_S)
+                slices.append(bytes(measurement.raw_data))
+            points = np.frombuffer(b"".join(slices), SEMANTIC_POINT)
+            (points["xyz_cosine"] * FLIP_Y).tofile(out / f"{frame:06d}.bin")
+            (points["tag"] | points["instance"] << 16).tofile(out / f"{frame:06d}.label")
+            print(*np.ravel(measurement.transform.get_matrix()[:3]), file=poses)
+            for side, images in cameras.items():
+                image, path = images.get(timeout=TIMEOUT_S), out / f"{frame:06d}_{side}.png"
+                saves.append(threads.submit(image.save_to_disk, str(path)))
+    for save in saves:
+        save.result()
+
+
+def mount_rig(
+    session: Session, ego: carla.Actor, streams: tuple[str, ...]
+) -> tuple[Inbox, dict[str, Inbox]]:
+    def mount(name: str, position_base: Any, **attributes: float) -> Inbox:
+        blueprint, inbox = session.blueprints.find(name), Inbox()
+        for key, value in attributes.items():
+            blueprint.set_attribute(key, str(value))
+        session.listen(session.spawn(blueprint, mount_at(position_base), ego), inbox.put)
+        return inbox
+
+    lidar, cameras = session.settings.lidar, session.settings.cameras
+    return mount(
+        "sensor.lidar.ray_cast_semantic",
+        lidar.position_m,
+        channels=lidar.channels,
+        range=lidar.range_m,
+        rotation_frequency=lidar.rotation_hz,
+        points_per_second=lidar.points_per_second,
+        upper_fov=lidar.upper_fov_deg,
+        lower_fov=lidar.lower_fov_deg,
+    ), {
+        stream: mount(
+            "sensor.camera.depth" if stream.endswith("depth") else "sensor.camera.rgb",
+            cameras.T_base_camera(stream.partition("_")[0])[:3, 3].tolist(),
+            image_size_x=cameras.width,
+            image_size_y=cameras.height,
+            fov=cameras.fov_deg,
+            sensor_tick=1 / lidar.rotation_hz,
+        )
+        for stream in streams
+    }
+
+
+def warm_up(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
+    """Ends half a sweep after the cameras fired, with every inbox empty."""
+    slices = session.settings.slices_per_sweep
+    time.sleep(0.5)  # `listen` returns before its stream is connected
+    for _ in range(3 * slices):
+        frame = session.world.tick()
+    fired = frame - slices
+    for images in cameras.values():
+        while (latest := images.get(timeout=TIMEOUT_S).frame) <= frame - slices:
+            pass
+        fired = latest
+    middle = fired + slices // 2
+    while (frame - middle) % slices:
+        frame = session.world.tick()
+    for images in cameras.values() if frame > middle else ():
+        images.get(timeout=TIMEOUT_S)
+    while lidar.get(timeout=TIMEOUT_S).frame < frame:
+        pass
+
+
+def seconds_of(kind: str, settings: Settings, out: Path) -> float:
+    session = Session(parse_address(settings.carla), settings)
+    try:
+        session.load_world()
+        traffic = Traffic(session, Truth(session))
+        session.start_traffic_manager()
+        for _ in range(round(settings.simulation.settle_s / settings.simulation.step_s)):
+            session.world.tick()
+        streams = camera_streams(settings.cameras) if kind == "bare" else settings.cameras.sides
+        lidar, cameras = mount_rig(session, traffic.ego, streams)
+        warm_up(session, lidar, cameras)
+        traffic.release()
+        began = time.perf_counter()
+        if kind == "bare":
+            bare_loop(session, lidar, cameras)
+        else:
+            usual_script(session, lidar, cameras, out)
+        return time.perf_counter() - began
+    finally:
+        session.close()
+
+
+if __name__ == "__main__":
+    print(seconds_of(sys.argv[1], load_settings(sys.argv[2]), Path(sys.argv[3])), flush=True)
+    # The CARLA client's threads can abort an interpreter that is shutting down.
+    os._exit(0)

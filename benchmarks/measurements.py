@@ -1,0 +1,156 @@
+"""One round of each measurement. Product and baseline run back to back, on the same input."""
+
+import json
+import shutil
+import signal
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from watched import KITTI_CARLA, Usage, changed, record, script, timed
+
+from kitti_carla_ros.core.child import start_child
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.settings import Settings
+
+Figures = dict[str, Any]  # "value" is the one that has a target
+# Of real time: below what the pipeline reaches on two cores, so that no queue builds up.
+DELAY_PACE = 0.5
+_SCRIPT_FRAMES = 20  # it is slow, and its rate is steady by then
+_POINT_TOLERANCE_M = 1e-5  # a float32's last bit at 80 m
+
+
+class Bench:
+    def __init__(self, folder: Path, canned_server: str) -> None:
+        self.peak_mb: dict[str, float] = defaultdict(float)
+        self._folder = folder
+        self._run = folder / "run"
+        self._embedded = Settings(carla="embedded")
+        self._canned = Settings(carla=canned_server, vehicles=50, cyclists=0, pedestrians=0)
+
+    def warm_caches(self) -> None:
+        """Compiles every kernel that a timed run uses."""
+        record(self._run, changed(self._embedded, {"frames": 2, "simulation": {"settle_s": 0.1}}))
+        shutil.rmtree(self._run)
+
+    def pipeline_vs_bare(self, frames: int) -> Figures:
+        settings = changed(self._canned, {"frames": frames, "layouts": "none"})
+        usage, ticks = self._record(settings), frames * settings.slices_per_sweep
+        ours, bare = ticks / usage.seconds, ticks / self._client_loop("bare", settings)
+        cpu = {f"{name} CPU us a tick": s / ticks * 1e6 for name, s in _nodes_cpu_s(usage).items()}
+        return {"value": ours / bare, "ticks/s": ours, "bare ticks/s": bare} | cpu
+
+    def end_to_end_vs_script(self, frames: int) -> Figures:
+        ours = frames / self._record(changed(self._canned, {"frames": frames})).seconds
+        fewer = changed(self._canned, {"frames": min(frames, _SCRIPT_FRAMES)})
+        theirs = fewer.frames / self._client_loop("script", fewer)
+        return {"value": ours / theirs, "frames/s": ours, "script frames/s": theirs}
+
+    def convert_vs_script(self, frames: int) -> Figures:
+        """Both are timed as commands, start-up included, on a bag of really rendered frames."""
+        bag, ours, theirs = self._folder / "source/bag", self._run / "ours", self._run / "theirs"
+        if not bag.exists():
+            record(bag.parent, changed(self._embedded, {"frames": frames, "layouts": "none"}))
+        convert = [*KITTI_CARLA, "convert", str(bag), "--out", str(ours), "--layouts", "odometry"]
+        usage = self._noted(timed(convert, "convert"))
+        plain = timed(script("plain_convert.py", bag, theirs), "script")
+        require_same_files(ours / "odometry", theirs / "odometry")
+        shutil.rmtree(self._run)
+        return {
+            "value": plain.seconds / usage.seconds,
+            "frames/s": frames / usage.seconds,
+            "script frames/s": frames / plain.seconds,
+        }
+
+    def embedded_real_time(self, frames: int) -> Figures:
+        return self._real_time(changed(self._embedded, {"frames": frames}))
+
+    def lidar_only_real_time(self, frames: int) -> Figures:
+        changes = {"frames": frames, "cameras": {"enabled": False}}
+        return self._real_time(changed(self._embedded, changes))
+
+    def sweep_delay_p99_ms(self, frames: int) -> Figures:
+        """While the canned server's full rig is recorded into the bag."""
+        live = {"real_time_factor": DELAY_PACE}
+        settings = changed(self._canned, {"frames": frames, "layouts": "none", "live": live})
+        command = script("sweep_delay.py", self._config(settings))
+        with start_child(command, signal.SIGKILL, stdout=subprocess.PIPE) as subscriber:
+            try:
+                usage = self._record(settings)
+                delays_ms = json.loads(subscriber.communicate(timeout=30)[0])
+            finally:
+                subscriber.kill()
+        if len(delays_ms) != frames:
+            raise KittiCarlaError(f"the subscriber got {len(delays_ms)} of {frames} sweeps.")
+        return {
+            "value": float(np.percentile(delays_ms, 99)),
+            "median ms": float(np.median(delays_ms)),
+            "pace asked": DELAY_PACE,
+            "pace kept": frames * settings.sweep_ns / 1e9 / usage.seconds,
+        }
+
+    def _real_time(self, settings: Settings) -> Figures:
+        usage, simulated_s = self._record(settings), settings.frames * settings.sweep_ns / 1e9
+        cpu = {
+            f"{n} CPU ms a frame": s / settings.frames * 1e3 for n, s in _nodes_cpu_s(usage).items()
+        }
+        whole = {"with start-up": simulated_s / usage.whole_seconds}
+        return {"value": simulated_s / usage.seconds} | whole | cpu
+
+    def _record(self, settings: Settings) -> Usage:
+        usage, _ = record(self._run, settings)
+        shutil.rmtree(self._run)
+        return self._noted(usage)
+
+    def _noted(self, usage: Usage) -> Usage:
+        for name, megabytes in usage.peak_mb.items():
+            self.peak_mb[name] = max(self.peak_mb[name], megabytes)
+        return usage
+
+    def _client_loop(self, kind: str, settings: Settings) -> float:
+        command = script("client_loops.py", kind, self._config(settings), self._run)
+        output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        if kind == "script":
+            shutil.rmtree(self._run)
+        return float(output.split()[-1])
+
+    def _config(self, settings: Settings) -> Path:
+        path = self._folder / "baseline.yaml"
+        path.write_text(settings.model_dump_json())
+        return path
+
+
+def _nodes_cpu_s(usage: Usage) -> dict[str, float]:
+    return {name: seconds for name, seconds in usage.cpu_s.items() if name != "launcher"}
+
+
+def require_same_files(ours: Path, theirs: Path) -> None:
+    """The same names, pixels and labels; points and numbers alike to their last digits."""
+    names, their_names = (
+        {path.relative_to(top) for path in top.rglob("*") if path.is_file()}
+        for top in (ours, theirs)
+    )
+    differing = sorted(names ^ their_names) or [
+        name for name in sorted(names) if not _same(ours / name, theirs / name)
+    ]
+    if differing or not names:
+        raise KittiCarlaError(
+            f"convert and the plain script differ in {len(differing)} of {len(names)} files, so "
+            f"their times cannot be compared: {', '.join(map(str, differing[:5]))}"
+        )
+
+
+def _same(*paths: Path) -> bool:
+    if paths[0].suffix == ".label":
+        return paths[0].read_bytes() == paths[1].read_bytes()
+    if paths[0].suffix == ".png":
+        return np.array_equal(np.asarray(Image.open(paths[0])), np.asarray(Image.open(paths[1])))
+    if paths[0].suffix == ".bin":
+        (a, b), tolerance = (np.fromfile(path, "<f4") for path in paths), _POINT_TOLERANCE_M
+    else:
+        words = (path.read_text().split() for path in paths)
+        (a, b), tolerance = (np.array([w for w in t if ":" not in w], float) for t in words), 1e-8
+    return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance)

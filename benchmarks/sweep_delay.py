@@ -1,0 +1,53 @@
+"""An ordinary subscriber to the de-skewed sweeps, which prints each one's delay in ms, as JSON.
+
+python benchmarks/sweep_delay.py SETTINGS.yaml
+
+A delay runs from the moment at which the bridge published a sweep's last slice, as DDS stamps it,
+to the callback that holds the deserialised cloud.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+from kitti_carla_ros.bags.cdr import stamp_of
+from kitti_carla_ros.core.settings import START_NS, Settings, load_settings
+from kitti_carla_ros.portable.ros import require_ros
+
+
+def delays_ms(settings: Settings) -> list[float]:
+    require_ros()
+    import rclpy
+    from rclpy.executors import SingleThreadedExecutor
+    from sensor_msgs.msg import PointCloud2
+
+    sent_ns: dict[int, int] = {}
+    arrived_ns: dict[int, int] = {}
+
+    def on_cloud(cloud: Any) -> None:
+        stamp_ns = cloud.header.stamp.sec * 10**9 + cloud.header.stamp.nanosec
+        arrived_ns[(stamp_ns - START_NS) // settings.sweep_ns] = time.time_ns()
+
+    rclpy.init()
+    listener = rclpy.create_node("listener", namespace="/kitti")
+    listener.create_subscription(PointCloud2, "velodyne/points", on_cloud, 5)
+    executor = SingleThreadedExecutor()
+    executor.add_node(listener)
+    # This node is never spun, so that a thousand slices a second do not hold up the callback.
+    slices = rclpy.create_node("slice_clock", namespace="/kitti").create_subscription(
+        PointCloud2, "velodyne/slices", print, 10 * settings.slices_per_sweep, raw=True
+    )
+    while len(sent_ns) < settings.frames or settings.frames - 1 not in arrived_ns:
+        executor.spin_once(timeout_sec=0.5)
+        while taken := slices.handle.take_message(PointCloud2, True):
+            sweeps, rest_ns = divmod(
+                stamp_of(taken[0]) + settings.step_ns - START_NS, settings.sweep_ns
+            )
+            if rest_ns == 0:
+                sent_ns[sweeps - 1] = taken[1]["source_timestamp"]
+    return [(arrived - sent_ns[sweep]) / 1e6 for sweep, arrived in arrived_ns.items()]
+
+
+if __name__ == "__main__":
+    print(json.dumps(delays_ms(load_settings(sys.argv[1]))))
