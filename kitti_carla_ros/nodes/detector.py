@@ -1,0 +1,90 @@
+"""The detector: 3D boxes for each de-skewed sweep."""
+
+import logging
+import math
+import time
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+from geometry_msgs.msg import Vector3
+from sensor_msgs.msg import PointCloud2
+from sensor_msgs_py.point_cloud2 import read_points
+from std_msgs.msg import ColorRGBA, Header
+from visualization_msgs.msg import Marker, MarkerArray
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.detection.encoding import Detection
+from kitti_carla_ros.detection.results import DISPLAY_SCORE
+from kitti_carla_ros.detection.runtime import SHIPPED_NOTICE, Detector
+from kitti_carla_ros.detection.settings import SHIPPED_MODEL
+from kitti_carla_ros.nodes.displays import pose_message
+from kitti_carla_ros.nodes.runtime import Runtime, run_node
+
+log = logging.getLogger("kitti_carla_ros.nodes.detector")
+
+_FIELDS = ("x", "y", "z", "intensity")
+# Cool colours, since the true boxes are green, red and yellow.
+_COLOURS = {"Car": (0.2, 0.5, 1.0), "Pedestrian": (1.0, 0.3, 1.0), "Cyclist": (0.1, 1.0, 1.0)}
+
+
+def points_of(cloud: PointCloud2) -> Array:
+    if missing := set(_FIELDS) - {field.name for field in cloud.fields}:
+        raise KittiCarlaError(
+            f"the cloud has no field {' or '.join(sorted(missing))}; "
+            f"give the detector a topic with {', '.join(_FIELDS)}."
+        )
+    points = read_points(cloud)
+    return np.column_stack([points[name] for name in _FIELDS])
+
+
+def markers_of(detections: list[Detection], header: Header) -> MarkerArray:
+    markers = [Marker(header=header, action=Marker.DELETEALL)]
+    for number, detection in enumerate(detections):
+        x, y, z, length, width, height, yaw = detection.box_lidar.tolist()
+        red, green, blue = _COLOURS[detection.type]
+        marker = Marker(
+            header=header,
+            ns=detection.type,
+            id=number,
+            type=Marker.CUBE,
+            pose=pose_message((x, y, z), (0, 0, math.sin(yaw / 2), math.cos(yaw / 2))),
+            scale=Vector3(x=length, y=width, z=height),
+            color=ColorRGBA(r=red, g=green, b=blue, a=0.5),
+            text=f"{detection.score:.2f}",
+        )
+        markers.append(marker)
+    return MarkerArray(markers=markers)
+
+
+def _work(runtime: Runtime) -> int:
+    model, provider = runtime.parameter("model"), runtime.parameter("provider", "cpu")
+    publisher = runtime.node.create_publisher(MarkerArray, "detections/markers", 5)
+    detector = Detector(Path(model).expanduser() if model else SHIPPED_MODEL, provider)
+    if not model:
+        log.info(SHIPPED_NOTICE)
+    # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.
+    newest: deque[PointCloud2] = deque(maxlen=1)
+    runtime.subscribe(PointCloud2, "velodyne/points", lambda cloud: newest.append(cloud), 1)
+    sweeps, spent_s = 0, 0.0
+    while not runtime.interrupted:
+        runtime.step()
+        if newest:
+            cloud, start = newest.pop(), time.perf_counter()
+            found = detector.detect(points_of(cloud), DISPLAY_SCORE)
+            publisher.publish(markers_of(found, cloud.header))
+            sweeps, spent_s = sweeps + 1, spent_s + time.perf_counter() - start
+    if sweeps:
+        log.info(
+            "The detector answered %d sweeps, in %.1f ms each.", sweeps, 1e3 * spent_s / sweeps
+        )
+    return 0
+
+
+def main() -> None:
+    run_node("detector", _work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,210 @@
+"""The shipped model on a short drive through the town it never saw."""
+
+import json
+import math
+import subprocess
+import sys
+
+import drives
+import numpy as np
+import pytest
+
+from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.detection.bev import bird_eye_map
+from kitti_carla_ros.detection.encoding import CLASSES
+from kitti_carla_ros.detection.results import DISPLAY_SCORE
+from kitti_carla_ros.detection.runtime import METADATA_KEY, PROVIDERS, Detector
+from kitti_carla_ros.detection.samples import find_samples
+from kitti_carla_ros.detection.settings import SHIPPED_MODEL, SHIPPED_WEIGHTS
+from kitti_carla_ros.kitti.labels import read_labels
+from kitti_carla_ros.kitti.metrics.detection import MIN_IOU
+from kitti_carla_ros.kitti.metrics.overlaps import Boxes, ious, same_sample_pairs
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+DRIVE = {
+    "carla": "embedded",
+    "town": "embedded-suburb",
+    "layouts": ["object"],
+    "frames": 12,
+    "seed": 25,
+    "spawn_point": 25,
+    "vehicles": 15,
+    "cyclists": 40,
+    "pedestrians": 60,
+    "lidar": {"rotation_hz": 2, "points_per_second": 256_000},
+    "cameras": {"width": 348, "height": 256},
+    "simulation": {"step_s": 0.1},
+}
+# Fails if anything imports PyTorch.
+WITHOUT_TORCH = (
+    "import runpy, sys; sys.modules['torch'] = None; runpy.run_module({!r}, {{}}, '__main__')"
+)
+
+
+@pytest.fixture(scope="module")
+def drive(tmp_path_factory):
+    return drives.record(tmp_path_factory.mktemp("detector") / "drive", DRIVE)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Detector(threads=1)
+
+
+def test_detect_finds_the_objects_without_pytorch(drive, tmp_path, capsys):
+    words = ["detect", str(drive), "--out", str(tmp_path), "--min-score", str(DISPLAY_SCORE)]
+    command = [sys.executable, "-c", WITHOUT_TORCH.format("kitti_carla_ros"), *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "only the embedded towns" in done.stderr, done.stderr
+
+    samples = find_samples(drive)
+    truth = Boxes.of([sample.labels for sample in samples])
+    found = Boxes.of([read_labels(tmp_path / f"{sample.name}.txt") for sample in samples])
+    objects = hits = 0
+    for name in CLASSES:
+        near = (truth.occluded <= 1) & (truth.truncated <= 0.3) & (truth.location_cam0[:, 2] < 50)
+        wanted, claims = (
+            truth[near & (truth.type == name.lower())],
+            found[found.type == name.lower()],
+        )
+        in_wanted, in_claims = same_sample_pairs(wanted, claims)
+        hit = ious(wanted[in_wanted], claims[in_claims])["bev"] > MIN_IOU[name]
+        objects, hits = objects + len(wanted), hits + len(set(in_wanted[hit]))
+    assert objects >= 20 and hits >= 0.75 * objects
+    assert len(found) < 1.2 * len(truth)
+
+    assert main(words) == 1
+    assert "already holds" in capsys.readouterr().err
+
+
+def test_the_shipped_files_are_small_and_agree(drive, shipped):
+    torch = pytest.importorskip("torch")
+    from kitti_carla_ros.detection.checkpoint import load_checkpoint
+
+    assert SHIPPED_MODEL.stat().st_size + SHIPPED_WEIGHTS.stat().st_size < 5_000_000
+    checkpoint = load_checkpoint(SHIPPED_WEIGHTS)
+    assert shipped.grid == checkpoint.settings.grid
+    bev = bird_eye_map(find_samples(drive)[-1].points(), shipped.grid)
+    with torch.inference_mode():
+        expected = checkpoint.network(torch.from_numpy(bev)[None])[0].numpy()
+    np.testing.assert_allclose(shipped.heads(bev), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "size_share", "tolerance_m"),
+    [(["fp16"], 0.6, 0.01), (["int8"], 0.35, 0.1), (["int8", "--for-tensorrt"], 0.35, 0.1)],
+)
+def test_lower_precisions_find_the_same_boxes(
+    drive, shipped, tmp_path, flags, size_share, tolerance_m
+):
+    pytest.importorskip("onnxscript")
+    path = tmp_path / "model.onnx"
+    calibrate = ["--calibrate", str(drive)] if "int8" in flags else []
+    assert main(["export", "shipped", "--out", str(path), "--precision", *flags, *calibrate]) == 0
+    assert path.stat().st_size < size_share * SHIPPED_MODEL.stat().st_size
+    assert b"stack_trace" not in path.read_bytes()
+    detector, errors_m = Detector(path, threads=1), []
+    for sample in find_samples(drive)[::4]:
+        found = detector.detect(sample.points(), 0.2)
+        for sure in shipped.detect(sample.points(), 0.5):
+            rivals = [one.box_lidar[:6] for one in found if one.type == sure.type]
+            errors_m.append(np.abs(rivals - sure.box_lidar[:6]).max(axis=1).min())
+    assert len(errors_m) > 10 and np.percentile(errors_m, 80) < tolerance_m
+
+
+def test_the_articles_network_exports_as_it_computes(tmp_path):
+    pytest.importorskip("onnxscript")
+    import torch
+
+    from kitti_carla_ros.detection.checkpoint import Checkpoint
+    from kitti_carla_ros.detection.export import onnx_bytes
+    from kitti_carla_ros.detection.network import Network
+    from kitti_carla_ros.detection.settings import PRESETS, Grid
+
+    torch.manual_seed(0)
+    narrow = PRESETS["sfa3d"].network.model_copy(update={"widths": (8,) * 4, "blocks": (1,) * 4})
+    grid = Grid(x_m=(0, 8), y_m=(-2, 2), rows=128)
+    settings = PRESETS["sfa3d"].model_copy(update={"network": narrow, "grid": grid})
+    network = Network(narrow).eval()
+    (tmp_path / "model.onnx").write_bytes(onnx_bytes(Checkpoint(settings, network)))
+    detector, bev = Detector(tmp_path / "model.onnx"), torch.rand(3, 128, 64)
+    assert detector.grid == grid
+    np.testing.assert_allclose(
+        detector.heads(bev.numpy()), network(bev[None])[0].detach(), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
+def test_an_absent_provider_is_an_error(provider):
+    if PROVIDERS[provider] in onnxruntime.get_available_providers():
+        pytest.skip(f"{provider} is installed")
+    with pytest.raises(KittiCarlaError, match=f"no {provider} provider"):
+        Detector(provider=provider)
+
+
+def test_other_files_are_refused(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    with pytest.raises(KittiCarlaError, match="cannot load"):
+        Detector(SHIPPED_WEIGHTS)
+    model = onnx.load(SHIPPED_MODEL)
+    newer = json.loads(model.metadata_props[0].value)
+    newer["settings"]["format_version"] += 1
+    for metadata, message in (
+        ({}, "no grid settings"),
+        ({METADATA_KEY: json.dumps(newer)}, "upgrade"),
+    ):
+        onnx.helper.set_model_props(model, metadata)
+        onnx.save(model, tmp_path / "other.onnx")
+        with pytest.raises(KittiCarlaError, match=message):
+            Detector(tmp_path / "other.onnx")
+
+
+def test_the_node_answers_a_sweep_with_its_boxes(drive, shipped, tmp_path):
+    pytest.importorskip("rclpy")
+    from kitti_carla_ros.nodes.accumulator import cloud_of
+
+    import rclpy  # isort: skip
+    from sensor_msgs.msg import PointCloud2
+    from visualization_msgs.msg import Marker, MarkerArray
+
+    scan = find_samples(drive)[-1].points()
+    points = np.zeros(len(scan), SLICE_POINT)
+    points["x"], points["y"], points["z"], points["intensity"] = scan.T
+    cloud, answers = cloud_of(points, 1_250_000_000), []
+
+    context = rclpy.Context()
+    context.init()
+    node = rclpy.create_node("listener", namespace="/detector_test", context=context)
+    executor = rclpy.executors.SingleThreadedExecutor(context=context)
+    publisher = node.create_publisher(PointCloud2, "velodyne/points", 1)
+    node.create_subscription(MarkerArray, "detections/markers", answers.append, 1)
+
+    def answered():
+        if publisher.get_subscription_count():
+            publisher.publish(cloud)
+        rclpy.spin_once(node, executor=executor, timeout_sec=0.5)
+        return answers
+
+    command = [sys.executable, "-c", WITHOUT_TORCH.format("kitti_carla_ros.nodes.detector")]
+    remap = ("--ros-args", "-r", "__ns:=/detector_test")
+    try:
+        with drives.Run(tmp_path / "log", *remap, command=command) as run:
+            run.until(answered)
+            run.ctrl_c()
+            assert run.wait() == 0, run.output
+    finally:
+        node.destroy_node()
+        context.shutdown()
+
+    clear, *boxes = answers[0].markers
+    expected = shipped.detect(scan, DISPLAY_SCORE)
+    assert clear.action == Marker.DELETEALL and len(expected) > 2
+    for marker, one in zip(boxes, expected, strict=True):
+        centre, size, turn = marker.pose.position, marker.scale, marker.pose.orientation
+        box = [centre.x, centre.y, centre.z, size.x, size.y, size.z, 2 * math.atan2(turn.z, turn.w)]
+        assert box == pytest.approx(one.box_lidar, abs=1e-3)
+        assert (marker.header, marker.type, marker.ns) == (cloud.header, Marker.CUBE, one.type)
+        assert float(marker.text) == pytest.approx(one.score, abs=0.006)
