@@ -106,7 +106,7 @@ def _attributes(defaults: Defaults, modifiable: bool = True) -> list[Any]:
 
 
 def _vehicle(model: Vehicle) -> list[Any]:
-    turn = VEHICLES.index(model) % len(PAINTS)
+    turn = (VEHICLES.index(model) + 4) % len(PAINTS)
     colours = [",".join(map(str, paint)) for paint in PAINTS[turn:] + PAINTS[:turn]]
     fixed: Defaults = {
         "base_type": model.base_type,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kitti_carla_ros.embedded.jit import Array, kernel
+from kitti_carla_ros.embedded.jit import Array, allocating_kernel, kernel
 from kitti_carla_ros.embedded.people import GAIT_POSES
 
 OTHER, VEHICLE, WALKER = 0, 1, 2
@@ -71,7 +71,7 @@ _NAMES, _FORMATS, _OFFSETS = zip(*_RECORD_FIELDS, strict=True)
 RECORD = np.dtype({"names": _NAMES, "formats": _FORMATS, "offsets": _OFFSETS, "itemsize": 119})
 
 
-@kernel
+@allocating_kernel
 def rotation(pitch: float, yaw: float, roll: float) -> Array:
     """Unreal's rule: positive pitch lifts the nose, and positive roll lowers the right side."""
     cp, sp = math.cos(pitch), math.sin(pitch)
@@ -102,7 +102,7 @@ def unapply(r: Array, x: float, y: float, z: float) -> tuple[float, float, float
     )
 
 
-@kernel
+@allocating_kernel
 def _follow(body: Array, parent: Array) -> None:
     angles, mount = parent["angles"], body["mount"]
     outer, inner = rotation(angles[0], angles[1], angles[2]), rotation(mount[3], mount[4], mount[5])
@@ -122,7 +122,7 @@ def _follow(body: Array, parent: Array) -> None:
         body["angles"][2] = 0.0
 
 
-@kernel
+@allocating_kernel
 def report(bodies: Array, records: Array, step_s: float) -> None:
     """Carry attached actors along, then write every actor's record."""
     for row in range(len(bodies)):

@@ -1,4 +1,8 @@
-"""Compilation settings shared by the simulator's kernels."""
+"""Compilation settings shared by the simulator's kernels.
+
+All are free of the GIL and kept on disk. Numba notices only a change to a kernel's own file, so
+delete `__pycache__` after editing a constant or a kernel that another file's kernels use.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -10,12 +14,20 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
-    """Compile with strict IEEE arithmetic, free of the GIL, and keep the result on disk."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def fast_kernel(function: Function) -> Function:
-    """As `kernel`, for colours, whose last bit may differ from one processor to another."""
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
+def _compile(function: Function, **options: bool) -> Function:
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
     return cast(Function, compiler(function))
+
+
+def kernel(function: Function) -> Function:
+    """Strict IEEE arithmetic. It may not create arrays, and so need not count references."""
+    return _compile(function, _nrt=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    return _compile(function, _nrt=True)
+
+
+def colour_kernel(function: Function) -> Function:
+    """As `kernel`, for colours, whose last bit may differ from one processor to another."""
+    return _compile(function, _nrt=False, fastmath=True, forceinline=True)

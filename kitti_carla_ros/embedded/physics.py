@@ -53,7 +53,7 @@ def _road_under(body: Array, probe: Probe) -> tuple[float, float, float]:
         ahead, right = lead + (axle if wheel < 2 else -axle), track if wheel % 2 else -track
         packet[ORIGIN, wheel] = position[0] + ahead * c - right * s
         packet[ORIGIN + 1, wheel] = position[1] + ahead * s + right * c
-    _sound(probe, np.int64(4), position[2] + 1.5)
+    _sound(probe, 4, position[2] + 1.5)
     z = packet[FAR]
     highest = max(max(z[0], z[1]), max(z[2], z[3]))
     if highest == -np.inf:
@@ -86,11 +86,11 @@ def _advance(values: Array, rates: Array, new: tuple[float, float, float], dt: f
 @kernel
 def _pedals(body: Array, dt: float) -> float:
     """Update the speed, and return the acceleration."""
-    speed = body["speed"]
+    speed = float(body["speed"])
     if body["cruising"]:
         return 0.0
     sense = math.copysign(1.0, speed) if speed != 0 else -1.0 if body["reverse"] else 1.0
-    braking = _BRAKING * (1.0 if body["hand_brake"] else body["brake"])
+    braking = _BRAKING * (1.0 if body["hand_brake"] else float(body["brake"]))
     # Brakes ease off in the last metre a second, as a driver's do.
     braking = (braking + 0.1) * min(1.0, 0.15 + abs(speed))
     driving = body["power"] * body["throttle"] * (-1.0 if body["reverse"] else 1.0)
@@ -124,9 +124,9 @@ def _drive(body: Array, probe: Probe, dt: float) -> None:
     lateral = min(max(speed * turning, -7.0), 7.0)
     pitch += _SQUAT * acceleration
     roll += lateral * (_LEAN if body["two_wheeler"] else -_SWAY)
-    nodding = _spring(body, np.int64(1), pitch, angles[0], rates[0], dt)
-    rolling = _spring(body, np.int64(2), roll, angles[2], rates[2], dt)
-    rising = _spring(body, np.int64(0), z, position[2], body["velocity"][2], dt)
+    nodding = _spring(body, 1, pitch, angles[0], rates[0], dt)
+    rolling = _spring(body, 2, roll, angles[2], rates[2], dt)
+    rising = _spring(body, 0, z, position[2], body["velocity"][2], dt)
     _advance(angles, rates, (nodding, turning, rolling), dt)
     if abs(angles[1]) > math.pi:
         angles[1] -= math.copysign(2 * math.pi, angles[1])
@@ -144,7 +144,7 @@ def _floor_under(body: Array, probe: Probe) -> float:
     """The height of a walker's origin when it stands where it is."""
     packet, position = probe[2], body["position"]
     packet[ORIGIN, 0], packet[ORIGIN + 1, 0] = position[0], position[1]
-    _sound(probe, np.int64(1), position[2] + 1.0)
+    _sound(probe, 1, position[2] + 1.0)
     return float(position[2] if packet[FAR, 0] == -np.inf else packet[FAR, 0] + body["extent"][2])
 
 
@@ -196,7 +196,7 @@ def _obey(body: Array, stop_lines: Array, lights: Array, limit_kmh: float) -> No
         ahead += (y - body["position"][1]) * math.sin(heading) - body["extent"][0]
         needed = body["speed"] ** 2 / (2 * _BRAKING) + 0.2 * body["speed"]
         facing = math.cos(body["angles"][1] - heading) > 0.7
-        held = facing and (body["held"] or needed - 3 < ahead < needed + 1)
+        held = facing and bool(body["held"] or needed - 3 < ahead < needed + 1)
     body["held"], body["light"] = held, lights[signal] if held else GREEN
 
 

@@ -18,7 +18,7 @@ _ROOFS = [(150, 78, 58), (84, 84, 92), (112, 80, 66)]
 
 
 def building(rng: np.random.Generator, width: float, depth: float, floors: int) -> Array:
-    """Plane walls over x from 0 to width and y from 0 to depth, on a plinth that meets any slope."""
+    """Plane walls from the origin to (width, depth), on a plinth that meets any slope."""
     material = list(_WALLS)[rng.integers(3 if floors > 2 else 2)]
     colour = rng.choice(_WALLS[material]) * rng.uniform(0.88, 1.05)
     top = floors * BAY_M
@@ -49,7 +49,7 @@ def tree(rng: np.random.Generator, conifer: bool) -> Array:
             parts.append(mesh.tube((0, 0, z), (0, 0, z + 3.2), (radius, 0), needles, 7))
         return mesh.join(parts)
     for size in 1.9, 1.4, 1.3:
-        centre = np.append(rng.uniform(-1, 1, 2) * (2.3 - size), rng.uniform(4.6, 6.4))
+        centre = (0, 0, 5.1) + rng.uniform((-1, -1, -0.3), (1, 1, 1.3)) * (2.0 - size) * 1.6
         parts.append(_foliage(rng, centre, size))
     return mesh.join(parts)
 

@@ -15,13 +15,18 @@ _NEAR_M = 0.02
 
 
 @kernel
-def project(p: Array, mesh: Array, row: int, corner: int) -> Vector:
-    x, y, z = mesh[row, 3 * corner], mesh[row, 3 * corner + 1], mesh[row, 3 * corner + 2]
+def _point(p: Array, x: float, y: float, z: float) -> Vector:
     return (
         p[0, 0] * x + p[0, 1] * y + p[0, 2] * z + p[0, 3],
         p[1, 0] * x + p[1, 1] * y + p[1, 2] * z + p[1, 3],
         p[2, 0] * x + p[2, 1] * y + p[2, 2] * z + p[2, 3],
     )
+
+
+@kernel
+def project(p: Array, mesh: Array, row: int) -> tuple[Vector, Vector, Vector]:
+    t = mesh[row]
+    return _point(p, t[0], t[1], t[2]), _point(p, t[3], t[4], t[5]), _point(p, t[6], t[7], t[8])
 
 
 @kernel
@@ -47,14 +52,27 @@ def _bounds(corners: tuple[Vector, Vector, Vector]) -> tuple[float, float, float
 
 
 @kernel
-def _narrow(edge: Vector, sign: float, y: float, low: float, high: float) -> tuple[float, float]:
-    """Cut a row's span by one edge. Both triangles of an edge get the same cut, so none leaks."""
-    rest = edge[1] * y + edge[2]
-    if edge[0] * sign > 0:
-        return max(low, -rest / edge[0]), high
-    if edge[0] * sign < 0:
-        return low, min(high, -rest / edge[0])
-    return (low, high) if rest * sign >= 0 else (1.0, 0.0)
+def _limit(edge: Vector, sign: float) -> Vector:
+    """An edge as column = slope x row + offset, and the side on which the triangle lies.
+
+    Both triangles of an edge get the very same line, so no pixel leaks between them.
+    """
+    across = edge[0] if edge[0] != 0 else math.copysign(1e-30, edge[1])
+    return -edge[1] / across, -edge[2] / across, across * sign
+
+
+@kernel
+def _narrow(limit: Vector, y: int, low: float, high: float) -> tuple[float, float]:
+    x = limit[0] * y + limit[1]
+    return (max(low, x), high) if limit[2] > 0 else (low, min(high, x))
+
+
+@kernel
+def _fill(nearness: Array, winners: Array, start: float, step: float, row: int) -> None:
+    for x in range(len(nearness)):
+        value, old, winner = np.float32(start + step * x), nearness[x], winners[x]
+        nearness[x] = value if value > old else old
+        winners[x] = np.int32(row) if value > old else winner
 
 
 @kernel
@@ -69,9 +87,7 @@ def draw(
     height, width = nearness.shape
     for span in range(len(spans)):
         for row in range(spans[span, 0], spans[span, 1]):
-            a = project(p, mesh, row, np.int64(0))
-            b = project(p, mesh, row, np.int64(1))
-            c = project(p, mesh, row, np.int64(2))
+            a, b, c = project(p, mesh, row)
             if parallel:
                 a = (a[0] / a[2], a[1] / a[2], 1 / a[2])
                 b = (b[0] / b[2], b[1] / b[2], 1 / b[2])
@@ -88,19 +104,15 @@ def draw(
             sign = math.copysign(1.0, volume)
             dx, dy = (e0[0] + e1[0] + e2[0]) / volume, (e0[1] + e1[1] + e2[1]) / volume
             origin = (e0[2] + e1[2] + e2[2]) / volume
+            limits = _limit(e0, sign), _limit(e1, sign), _limit(e2, sign)
             for y in range(int(top), int(bottom) + 1):
-                low, high = _narrow(e0, sign, float(y), left, right)
-                low, high = _narrow(e1, sign, float(y), low, high)
-                low, high = _narrow(e2, sign, float(y), low, high)
-                if low > high:
-                    continue
-                first, base, line = math.ceil(low), origin + dy * y, np.uint64(y)
-                # Unsigned indices spare the check for negative ones, and let the loop vectorise.
-                for x in range(np.uint64(first), np.uint64(int(high) + 1)):
-                    value = np.float32(base + dx * np.int32(x))
-                    if value > nearness[line, x]:
-                        nearness[line, x] = value
-                        winners[line, x] = row
+                low, high = _narrow(limits[0], y, left, right)
+                low, high = _narrow(limits[1], y, low, high)
+                low, high = _narrow(limits[2], y, low, high)
+                if low <= high:
+                    first, stop = math.ceil(low), int(high) + 1
+                    start = origin + dy * y + dx * first
+                    _fill(nearness[y, first:stop], winners[y, first:stop], start, dx, row)
 
 
 @kernel

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kitti_carla_ros.embedded import mesh, raster, shading, signals
+from kitti_carla_ros.embedded import mesh, raster, shading, signals, surfaces
 from kitti_carla_ros.embedded.bodies import apply, rotation
-from kitti_carla_ros.embedded.jit import Array, kernel
+from kitti_carla_ros.embedded.jit import Array, allocating_kernel
 from kitti_carla_ros.embedded.mesh import COLOUR, COLUMNS, MATERIAL, OWNER, TAG, UV, Material, Tag
 from kitti_carla_ros.embedded.sensors import DEPTH, INSTANCE, RGB, Lens
 from kitti_carla_ros.embedded.textures import textures
@@ -30,7 +30,7 @@ class Instant(NamedTuple):
     ticks: int  # Since the traffic lights were reset.
 
 
-@kernel
+@allocating_kernel
 def _place(model: Array, bodies: Array, index: int, out: Array) -> None:
     body = bodies[index]
     turn = rotation(body["angles"][0], body["angles"][1], body["angles"][2])
@@ -90,7 +90,7 @@ class Renderer:
         self._shadow_centre: list[float] = []
 
     def image(self, kind: int, pose: Array, lens: Lens) -> Array:
-        """Blue, green, red and alpha as one word a pixel. Cameras at one pose share their buffers."""
+        """Blue, green, red and alpha as one word a pixel. Cameras at one pose share buffers."""
         if self._view != (pose.tobytes(), lens):
             self._rasterise(pose.astype(float), lens)
             self._view = pose.tobytes(), lens
@@ -139,12 +139,20 @@ class Renderer:
         forward = rotation(*np.radians(pose[3:].astype(float)))[:, 0]
         to_shadow = self._cast_shadows(eye + forward * (_SHADOW_AHEAD_M, _SHADOW_AHEAD_M, 0))
         from_image = np.column_stack([to_shadow[:, :3] @ self._rays, to_shadow @ [*eye, 1]])
-        prepared = shading.prepare(
+        prepared = surfaces.prepare(
             self._mesh, self._buffers[1], self._projection, self._light, to_shadow
         )
         shadow = self._shadows, from_image
+        line = np.zeros((shading.LINE_ROWS, image.shape[1]), np.float32)
         shading.shade(
-            image, self._buffers, prepared, self._rays, shadow, self._light, textures().ravel()
+            image,
+            self._buffers,
+            prepared,
+            self._rays,
+            shadow,
+            self._light,
+            textures().ravel(),
+            line,
         )
         seed = [self._instant.ticks, *pose.view(np.uint32).tolist()]
         draw_rain(image.view(np.uint8).reshape(*image.shape, 4), self._instant.weather, seed)

@@ -77,14 +77,14 @@ def _pieces(left: Array, right: Array, keep: Array, look: Look) -> Array:
 
 def _junction_floors(lanes: list[Lane]) -> list[Array]:
     """Asphalt just under each small level junction, for the gaps between its lanes."""
-    edges = defaultdict(list)
+    edges: dict[int, list[Array]] = defaultdict(list)
     for lane in lanes:
         if lane.junction >= 0 and lane.kind == "driving" and lane.width.max() > 1:
             edges[lane.junction] += [lane.offset(-0.5), lane.offset(0.5)]
     floors = []
     for lines in edges.values():
         points = np.concatenate(lines)
-        if np.all(np.ptp(points, axis=0) < (60, 60, 0.05)):
+        if np.all(np.ptp(points, axis=0) < (90, 90, 0.25)):
             rim = points[ConvexHull(points[:, :2]).vertices]
             rim[:, 2] = points[:, 2].min() - 0.002
             hub = np.broadcast_to(rim.mean(axis=0), rim.shape)
@@ -102,8 +102,10 @@ def markings(lanes: list[Lane], signals: list[Signal]) -> Array:
                 (1, lane.middle.right_lane_marking),
             ):
                 parts += _lines(lane, side, str(mark.type), str(mark.color))
+    with_sidewalk = {lane.road for lane in lanes if lane.kind == "sidewalk"}
     for signal in signals:
-        parts += [_crossing(lane) for lane in signal.lanes if lane.length > 2 * STOP_LINE_M]
+        long_enough = [lane for lane in signal.lanes if lane.length > 2 * STOP_LINE_M]
+        parts += [_crossing(lane, lane.road in with_sidewalk) for lane in long_enough]
     return mesh.join(parts)
 
 
@@ -118,14 +120,14 @@ def _lines(lane: Lane, side: int, kind: str, colour: str) -> list[Array]:
     return [_pieces(left, right, keep, _YELLOW if colour == "Yellow" else _WHITE)]
 
 
-def _crossing(lane: Lane) -> Array:
+def _crossing(lane: Lane, zebra: bool) -> Array:
     """A stop line across one lane, and zebra stripes over it and its mirror image."""
     width = lane.width[-1]
     bars = [(-width / 2, width / 2, STOP_LINE_M - 0.4, STOP_LINE_M)]
     stripes = np.arange(
         -width * (1.5 if abs(lane.number) == 1 else 0.5), width / 2 - 0.1, width / 4
     )
-    bars += [(y + 0.2, y + 0.68, 0.4, 3.2) for y in stripes]
+    bars += [(y + 0.2, y + 0.68, 0.4, 3.2) for y in stripes if zebra]
     parts = []
     for left, right, near, far in bars:
         lines = [lane.offset(0, metres, 2 * _PAINT_M) for metres in (left, right)]

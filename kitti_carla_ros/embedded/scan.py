@@ -7,14 +7,14 @@ import numpy as np
 from kitti_carla_ros.embedded import embree
 from kitti_carla_ros.embedded.bodies import apply, rotation, unapply
 from kitti_carla_ros.embedded.embree import DIRECTION, FAR, GROUP, LANES, NORMAL, ORIGIN, VALID
-from kitti_carla_ros.embedded.jit import Array, kernel
+from kitti_carla_ros.embedded.jit import Array, allocating_kernel, kernel
 from kitti_carla_ros.embedded.physics import Probe
 
 POINT = np.dtype([("xyz", "<f4", 3), ("cosine", "<f4"), ("actor", "<u4"), ("tag", "<u4")])
 _SIDE = 4  # A packet is 4 channels by 4 azimuths, which keeps its rays close together.
 
 
-@kernel
+@allocating_kernel
 def _frames(
     bodies: Array, pose: Array, azimuths: Array, range_m: float
 ) -> tuple[Array, Array, int]:
@@ -77,7 +77,7 @@ def _trace(probe: Probe, scene: int, actor: int, frame: Array, rays: Array, hits
             hits[1, lane], hits[2, lane] = actor, words[GROUP, lane]
 
 
-@kernel
+@allocating_kernel
 def cast(
     probe: Probe, bodies: Array, pose: Array, elevations: Array, azimuths: Array, range_m: float
 ) -> tuple[Array, Array]:

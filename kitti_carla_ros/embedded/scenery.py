@@ -50,6 +50,10 @@ class Scenery:
             self._buildings(lane, 0.0)
             if lane.road not in with_parking:
                 self._off_street_cars(lane)
+        for lane in lanes:  # Across the top of each T junction.
+            straight = math.cos(lane.yaw[-1] - lane.yaw[0]) > 0.99
+            if lane.junction >= 0 and lane.kind == "sidewalk" and straight:
+                self._buildings(lane, 0.0)
         for lane in verges:
             self._planting(lane)
             if style.floors[1] > 4:
@@ -71,7 +75,7 @@ class Scenery:
             point, yaw = lane.at(edge, distance + width / 2)
             setback = behind + 0.8 + rng.uniform(*style.setback_m)
             plot = _outline(point, yaw, (-width / 2, width / 2), (setback, setback + depth))
-            if not self._terrain.claim(plot):
+            if not self._terrain.claim(plot) or not self._is_level(plot):
                 distance += 3
                 continue
             plot[:, 2] = max(self._terrain.height(x, y) for x, y, _ in plot[:2]) + 0.2
@@ -81,6 +85,10 @@ class Scenery:
             centre = foot + extent * (0, 0, 1)
             self.fixtures.append(Fixture(Tag.BUILDING, foot, centre, extent, yaw))
             distance += width + 0.8 + rng.uniform(*style.gap_m)
+
+    def _is_level(self, plot: Array) -> bool:
+        """Whether the land is near the road's own height, as it is not beside a bridge."""
+        return all(abs(self._terrain.height(x, y) - z) < 3 for x, y, z in plot)
 
     def _kerbside_cars(self, lane: Lane) -> None:
         for distance in self._along(lane, 7.4, margin=11):
@@ -144,7 +152,8 @@ class Scenery:
             kerb = lane.offset(-0.5, 0.6)
             for distance in self._along(lane, self._style.tree_spacing_m * 1.3, margin=10):
                 tree, point = self._trees[rng.integers(6)], lane.at(kerb, distance)[0]
-                self.parts.append(mesh.placed(tree, point, rng.uniform(0, 6), 0.85))
+                if self._is_level(point[None]):
+                    self.parts.append(mesh.placed(tree, point, rng.uniform(0, 6), 0.85))
 
     def _woods(self) -> None:
         low, high = self._terrain.low, self._terrain.high

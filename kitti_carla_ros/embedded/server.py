@@ -76,7 +76,7 @@ class Server:
             unpacker.feed(data)
             for _, number, name, ((no_wait,), *arguments) in unpacker:
                 error, result = self._answer(name, arguments)
-                # Nobody waits for the answer to a `no_wait` call, but the client keeps a slot for it.
+                # Even a `no_wait` call is answered, since the client keeps a slot for it.
                 if result is not WITHHELD:
                     reply = [1, number, error, None if no_wait else result]
                     connection.sendall(self._packer.pack(reply))

@@ -36,8 +36,8 @@ def _body(model: Vehicle) -> list[Array]:
     paint = Look(model.tag, Material.PAINT, (0, 0, 0))
     sections = []
     stations = (-0.99, 0.88, 0.9), (min(rear, -0.85), 1, 1), (front, 1, 1), (0.93, 0.96, 0.87)
-    for at, wide, high in *sorted(stations), (0.99, 0.8, 0.72 if front < 0.9 else 0.98):
-        half = [(0.94, sill), (1.0, 0.72 * waist * high), (0.92, waist * high)]
+    for at, wide, tall in *sorted(stations), (0.99, 0.8, 0.72 if front < 0.9 else 0.98):
+        half = [(0.94, sill), (1.0, 0.72 * waist * tall), (0.92, waist * tall)]
         ring = [(at * x, share * wide * y, z) for share, z in half]
         sections.append(ring + [(a, -b, c) for a, b, c in ring[::-1]])
     top_y = y * (0.74 if model.base_type == "car" else 0.87)
