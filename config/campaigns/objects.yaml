@@ -1,0 +1,23 @@
+# After Collabora's article "3D Perception in Carla Simulator": 10,000 object samples over towns and
+# weathers, aiming at about 10,000 each of Car, Pedestrian and Cyclist.
+format_version: 1
+servers: [localhost:2000]
+towns: [Town01, Town02, Town03, Town05, Town10HD]
+weathers: [ClearNoon, CloudyNoon, WetNoon, SoftRainSunset, ClearSunset]
+seeds: [0, 1]
+spawn_points:                 # one for each of a town's ten drives, so that no two are alike
+  Town01: &starts [0, 10, 20, 30, 40, 50, 60, 70, 80, 90]
+  Town02: *starts
+  Town03: *starts
+  Town05: *starts
+  Town10HD: *starts
+val_towns: [Town02]
+
+settings:
+  frames: 1000
+  object_stride: 5
+  vehicles: 20
+  cyclists: 20
+  pedestrians: 30
+  layouts: [object]
+  simulation: {step_s: 0.01}  # ten slices a sweep: these scans are de-skewed anyway

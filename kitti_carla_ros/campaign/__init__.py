@@ -1,0 +1,1 @@
+"""Many drives into one dataset. Nothing else imports Ray."""

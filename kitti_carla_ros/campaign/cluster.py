@@ -1,0 +1,69 @@
+"""Starting or joining Ray, without a word to anything outside."""
+
+import importlib.util
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+
+# Stated, so that Ray does not look: on finding a TPU it would ask the cloud's metadata service.
+NO_ACCELERATORS = {"num_gpus": 0, "resources": {"TPU": 0}}
+# Drives exchange only files. This is about the least that Ray accepts.
+OBJECT_STORE_BYTES = 80 << 20
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, on Linux too: Ray then takes loopback as its address, where it would
+    # otherwise find one by opening a socket towards a public DNS server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_enable_metrics_collection": "0",
+}
+
+
+def require_ray() -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise KittiCarlaError(
+            'this needs Ray. In kitti_carla\'s source folder, run: pip install ".[campaign]"'
+        )
+
+
+@contextmanager
+def quiet_ray() -> Iterator[Any]:
+    """Yields the `ray` module, which must not have been imported before."""
+    require_ray()
+    os.environ.update(_QUIET)
+    import ray
+
+    # Even with no dashboard and no usage reports, Ray starts its API server, which asks three
+    # clouds' metadata addresses where it runs. There is no option against that.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        yield ray
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """Without an address, a Ray of our own that ends with this process."""
+    options: dict[str, Any] = {"address": address}
+    if not address:
+        options = NO_ACCELERATORS | {
+            "address": "local",
+            "include_dashboard": False,
+            "object_store_memory": OBJECT_STORE_BYTES,
+        }
+    with quiet_ray() as ray:
+        try:
+            ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise KittiCarlaError(
+                f"cannot join the Ray cluster at {address}: {error} Run this on one of its nodes, "
+                "with the address that `ray start` printed."
+                if address
+                else f"cannot start Ray: {error}"
+            ) from error
+        try:
+            yield ray
+        finally:
+            ray.shutdown()

@@ -1,0 +1,102 @@
+"""A campaign from start to finish: what is missing, recording it, and the merge."""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kitti_carla_ros.campaign.cluster import connected, require_ray
+from kitti_carla_ros.campaign.estimate import estimate
+from kitti_carla_ros.campaign.merge import merge
+from kitti_carla_ros.campaign.plan import Campaign, Drive, samples_a_drive
+from kitti_carla_ros.campaign.scheduler import record_all
+from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
+from kitti_carla_ros.convert.conversion import claim, require_unused
+from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.kitti.manifest import read_manifest, write_manifest
+
+log = logging.getLogger(__name__)
+
+
+def describe(campaign: Campaign, drives: Sequence[Drive], root: Path | None) -> list[str]:
+    """Writes nothing, and needs neither Ray nor a server."""
+    missing = drives
+    if root is not None:
+        missing = [] if _finished(root, drives) else missing_drives(root, drives)
+    cpus = len(os.sched_getaffinity(0))
+    return [
+        *(f"{drive}: spawn point {drive.settings.spawn_point}, {drive.split}" for drive in drives),
+        _overview(campaign, drives, missing),
+        *estimate(campaign, missing, root or Path.cwd(), cpus),
+    ]
+
+
+def generate(
+    campaign: Campaign, drives: Sequence[Drive], root: Path, address: str | None
+) -> dict[str, Any]:
+    """Returns the manifest. `root` is absolute, and the same on every node."""
+    if not _finished(root, drives) and missing_drives(root, drives):
+        require_ray()
+    with claim(root):
+        if not _finished(root, drives):
+            missing = missing_drives(root, drives)
+            log.info(_overview(campaign, drives, missing))
+            write_manifest(root, _manifest(campaign, drives, finished=False))
+            for name in (STAGING, LOGS):
+                (root / name).mkdir(exist_ok=True)
+            if missing:
+                _record(campaign, missing, root, address)
+            write_manifest(root, _manifest(campaign, drives, finished=True) | merge(root, drives))
+        # Only now, so that an interrupted merge can be done again.
+        shutil.rmtree(root / STAGING, ignore_errors=True)
+        return read_manifest(root) or {}
+
+
+def _record(campaign: Campaign, missing: Sequence[Drive], root: Path, address: str | None) -> None:
+    if not campaign.servers:
+        log.warning(EMBEDDED_NOTICE)
+    with connected(address) as ray:
+        for line in estimate(campaign, missing, root, ray.cluster_resources().get("CPU", 0)):
+            log.info(line)
+        record_all(ray, root, campaign, missing)
+
+
+def _finished(root: Path, drives: Sequence[Drive]) -> bool:
+    """Refuses a folder that holds anything but this campaign."""
+    manifest = read_manifest(root)
+    if manifest is None or "campaign" not in manifest:
+        require_unused(root)
+        return False
+    if manifest["status"] == "finished" and manifest["source"] != _identity(drives):
+        raise KittiCarlaError(
+            f"{root} holds another campaign's finished dataset, and nothing is overwritten; "
+            "name a new folder."
+        )
+    return bool(manifest["status"] == "finished")
+
+
+def _identity(drives: Sequence[Drive]) -> str:
+    return hashlib.sha256(" ".join(d.identity + d.split for d in drives).encode()).hexdigest()
+
+
+def _manifest(campaign: Campaign, drives: Sequence[Drive], *, finished: bool) -> dict[str, Any]:
+    per_drive = {"town", "weather", "seed", "carla", "sequence", "val_share"}
+    return {
+        "status": "finished" if finished else "unfinished",
+        "source": _identity(drives),
+        "layouts": {name: {"finished": finished} for name in campaign.settings.layouts},
+        "campaign": campaign.model_dump(mode="json", exclude={"settings": per_drive}),
+    }
+
+
+def _overview(campaign: Campaign, drives: Sequence[Drive], missing: Sequence[Drive]) -> str:
+    samples = len(drives) * samples_a_drive(campaign.settings)
+    return (
+        f"{len(drives)} drive(s), {len(drives) * campaign.settings.frames:,} frames"
+        + (f", {samples:,} object samples" if samples else "")
+        + f"; {len(missing)} drive(s) still to record."
+    )

@@ -1,0 +1,27 @@
+"""Where drives wait to be merged. A drive is done once its folder has its final name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kitti_carla_ros.campaign.plan import Drive
+from kitti_carla_ros.core.errors import KittiCarlaError
+
+# Hidden, so that no tool takes a part for the dataset.
+STAGING = ".drives"
+LOGS = "logs"
+
+
+def done_folder(root: Path, drive: Drive) -> Path:
+    return root / STAGING / f"done_{drive.name}_{drive.identity}"
+
+
+def missing_drives(root: Path, drives: Sequence[Drive]) -> list[Drive]:
+    """A campaign may change between runs, as long as it still asks for every drive that is done."""
+    done = set((root / STAGING).glob("done_*"))
+    if strangers := sorted(done - {done_folder(root, drive) for drive in drives}):
+        raise KittiCarlaError(
+            f"drive {strangers[0].name.split('_')[1]} in {root} was recorded with other settings "
+            "than this campaign gives it, and nothing is overwritten. Undo the change to the "
+            "campaign, or name a new folder."
+        )
+    return [drive for drive in drives if done_folder(root, drive) not in done]

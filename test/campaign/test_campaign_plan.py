@@ -1,0 +1,127 @@
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from drives import write_settings
+
+from kitti_carla_ros.campaign.plan import load_campaign, samples_a_drive
+from kitti_carla_ros.campaign.task import free_domain
+from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.core.errors import KittiCarlaError
+
+SHIPPED = Path(__file__).parents[2] / "config/campaigns"
+TOWNS = ["embedded-city", "embedded-hills"]
+
+
+def drives_of(folder, **campaign):
+    return load_campaign(write_settings(folder / "c.yaml", {"towns": TOWNS} | campaign))[1]
+
+
+def test_drives_are_numbered_by_town_then_weather_then_seed(tmp_path):
+    drives = drives_of(
+        tmp_path,
+        weathers=["ClearNoon", "WetNoon"],
+        seeds=[7, 3],
+        spawn_points={"Embedded-Hills": [4, 5, 6]},
+        val_towns="embedded-hills",
+    )
+    assert [d.settings.sequence for d in drives] == list(range(8))
+    assert [(d.settings.weather, d.settings.seed) for d in drives] == 2 * [
+        (weather, seed) for weather in ("ClearNoon", "WetNoon") for seed in (7, 3)
+    ]
+    assert [d.settings.spawn_point for d in drives] == [0, 0, 0, 0, 4, 5, 6, 4]
+    assert [(d.settings.town, d.split) for d in drives] == (
+        4 * [("embedded-city", "train")] + 4 * [("embedded-hills", "val")]
+    )
+
+
+def test_one_route_in_two_weathers_stays_in_one_split(tmp_path):
+    drives = drives_of(tmp_path, weathers=["ClearNoon", "WetNoon"], seeds=[0, 1], val_share=0.5)
+    assert [d.split for d in drives] == 4 * ["train", "val"]
+
+
+@pytest.mark.parametrize(("share", "val"), [(0, 0), (0.01, 1), (0.3, 3), (0.99, 9), (1, 10)])
+def test_neither_split_is_empty_unless_asked(tmp_path, share, val):
+    drives = drives_of(tmp_path, seeds=[0, 1, 2, 3, 4], val_share=share)
+    assert [d.split for d in drives].count("val") == val
+
+
+def test_a_file_as_people_type_it_is_the_same_campaign(tmp_path):
+    typed = tmp_path / "typed.yaml"
+    typed.write_bytes(b"\xef\xbb\xbftowns: embedded-city  \r\nseeds: 4\r\nsettings:\r\n")
+    assert load_campaign(typed)[1] == drives_of(tmp_path, towns=["embedded-city"], seeds=[4])
+
+
+def test_a_town_file_is_found_beside_the_campaign_and_known_by_its_content(tmp_path):
+    identities = []
+    for name, roads in (("a", ""), ("b", ""), ("c", "<road/>")):
+        (folder := tmp_path / name).mkdir()
+        (folder / "town.xodr").write_text(f"<OpenDRIVE>{roads}</OpenDRIVE>")
+        (drive,) = drives_of(folder, towns=["town.xodr"])
+        assert drive.settings.town == str(folder / "town.xodr")
+        identities.append(drive.identity)
+    assert identities[0] == identities[1] != identities[2]
+
+
+@pytest.mark.parametrize(
+    ("campaign", "message"),
+    [
+        ({"format_version": 2}, "upgrade kitti_carla"),
+        ({"weather": "WetNoon"}, "weather is not a setting"),
+        ({"weathers": ["WetNon"]}, "Did you mean WetNoon"),
+        ({"towns": []}, "at least 1"),
+        ({"towns": ["Town01"]}, "need a real server"),
+        ({"seeds": [1, 1]}, "listed twice"),
+        ({"seeds": [-1]}, "seed: Input should be greater"),
+        ({"seeds": list(range(5001))}, "divide the campaign"),
+        ({"servers": ["localhost", "localhost:2000"]}, "one server twice"),
+        ({"servers": ["embedded"]}, "list none"),
+        ({"val_towns": ["embedded-hill"]}, "Did you mean embedded-hills"),
+        ({"val_towns": ["embedded-hills"], "val_share": 0.1}, "keep one of them"),
+        ({"settings": {"seed": 3}}, "set by the campaign's seeds"),
+        ({"settings": {"frame": 3}}, "Did you mean settings.frames"),
+        ({"settings": {"layouts": "none"}}, "set keep_bags"),
+    ],
+)
+def test_a_bad_campaign_is_refused_with_its_cure(tmp_path, campaign, message):
+    with pytest.raises(KittiCarlaError, match=message):
+        drives_of(tmp_path, **campaign)
+
+
+def test_the_shipped_campaigns_are_as_large_as_they_say():
+    paper = load_campaign(SHIPPED / "paper.yaml")[1]
+    assert [(d.settings.town, d.settings.frames) for d in paper] == [
+        (f"Town0{number}", 5000) for number in range(1, 8)
+    ]
+    assert len(load_campaign(SHIPPED / "paper-embedded.yaml")[1]) == 4
+    for name in ("objects.yaml", "objects-embedded.yaml"):
+        drives = load_campaign(SHIPPED / name)[1]
+        assert sum(samples_a_drive(d.settings) for d in drives) >= 10_000
+        assert len({(d.settings.town, d.settings.spawn_point) for d in drives}) == len(drives)
+
+
+def test_a_dry_run_needs_no_ray_and_writes_nothing(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    command = ["generate", str(SHIPPED / "paper-embedded.yaml"), "--out", str(tmp_path / "out")]
+    assert main([*command, "--dry-run"]) == 0
+    said = capsys.readouterr().out
+    assert "4 drive(s), 20,000 frames" in said and "Time: about" in said and "Disk: up to" in said
+    assert main(command) == 1
+    assert 'pip install ".[campaign]"' in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_folder_with_other_files_is_left_alone(tmp_path, capsys):
+    campaign = write_settings(tmp_path / "c.yaml", {"towns": TOWNS})
+    assert main(["generate", str(campaign), "--out", str(tmp_path)]) == 1
+    assert "nothing is overwritten" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [campaign]
+
+
+def test_a_drive_takes_no_domain_that_another_drive_a_bridge_or_the_user_has(monkeypatch):
+    with free_domain() as (first, _), socket.socket(socket.AF_UNIX) as bridge:
+        bridge.bind(f"\0kitti_carla/domain/{first - 1}")
+        monkeypatch.setenv("ROS_DOMAIN_ID", str(first - 2))
+        with free_domain() as (second, _):
+            assert second == first - 3
