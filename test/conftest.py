@@ -70,3 +70,15 @@ def recording(tmp_path_factory):
     cameras = {"width": 696, "height": 512, "depth": True, "semantic": True, "instance": True}
     settings = {"carla": "embedded", "frames": 20, "layouts": "all", "cameras": cameras}
     return record(tmp_path_factory.mktemp("recording") / "drive", settings | {"skewed_scans": True})
+
+
+@pytest.fixture(scope="module")
+def carla_address(request):
+    """HOST:PORT of the server under test: the one given as --carla, or an embedded one."""
+    from drives import server
+
+    if given := request.config.getoption("--carla"):
+        yield given
+    else:
+        with server() as address:
+            yield address

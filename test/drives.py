@@ -47,7 +47,7 @@ class Run:
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 env=os.environ | (env or {}),
-                start_new_session=True,
+                preexec_fn=os.setpgrp,
             )
         self._family = {}
 

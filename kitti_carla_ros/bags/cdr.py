@@ -96,7 +96,8 @@ def encode_imu(reading: ImuReading, imu: Imu) -> bytes:
 
 
 def _point_fields(dtype: np.dtype[np.void]) -> bytes:
-    fields = dtype.fields or {}
+    fields = dtype.fields
+    assert fields is not None
     described = b"".join(
         _string(name) + struct.pack("<IB3xI", field[1], POINT_FIELD_TYPES[field[0].str[1:]], 1)
         for name, field in fields.items()
@@ -123,7 +124,7 @@ def decode_slice(data: Data) -> tuple[int, Array]:
 
 
 def encode_image(stamp_ns: int, frame_id: str, image: Array) -> bytes:
-    layout = (image.dtype, image.shape[2:])
+    layout = (image.dtype.str.lstrip("|"), image.shape[2:])
     encoding = next(name for name, known in _ENCODINGS.items() if known == layout)
     # The zero after the name is `is_bigendian`.
     name = encoding.encode() + b"\0\0"

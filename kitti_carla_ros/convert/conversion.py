@@ -1,6 +1,7 @@
 """A conversion into a dataset folder: claiming it, resuming, and keeping its manifest true."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -122,7 +123,7 @@ def convert_source(source: Source, folder: Path, export: Export) -> dict[str, An
     if not manifest["frames_written"]:
         reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]
         raise KittiCarlaError(
-            f"no frame could be written: {max(reasons, key=reasons.count)}. "
+            f"no frame could be written: {Counter(reasons).most_common(1)[0][0]}. "
             f"{folder / NAME} lists every dropped frame."
         )
     return manifest

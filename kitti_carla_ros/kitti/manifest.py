@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros import __version__
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.version import VERSION
 from kitti_carla_ros.kitti.files import write_whole
 
 DATASET_FORMAT = 1
@@ -32,5 +32,5 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:
-    manifest = {"format_version": DATASET_FORMAT, **content, "kitti_carla_version": __version__}
+    manifest = {"format_version": DATASET_FORMAT, **content, "kitti_carla_version": VERSION}
     write_whole(folder / NAME, (json.dumps(manifest, indent=2) + "\n").encode())

@@ -1,6 +1,10 @@
 """Internal. Thin ROS 2 nodes: convert, call, publish."""
 
+import os
+
 from kitti_carla_ros.portable.ros import require_ros
 
+# Before NumPy loads: our matrices are tiny, and idle BLAS threads spin on the simulator's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Here, so that every node can import ROS packages by their real names.
 require_ros()

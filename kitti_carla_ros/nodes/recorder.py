@@ -3,12 +3,15 @@
 import errno
 import functools
 import logging
+import signal
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from rclpy.serialization import serialize_message
 
+import kitti_carla_ros
 from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.convert.conversion import Conversion, claim, require_unused
@@ -22,7 +25,7 @@ from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.nodes.handshake import Consumer
 from kitti_carla_ros.nodes.outputs import message_class, static_transforms
 from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, kept, run_node
-from kitti_carla_ros.portable.plan import INTERRUPTED
+from kitti_carla_ros.portable.plan import EXPORT_SETTINGS, INTERRUPTED
 
 log = logging.getLogger("kitti_carla_ros.nodes.recorder")
 
@@ -151,8 +154,22 @@ def _record(runtime: Runtime, folder: Path) -> int:
         consumer.leave()
 
 
+def _convert_existing(runtime: Runtime, bag: str, folder: Path) -> int:
+    # There is no bridge to wait for, and a conversion resumes.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    options: dict[str, Any] = {name: runtime.parameter(name) or None for name in EXPORT_SETTINGS}
+    manifest = kitti_carla_ros.convert_bag(bag, folder, **options)
+    log.info(
+        "%d frames and %d gaps in %s.", manifest["frames_written"], len(manifest["gaps"]), folder
+    )
+    return 0
+
+
 def _work(runtime: Runtime) -> int:
     folder = Path(runtime.parameter("out") or f"out/{datetime.now():%Y-%m-%d_%H%M%S}").expanduser()
+    if bag := runtime.parameter("bag"):
+        return _convert_existing(runtime, bag, folder)
     return _record(runtime, folder)
 
 
