@@ -61,23 +61,15 @@ def check_projections(drive: Drive) -> None:
         log.skipped("no object has a usable calibration and image")
         return
 
-    def overlaps(repair: Callable[[Label], Label]) -> Array:
-        return np.array([_overlap(drive, frame, repair(label)) for frame, label in sample])
-
-    given = overlaps(lambda label: label)
-    # People draw a pedestrian's 2D box tightly, so a good label can overlap by little over half.
-    if (poor := given < 0.7).mean() > 0.2:
-        gains = {cause: (overlaps(fix) - given)[poor].mean() for cause, fix in _REPAIRS.items()}
-        cause = max(gains, key=lambda cause: gains[cause])
-        convincing = gains[cause] > 0.25 and overlaps(_REPAIRS[cause]).mean() > 0.85
-        if convincing or np.median(given) < 0.35:
-            log.fault(
-                drive.files["labels"][sample[int(np.argmin(given))][0]],
-                f"3D boxes project beside their 2D boxes (mean overlap {given.mean():.2f}): "
-                + (cause if convincing else "they are not in camera 0, or the calibration is wrong")
-                + ".",
-            )
-            return
+    given = np.array([_overlap(drive, frame, label) for frame, label in sample])
+    cause = _projection_cause(drive, sample, given)
+    if cause or np.median(given) < 0.35:
+        log.fault(
+            drive.files["labels"][sample[int(np.argmin(given))][0]],
+            f"3D boxes project beside their 2D boxes (mean overlap {given.mean():.2f}): "
+            f"{cause or 'they are not in camera 0, or the calibration is wrong'}.",
+        )
+        return
     astray = [
         frame
         for frame, label in sample
@@ -94,6 +86,23 @@ def check_projections(drive: Drive) -> None:
         f"alpha agrees, and 2D boxes overlap the projected 3D boxes by {given.mean():.2f} in "
         f"{counted(len(sample), 'label')}"
     )
+
+
+def _projection_cause(drive: Drive, sample: list[tuple[int, Label]], given: Array) -> str | None:
+    # KITTI's 2D boxes hug a person's body, so only vehicles can tell.
+    voters = [i for i, (_, label) in enumerate(sample) if not label.type.startswith(("Ped", "Per"))]
+    before, gains = given[voters], {}
+    if (before < 0.8).sum() < 3:
+        return None
+    for cause, repair in _REPAIRS.items():
+        after = np.array([_overlap(drive, sample[i][0], repair(sample[i][1])) for i in voters])
+        better, worse = (
+            (after > np.maximum(before + 0.15, 0.85)).sum(),
+            (before > after + 0.15).sum(),
+        )
+        if better >= max(3, len(voters) / 5, 4 * worse):
+            gains[cause] = after.mean()
+    return max(gains, key=lambda cause: gains[cause], default=None)
 
 
 def _overlap(drive: Drive, frame: int, label: Label) -> float:

@@ -1,6 +1,6 @@
 """LiDAR against depth images: both must show the same surfaces."""
 
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
 import cv2
@@ -17,6 +17,8 @@ from kitti_carla_ros.kitti.images import in_view, read_image
 FRAMES = 6
 # Shares of the area that both sensors cover: in the median frame, and in the worst.
 FAULT_SHARE, WARNING_SHARE = 0.10, 0.05
+# The camera sees the bonnet, whose points a scan leaves out.
+OWN_VEHICLE_M = 4.0
 _POINTS_PER_CELL = 16
 
 
@@ -30,18 +32,20 @@ class _DepthImage:
         self._least = cv2.erode(np.where(depth_m > 0, self.depth_m, np.float32(np.inf)), around)
         self._most = cv2.dilate(self.depth_m, around)
 
-    def compare(self, points_lidar: Array) -> tuple[Array, Array, Array, Array]:
+    def compare(
+        self, points_lidar: Array, strictness: float = 1
+    ) -> tuple[Array, Array, Array, Array]:
         """Of the points on pixels with a depth: columns, rows, agreement, and depth over theirs."""
         points_cam0 = transform_points(self.calibration.T_cam0_lidar, points_lidar)
         _, u, v, depth = in_view(points_cam0, self.calibration.P_left, self.size_wh)
         known = self.depth_m[v, u] > 0
         u, v, depth = u[known], v[known], depth[known]
-        slack = 0.2 + 0.01 * depth
+        slack = (0.2 + 0.01 * depth) / strictness
         agree = (depth > self._least[v, u] - slack) & (depth < self._most[v, u] + slack)
         return u, v, agree, self.depth_m[v, u] / depth
 
-    def disagreement(self, points_lidar: Array) -> float:
-        agree = self.compare(points_lidar)[2]
+    def disagreement(self, points_lidar: Array, strictness: float = 1) -> float:
+        agree = self.compare(points_lidar, strictness)[2]
         return float(1 - agree.mean()) if len(agree) else 1.0
 
 
@@ -55,7 +59,7 @@ class Disagreement:
 
 def check_depth(drive: Drive) -> None:
     log, found, ratios = drive.log, [], []
-    repairs = defaultdict(list)
+    repairs: Counter[str] = Counter()
     for frame in spread(drive.calibrated("scan", "depth"), FRAMES):
         image, points = _depth_image(drive, frame), drive.points_lidar(frame)
         u, v, agree, ratio = image.compare(points)
@@ -63,16 +67,14 @@ def check_depth(drive: Drive) -> None:
             continue
         ratios.append(np.median(ratio))
         found.append(_by_cell(frame, image, points, u, v, agree))
-        given = 1 - agree.mean()
-        for cause, repaired in _repaired(drive, frame, image, points, given).items():
-            repairs[cause].append(repaired < given / 3)
+        repairs.update(_repairs(drive, frame, image, points))
     if not found:
         log.skipped("no usable scan has points on a depth image")
         return
     worst = max(found, key=lambda disagreement: disagreement.share)
     typical = np.median([disagreement.share for disagreement in found])
     path = drive.files["depth"][worst.frame]
-    causes = [cause for cause, votes in repairs.items() if sum(votes) > len(found) / 2]
+    causes = [cause for cause, votes in repairs.most_common() if votes > len(found) / 2]
     if abs(np.median(ratios) - 1) > 0.03 and not causes:
         log.fault(
             path,
@@ -96,18 +98,22 @@ def _depth_image(drive: Drive, frame: int) -> _DepthImage:
     return _DepthImage(drive.read_depth_m(drive.files["depth"][frame]), drive.calibrations[frame])
 
 
-def _repaired(
-    drive: Drive, frame: int, image: _DepthImage, points: Array, given: float
-) -> dict[str, float]:
-    """The share of points that still disagrees, by each common mistake."""
-    if given < 0.02:
-        return {}
-    shares = {cause: image.disagreement(points * k) for cause, k in SCAN_REPAIRS.items()}
-    if others := [n for n in (frame - 1, frame + 1) if n in drive.files["scan"]]:
-        shares["the depth images are a frame out of step with the scans"] = min(
-            image.disagreement(drive.points_lidar(n)) for n in others
-        )
-    return shares
+def _repairs(drive: Drive, frame: int, image: _DepthImage, points: Array) -> set[str]:
+    """The common mistakes whose undoing settles most of the disagreement."""
+    causes: set[str] = set()
+    # The stricter pass is for a slow drive, on which a frame's delay moves things little.
+    for strictness in (1, 5):
+        given = image.disagreement(points, strictness)
+        if given < 0.01:
+            continue
+        clouds = [(cause, points * factors) for cause, factors in SCAN_REPAIRS.items()]
+        clouds += [
+            ("the depth images are a frame out of step with the scans", drive.points_lidar(n))
+            for n in (frame - 1, frame + 1)
+            if n in drive.files["scan"]
+        ]
+        causes |= {c for c, cloud in clouds if image.disagreement(cloud, strictness) < given / 3}
+    return causes
 
 
 def _by_cell(
@@ -127,6 +133,7 @@ def _by_cell(
     surface_cam0 = pixels @ np.linalg.inv(P[:, :3]).T * depth[..., None] - camera_offset(P)
     surface = _polar(transform_points(image.calibration.T_lidar_cam0, surface_cam0))
     low, high = np.percentile(_polar(points_lidar[::7]), (0.01, 99.99), axis=0)
+    low[2] = max(low[2], OWN_VEHICLE_M)
     in_reach = (depth > 0) & ((surface > low) & (surface < high * (1, 1, 0.9))).all(axis=-1)
     expected = in_reach.reshape(rows, 3, columns, 3).sum(axis=(1, 3)) >= 7
 

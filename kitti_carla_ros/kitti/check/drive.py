@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.kitti.calib import KittiCalibration
 from kitti_carla_ros.kitti.check.log import Log
@@ -27,6 +28,15 @@ SCAN_REPAIRS = {
 def spread(items: Iterable[T], most: int) -> list[T]:
     items = list(items)
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items)))]
+
+
+def require_sane(path: Path, values: Array) -> Array:
+    if not (np.abs(values) < 1e6).all():
+        raise KittiCarlaError(
+            f"{path}: holds NaN or enormous numbers: it is damaged or not float32, or it keeps "
+            "the rays that hit nothing, which KITTI leaves out."
+        )
+    return values
 
 
 def _kitti_depth(path: Path) -> Array:
@@ -63,7 +73,8 @@ class Drive:
 
     def points_lidar(self, frame: int, at_camera: bool = True) -> Array:
         """(N, 3), de-skewed to the image or the pose where the scans are skewed."""
-        points = self.read_scan(self.files["scan"][frame])[:, :3].astype(float)
+        path = self.files["scan"][frame]
+        points = require_sane(path, self.read_scan(path))[:, :3].astype(float)
         poses, times_s = self.T_world_lidar, self.times_s
         if self.point_times_s is None or poses is None or times_s is None or len(poses) < 2:
             return points
@@ -71,7 +82,9 @@ class Drive:
         R_lidar_world = poses[frame, :3, :3].T
         turn = Rotation.from_matrix(poses[last, :3, :3] @ poses[first, :3, :3].T).as_rotvec()
         travel = poses[last, :3, 3] - poses[first, :3, 3]
-        seconds = self.point_times_s(frame, points) - (self.camera_lag_s if at_camera else 0)
+        seconds = self.point_times_s(frame, points)
+        require_sane(self.files.get("point_times", {}).get(frame, path), seconds)
+        seconds = seconds - (self.camera_lag_s if at_camera else 0)
         share = seconds[:, None] / (times_s[last] - times_s[first])
         moved = np.cross(R_lidar_world @ turn, points) + R_lidar_world @ travel
         return np.asarray(points + share * moved)

@@ -10,7 +10,12 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.kitti.calib import read_calibration
 from kitti_carla_ros.kitti.check.drive import Drive
 from kitti_carla_ros.kitti.check.log import Log, counted
-from kitti_carla_ros.kitti.check.rig import adopt_calibration, adopt_poses, describe_calibration
+from kitti_carla_ros.kitti.check.rig import (
+    adopt_calibration,
+    adopt_poses,
+    check_rotations,
+    describe_calibration,
+)
 from kitti_carla_ros.kitti.check.structure import check_times, gather, one_per_frame
 from kitti_carla_ros.kitti.images import read_image
 from kitti_carla_ros.kitti.layouts.kitti_carla import DEPTH_RANGE_M
@@ -32,6 +37,13 @@ def open_kitti_carla(folder: Path, log: Log) -> Drive:
     drive = Drive(folder, log, "kitti_carla", read_scan=_scan, read_depth_m=_depth_m)
     gather(drive, _FILES, digits=4)
     with log.checking("calibration"):
+        for number, side in enumerate(("left", "right")):
+            if drive.files[side]:
+                rows = read_table(path := folder / f"lidar_to_cam{number}.txt", 12)
+                if len(rows) != 1:
+                    log.fault(path, "must hold one transform.")
+                else:
+                    check_rotations(log, path, "LiDAR-to-camera", _transforms(rows))
         if (path := folder / "calib.txt").exists():
             adopt_calibration(drive, path, read_calibration(path), drive.frames)
             describe_calibration(drive)
@@ -81,8 +93,7 @@ def _open_poses(drive: Drive) -> None:
             return
         # The margin is for the rounding of the points' float32 times.
         rows = np.searchsorted(table[:, 12], drive.times_s - 2e-4)
-        at_starts = np.tile(np.eye(4), (len(rows), 1, 1))
-        at_starts[:, :3] = table[rows, :12].reshape(-1, 3, 4)
+        at_starts = _transforms(table[rows, :12])
     if sparse.exists():
         adopt_poses(drive, sparse, poses := read_poses(sparse), np.eye(4))
         if at_starts is not None and at_starts.shape == poses.shape:
@@ -96,6 +107,12 @@ def _open_poses(drive: Drive) -> None:
         log.skipped("there is no pose file that fits the frames")
 
 
+def _transforms(rows: Array) -> Array:
+    transforms = np.tile(np.eye(4), (len(rows), 1, 1))
+    transforms[:, :3] = rows.reshape(-1, 3, 4)
+    return transforms
+
+
 def _vertices(path: Path) -> Array:
     vertex, offset = read_ply_header(path)
     return np.fromfile(path, vertex, offset=offset)
@@ -103,7 +120,8 @@ def _vertices(path: Path) -> Array:
 
 def _scan(path: Path) -> Array:
     vertices = _vertices(path)
-    return np.column_stack([*(vertices[axis] for axis in "xyz"), np.zeros(len(vertices))])
+    no_reflectance = np.zeros(len(vertices), np.float32)
+    return np.column_stack([*(vertices[axis] for axis in "xyz"), no_reflectance])
 
 
 def _point_times_s(drive: Drive, starts_s: Array, frame: int, _points: Array) -> Array:

@@ -38,6 +38,9 @@ def open_object(folder: Path, log: Log) -> Drive:
             if ignored != sorted(ignored):
                 log.fault(path, "has DontCare before an object; OpenPCDet then mismatches boxes.")
             check_spacing(log, path, "OpenPCDet")
+    for path in drive.files["planes"].values():
+        with log.checking("labels"):
+            _check_plane(log, path)
     _describe_labels(drive)
     with log.checking("splits"):
         _check_splits(drive, ["test"] if part == "testing" else ["train", "val", "trainval"])
@@ -65,6 +68,16 @@ def _open_calibrations(drive: Drive) -> None:
     describe_calibration(drive)
 
 
+def _check_plane(log: Log, path: Path) -> None:
+    try:
+        a, b, c, _ = map(float, read_lines(path)[3].split())
+    except (IndexError, ValueError):
+        log.fault(path, "must have a, b, c and d on its fourth line, where OpenPCDet reads them.")
+    else:
+        if not abs(b) > math.hypot(a, c):
+            log.fault(path, "is not a road in camera 0, whose y points down.")
+
+
 def _check_splits(drive: Drive, names: list[str]) -> None:
     log, folder = drive.log, drive.folder.resolve().parent / "ImageSets"
     if not folder.is_dir():
@@ -82,6 +95,8 @@ def _check_splits(drive: Drive, names: list[str]) -> None:
                 log.fault(path, f"lists a frame that has no files: found {entry[:20]!r}.")
             elif drive.labels.get(known[entry]) == [] and not log.failed("labels"):
                 log.fault(path, f"lists {entry}, whose empty label file crashes OpenPCDet.")
+    if sets.get("train") == set():
+        log.warn(folder / "train.txt", "lists no frame, so there is nothing to train on.")
     if shared := sets.get("train", set()) & sets.get("val", set()):
         log.fault(
             folder / "val.txt",
@@ -112,8 +127,17 @@ def open_tracking(folder: Path, sequence: str, log: Log) -> Drive:
     if (folder / "label_02").is_dir() or folder.resolve().name == "training":
         with log.checking("labels"):
             _open_tracks(drive, folder / "label_02" / f"{sequence}.txt")
+            _check_seqmaps(drive, sequence)
         _describe_labels(drive)
     return drive
+
+
+def _check_seqmaps(drive: Drive, sequence: str) -> None:
+    for path in drive.folder.glob("evaluate_tracking.seqmap.*"):
+        for words in map(str.split, read_lines(path)):
+            listed = words[:1] == [sequence] and drive.frames
+            if listed and words[-1].lstrip("0") != str(drive.frames[-1] + 1):
+                drive.log.fault(path, f"gives TrackEval the wrong length for sequence {sequence}.")
 
 
 def _open_tracks(drive: Drive, path: Path) -> None:

@@ -12,8 +12,8 @@ import cv2
 import jinja2
 from matplotlib.figure import Figure
 
-from kitti_carla_ros import __version__
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.version import VERSION
 from kitti_carla_ros.kitti.check import pictures
 from kitti_carla_ros.kitti.check.drive import Drive, spread
 from kitti_carla_ros.kitti.check.folder import Result
@@ -43,7 +43,7 @@ def write_page(result: Result, path: Path) -> None:
     page = template.render(
         result=result,
         name=result.folder.resolve().name,
-        version=__version__,
+        version=VERSION,
         legend=pictures.LEGEND,
         galleries=[gallery for drive in _shown(result) if (gallery := _gallery(drive))],
         trajectory=_trajectory(result.drives),

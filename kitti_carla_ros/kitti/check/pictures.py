@@ -34,12 +34,13 @@ def _left_image(drive: Drive, frame: int) -> tuple[Array, Array]:
 
 def lidar_over_image(drive: Drive, frame: int) -> Array:
     image, P = _left_image(drive, frame)
+    image = (image * np.float32(0.7)).astype(np.uint8)
     points = transform_points(drive.calibrations[frame].T_cam0_lidar, drive.points_lidar(frame))
     _, u, v, depth = in_view(points, P, (image.shape[1] - 1, image.shape[0] - 1))
     order = np.argsort(-depth)
     colours = _TURBO[(255 - 235 * np.sqrt(depth[order] / FAR_M).clip(0, 1)).astype(int)]
-    for down, across in np.ndindex(2, 2):
-        image[v[order] + down, u[order] + across] = colours
+    for down, across in np.ndindex(3, 3):
+        image[(v[order] + down - 1).clip(0), (u[order] + across - 1).clip(0)] = colours
     return image
 
 
@@ -53,9 +54,9 @@ def boxes_over_image(drive: Drive, frame: int) -> Array:
             continue
         edges = list(_whole(visible_edges(label.corners_cam0(), P)))
         cv2.polylines(
-            image, edges, False, _colour(label), 2 if right - left > 60 else 1, cv2.LINE_AA
+            image, edges, False, _colour(label), 2 if bottom - top > 40 else 1, cv2.LINE_AA
         )
-        if bottom - top > 40:
+        if bottom - top > 70:
             (width, height), _ = cv2.getTextSize(label.type, _FONT, 0.5, 1)
             cv2.rectangle(image, (left, top - height - 8), (left + width + 6, top), (24,) * 3, -1)
             cv2.putText(

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.kitti.check.drive import Drive, spread
+from kitti_carla_ros.kitti.check.drive import Drive, require_sane, spread
 from kitti_carla_ros.kitti.check.log import counted
 from kitti_carla_ros.kitti.semantic import NAMES
 
@@ -18,10 +18,10 @@ def check_scans(drive: Drive) -> None:
     log, ranges_m = drive.log, []
     for frame in spread(drive.having("scan"), SCANS):
         path = drive.files["scan"][frame]
-        scan = drive.read_scan(path)
-        if not np.isfinite(scan).all():
-            log.fault(path, "holds NaN or infinity; KITTI leaves out rays that hit nothing.")
-            continue
+        scan = require_sane(path, drive.read_scan(path))
+        for stream in ("skewed", "point_times"):
+            if other := drive.files.get(stream, {}).get(frame):
+                require_sane(other, np.fromfile(other, "<f4"))
         distances = np.linalg.norm(scan[:, :3].astype(float), axis=1)
         if (distances == 0).mean() > 0.01:
             log.warn(path, "holds points at the origin; KITTI leaves out rays that hit nothing.")
@@ -49,6 +49,8 @@ def check_point_labels(drive: Drive) -> None:
                 "class and instance have changed places.",
             )
             continue
+        if not classes.any():
+            log.warn(path, "leaves every point unlabelled.")
         agreement, chance = _neighbours_alike(drive.points_lidar(frame), classes)
         agreements.append(agreement)
         if len(classes) > 1000 and chance < 0.9 and agreement < chance + 0.4 * (1 - chance):

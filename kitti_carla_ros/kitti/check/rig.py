@@ -86,7 +86,9 @@ def _camera_fault(
     calibration: KittiCalibration, sizes_wh: set[tuple[int, int]], stereo: bool
 ) -> str | None:
     for P in (calibration.P_left, calibration.P_right):
-        if min(P[0, 0], P[1, 1]) <= 0 or np.abs(np.tril(P[:, :3], -1)).any() or P[2, 2] != 1:
+        if min(P[0, 0], P[1, 1]) <= 0 or not np.allclose(
+            [P[1, 0], *P[2, :3]], (0, 0, 0, 1), atol=1e-4
+        ):
             return "has a P that is no rectified camera: it is filler, or written column by column."
     cx, cy = calibration.P_left[:2, 2]
     for width, height in sizes_wh:

@@ -13,8 +13,7 @@ from kitti_carla_ros.kitti.check.log import counted
 from kitti_carla_ros.kitti.images import in_view, read_image
 
 FRAMES = 5
-# A cause is named when it lifts the correlation by this much, to at least that.
-GAIN, CONVINCING = 0.25, 0.5
+LEAST_CORRELATION = 0.25
 _LEAST_POINTS = 150
 _BASELINE_FACTORS = (0.5, 0.67, 0.8, 0.9, 1.11, 1.25, 1.5, 2.0)
 _ROW_SHIFTS = (-12, -8, -5, -3, 3, 5, 8, 12)
@@ -40,7 +39,7 @@ def check_stereo(drive: Drive) -> None:
             log.skipped("no frame has a usable scan, calibration and both images")
         return
     medians = {key: np.median(pairs, axis=0) for key, pairs in by_cause.items()}
-    named = {k: m for k, m in medians.items() if m[1] > max(m[0] + GAIN, CONVINCING)}
+    named = {k: m for k, m in medians.items() if _explains(*m)}
     correlation = np.median(correlations)
     if named:
         (path, cause), (given, repaired) = max(named.items(), key=lambda item: item[1][1])
@@ -49,7 +48,7 @@ def check_stereo(drive: Drive) -> None:
             f"{cause}. Left and right correlate by {given:.2f} at the LiDAR's points, and by "
             f"{repaired:.2f} with that put right.",
         )
-    elif correlation < GAIN:
+    elif correlation < LEAST_CORRELATION:
         log.skipped(
             f"left and right correlate by only {correlation:.2f}, and no common mistake explains "
             "it: the images are too dark, plain or noisy to judge, or of another drive"
@@ -61,6 +60,12 @@ def check_stereo(drive: Drive) -> None:
         )
 
 
+def _explains(given: float, repaired: float) -> bool:
+    """A large gain, or on clean images a smaller one that halves what is missing."""
+    gain = repaired - given
+    return repaired > 0.5 and (gain > 0.25 or gain > max(0.1, 1 - repaired))
+
+
 def _detail(path: Path) -> Array:
     """Texture alone, and of even strength, so that neither exposure nor one lamp decides."""
     grey = read_image(path, cv2.IMREAD_GRAYSCALE).astype(np.float32)
@@ -70,6 +75,7 @@ def _detail(path: Path) -> Array:
 
 def _score(drive: Drive, frame: int, left: Array, right: Array) -> tuple[float, Scores]:
     calibration, points = drive.calibrations[frame], drive.points_lidar(frame)
+    points = points[:: len(points) // 70_000 + 1]
     scans, rights = drive.files["scan"][frame].parent, drive.files["right"]
     folder, size_wh = rights[frame].parent, drive.image_sizes_wh[frame]
     here, there = _pixels(points, calibration, size_wh)

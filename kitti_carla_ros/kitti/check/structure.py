@@ -82,7 +82,7 @@ def _numbered(log: Log, pattern: Path, digits: int) -> dict[int, Path]:
 
 
 def _check_scan_sizes(drive: Drive) -> None:
-    log, scans = drive.log, drive.files["scan"]
+    log, scans, counts = drive.log, drive.files["scan"], {}
     for frame, path in list(scans.items()):
         if path.suffix != ".bin":
             return
@@ -97,7 +97,7 @@ def _check_scan_sizes(drive: Drive) -> None:
                     else "is empty: the LiDAR gave nothing, or the disk was full.",
                 )
                 continue
-            scans[frame] = path
+            scans[frame], counts[frame] = path, points
             for stream, point_bytes in (("point_labels", 4), ("point_times", 4), ("skewed", 16)):
                 other = drive.files.get(stream, {}).get(frame)
                 if other and (size := other.stat().st_size) != points * point_bytes:
@@ -107,6 +107,14 @@ def _check_scan_sizes(drive: Drive) -> None:
                         f"has {size // point_bytes} entries for {points} points: the scan was "
                         "filtered afterwards, or the file belongs to another frame.",
                     )
+    # The object layout's neighbours may be of different drives.
+    for frame, points in counts.items() if drive.layout != "object" else ():
+        beside = [counts[n] for n in (frame - 1, frame + 1) if n in counts]
+        if beside and points < 0.6 * min(beside):
+            log.warn(
+                scans[frame],
+                f"has {points} points beside scans of {min(beside)}: it is part of a sweep.",
+            )
 
 
 def _check_images(drive: Drive) -> None:
