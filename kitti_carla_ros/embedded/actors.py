@@ -197,7 +197,7 @@ class Actors:
         if finite(spin_deg).any():
             raise KittiCarlaError("the embedded server takes only a zero angular velocity")
         body = self.body(actor_id)
-        body["rates"], body["wheel_angle"] = 0, 0
+        body["rates"] = body["column_angle"] = body["wheel_angle"] = 0
 
     def set_cruise(self, actor_id: int, local_velocity: Wire | None = None) -> None:
         body = self.body(actor_id, VEHICLE)

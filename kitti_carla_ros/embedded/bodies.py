@@ -39,8 +39,10 @@ BODY = np.dtype(
         ("speed", "f8"),
         ("slide", "f8"),  # Sideways speed, which only a target velocity causes.
         ("push", "f8"),  # The pedals' acceleration, after their lag.
+        ("column_angle", "f8"),  # The steering after one lag, and then after two.
         ("wheel_angle", "f8"),
-        ("support", "f8", 3),  # Height, pitch and roll at which the springs would be at ease.
+        ("tread", "f8", 3),  # Height, pitch and roll for the springs' feet, smoothed once.
+        ("support", "f8", 3),  # The same, smoothed twice.
         ("direction", "f8", 3),
         ("pace", "f8"),
         ("walked", "f8"),

@@ -54,6 +54,7 @@ class Calls:
         self._uploaded: Town | None = None
         self._managers: dict[int, Wire] = {}
         self._manager_steps = 0
+        self._manager_due = False
         self._void: dict[str, Callable[..., Any]] = {
             "load_new_episode": self._load,
             "copy_opendrive_to_file": self._upload,
@@ -70,7 +71,7 @@ class Calls:
             "get_sensor_token": self._token,
             "get_episode_settings": lambda: self._settings,
             "set_episode_settings": self._set_settings,
-            "tick_cue": world.tick,
+            "tick_cue": self._cue,
             "get_available_maps": lambda: [f"/{MAP_PREFIX}{name}" for name in TOWNS],
             "get_map_info": self._map_info,
             "get_map_data": lambda: world.town.opendrive,
@@ -141,6 +142,10 @@ class Calls:
             return [[0, [str(error)]]]
         return [[1, fields[0]]]
 
+    def _cue(self) -> int:
+        self._manager_due = bool(self._managers)
+        return self._world.tick()
+
     def _spawn(self, description: Wire, transform: Wire, parent: int = 0, *_: Any) -> Wire:
         fixtures = self._world.town.scenery.fixtures if description[1] in MODELS else []
         return self._world.actors.spawn(description, transform, parent, fixtures).wire()
@@ -196,8 +201,9 @@ class Calls:
         return [_environment_object(n, f) for n, f in fixtures if tag in (f.tag, _ANY_TAG)]
 
     def _light_states(self) -> Any:
-        """Only the Traffic Manager asks this, once in each of its steps."""
-        self._manager_steps += 1
+        """The Traffic Manager asks this in each step. Only steps that follow a cue are counted."""
+        self._manager_steps += self._manager_due
+        self._manager_due = False
         if 0 < self._world.faults.hung_traffic_manager <= self._manager_steps:
             return WITHHELD
         actors = self._world.actors.solid

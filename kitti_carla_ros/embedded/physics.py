@@ -20,7 +20,7 @@ _MAX_SUBSTEP_S = 0.0101
 _MAX_STEER = math.radians(70)
 _BRAKING = 8.0  # m/s^2.
 _DRAG = 0.05  # 1/s.
-_PEDAL_LAG_S, _STEERING_LAG_S, _TYRE_LAG_S, _WALKER_LAG_S = 0.08, 0.07, 0.04, 0.12
+_PEDAL_LAG_S, _STEERING_LAG_S, _TYRE_LAG_S, _WALKER_LAG_S = 0.08, 0.1, 0.06, 0.12
 _SPRING, _DAMPING = 9.0, 0.7  # Natural frequency in rad/s, and share of critical damping.
 _SQUAT, _SWAY, _LEAN = 0.0035, 0.006, 0.05  # Radians for each m/s^2.
 _JUNCTION_LIMIT_KMH = 40.0
@@ -70,7 +70,9 @@ def _road_under(body: Array, probe: Probe) -> tuple[float, float, float]:
 @kernel
 def _spring(body: Array, index: int, target: float, now: float, rate: float, dt: float) -> float:
     """The new rate of a sprung coordinate, whose support follows the target through the tyres."""
-    drift = (target - body["support"][index]) / _TYRE_LAG_S
+    # Two lags in a row keep the acceleration continuous, even over a kerb.
+    drift = (body["tread"][index] - body["support"][index]) / (_TYRE_LAG_S / 2)
+    body["tread"][index] += (target - body["tread"][index]) * dt / (_TYRE_LAG_S / 2)
     body["support"][index] += drift * dt
     pull = _SPRING**2 * (body["support"][index] - now) + 2 * _DAMPING * _SPRING * (drift - rate)
     return float(rate + pull * dt)
@@ -115,7 +117,9 @@ def _drive(body: Array, probe: Probe, dt: float) -> None:
         body["resting"] = False
     if body["resting"]:
         return
-    body["wheel_angle"] += (body["steer"] * _MAX_STEER - body["wheel_angle"]) * dt / _STEERING_LAG_S
+    blend = dt / (_STEERING_LAG_S / 2)
+    body["column_angle"] += (body["steer"] * _MAX_STEER - body["column_angle"]) * blend
+    body["wheel_angle"] += (body["column_angle"] - body["wheel_angle"]) * blend
     # The Traffic Manager's gains suit a car, so others steer much like one. All understeer.
     wheelbase = min(max(1.22 * body["extent"][0], 2.4), 3.6)
     slip = math.atan(0.5 * math.tan(body["wheel_angle"]) / (1 + (speed / 22) ** 2))
@@ -179,7 +183,8 @@ def _land(body: Array, probe: Probe) -> None:
     for _ in range(2):  # The second pass probes from the same height whatever the drop was.
         z, pitch, roll = _road_under(body, probe)
         body["position"][2], body["angles"][0], body["angles"][2] = z, pitch, roll
-        body["support"][0], body["support"][1], body["support"][2] = z, pitch, roll
+        for state in body["tread"], body["support"]:
+            state[0], state[1], state[2] = z, pitch, roll
     body["velocity"][2] = body["speed"] * math.tan(body["angles"][0])
     body["resting"] = True
 

@@ -14,6 +14,7 @@ from kitti_carla_ros.embedded.textures import textures
 from kitti_carla_ros.embedded.weather import Light, Weather, draw_rain, light
 
 FAR_M = 400.0
+_SKY_NEARNESS = 0.999e-3  # Just beyond the 1000 m at which the depth code ends.
 _CELL_M = 20.0
 _SHADOW_CELLS, _SHADOW_CELL_M, _SHADOW_AHEAD_M = 1024, 0.125, 48.0
 _PAINT = int(Material.PAINT)
@@ -124,7 +125,7 @@ class Renderer:
                 np.empty((height, width), np.int32),
             )
         nearness, winners = self._buffers
-        nearness.fill(1e-3)
+        nearness.fill(_SKY_NEARNESS)
         winners.fill(-1)
         near_first = seen[np.argsort(distance[seen], kind="stable")]
         raster.draw(self._mesh, self._spans[near_first], p, False, nearness, winners)

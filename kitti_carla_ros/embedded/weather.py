@@ -71,11 +71,11 @@ def light(weather: Weather) -> Light:
     return Light(
         to_sun=to_sun,
         sun=_mix((0.56, 0.52, 0.43), (0.72, 0.48, 0.26), dusk) * strength,
-        ambient=_mix((0.15, 0.16, 0.22), ambient, day),
+        ambient=_mix((0.12, 0.13, 0.18), ambient, day),
         zenith=_mix((5, 7, 16), zenith, day),
         horizon=_mix((22, 25, 38), horizon, day),
         cloud=_mix((20, 21, 28), cloud, day),
-        window=_mix((190, 160, 96), 0.2 * (zenith + horizon), day),
+        window=_mix((128, 104, 58), 0.2 * (zenith + horizon), day),
         cover=cover,
         haze_per_m=0.0005 + 0.003 * rain + 0.035 * fog**1.5,
         wet=max(_share(weather.wetness), _share(weather.deposits), rain),

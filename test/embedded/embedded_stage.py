@@ -9,6 +9,7 @@ import time
 
 import carla
 import numpy as np
+import psutil
 
 POINT = np.dtype([("xyz", "<f4", 3), ("cosine", "<f4"), ("actor", "<u4"), ("tag", "<u4")])
 COMMAND = [sys.executable, "-m", "kitti_carla_ros", "sim"]
@@ -52,6 +53,10 @@ def seen_from(transform, xyz):
     return (xyz - matrix[:3, 3]) @ matrix[:3, :3]
 
 
+def _local_ports():
+    return {connection.laddr.port for connection in psutil.Process().net_connections("tcp")}
+
+
 @contextlib.contextmanager
 def serving(*arguments):
     process = subprocess.Popen(
@@ -72,7 +77,7 @@ class Stage:
 
     def __init__(self, port, town="embedded-city", step=0.05, opendrive=None):
         self.client = carla.Client("127.0.0.1", port)
-        self.client.set_timeout(120)
+        self.client.set_timeout(60)
         settings = carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=step)
         self.client.get_world().apply_settings(settings)
         if opendrive:
@@ -112,9 +117,12 @@ class Stage:
     def listen(self, name, transform, parent=None, **attributes):
         """Spawn a sensor, and return a function that waits for its next measurement."""
         sensor, inbox = self.spawn(f"sensor.{name}", transform, parent, **attributes), queue.Queue()
+        before = _local_ports()
         sensor.listen(inbox.put)
         self.sensors.append(sensor)
         # The stream connects in the background. The calls make sure the server has seen it.
+        while not _local_ports() - before:
+            time.sleep(0.01)
         time.sleep(0.15)
         for _ in range(3):
             self.world.get_settings()
