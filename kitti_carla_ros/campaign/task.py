@@ -66,14 +66,20 @@ def _record(attempt: Path, log: Path, drive: Drive, server: str, lock: int) -> N
     ):
         print(f"--- {drive} on {socket.gethostname()}, server {server}", file=file, flush=True)
         start = file.tell()
-        with start_child(
-            command,
-            signal.SIGTERM,
-            env=_environment(domain) | {"ROS_LOG_DIR": str(attempt)},
-            stdout=file,
-            stderr=subprocess.STDOUT,
-            pass_fds=(lock, claim.fileno()),
-        ) as process:
+        # Ray's workers block SIGINT. The nodes would inherit that, and be deaf to their launcher.
+        blocked = signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        try:
+            process = start_child(
+                command,
+                signal.SIGTERM,
+                env=_environment(domain) | {"ROS_LOG_DIR": str(attempt)},
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                pass_fds=(lock, claim.fileno()),
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        with process:
             try:
                 status = process.wait()
             finally:

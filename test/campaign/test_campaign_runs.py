@@ -121,13 +121,13 @@ def test_a_finished_dataset_is_neither_redone_nor_changed(undisturbed, tmp_path,
     assert before == {path: path.stat().st_mtime_ns for path in out.glob("*/**/*")}
 
 
-def launchers(cluster):
-    """The `kitti-carla record` processes that have begun their bags."""
+def launchers(cluster, having="."):
+    """The `kitti-carla record` processes whose attempt's folder holds that path."""
     found = []
     for process in cluster.family():
         with suppress(psutil.Error):
             words = process.cmdline()
-            if "record" in words and (Path(words[-1]) / "bag").exists():
+            if "record" in words and (Path(words[-1]).parent / having).exists():
                 found.append(process)
     return found
 
@@ -139,11 +139,8 @@ def test_two_nodes_survive_a_killed_driver_and_a_killed_worker(undisturbed, tmp_
         address = re.search(r"cluster at (127\.0\.0\.1:\d+)", cluster.output)[1]
 
         with generate(out, CAMPAIGN, env, "--address", address) as driver:
-            driver.until(lambda: len(list(out.glob(".drives/attempt_*/out"))) > 0, PATIENCE_S)
-            busy = [
-                p.parent() for p in cluster.family() if p.is_running() and "record" in p.cmdline()
-            ]
-            assert len({worker.ppid() for worker in busy}) == 2, "a drive under each node's raylet"
+            # Each drive's launcher is the child of a worker, which is the child of a node's raylet.
+            driver.until(lambda: len({p.parent().ppid() for p in launchers(cluster)}) == 2)
             driver.until(lambda: done_in(out), PATIENCE_S)
             driver.process.kill()
         kept = [folder.name.split("_")[1] for folder in done_in(out)]
@@ -152,8 +149,14 @@ def test_two_nodes_survive_a_killed_driver_and_a_killed_worker(undisturbed, tmp_
         orphans = cluster.family()
 
         with generate(out, CAMPAIGN, env, "--address", address) as driver:
-            driver.until(lambda: set(launchers(cluster)) - set(orphans), PATIENCE_S)
-            (set(launchers(cluster)) - set(orphans)).pop().parent().kill()
+            writing = []
+            driver.until(
+                lambda: (
+                    writing.extend(set(launchers(cluster, "out/bag")) - set(orphans)) or writing
+                ),
+                PATIENCE_S,
+            )
+            writing[0].parent().kill()
             assert driver.wait(PATIENCE_S) == 0, driver.output
             assert re.search(r"Will retry drive .*its worker died", driver.output)
         ours = []
@@ -185,6 +188,7 @@ def test_listed_servers_a_failing_drive_and_an_interrupted_merge(
             assert run.wait(PATIENCE_S) == 1
     assert "Going on without a server" in run.output
     assert re.search(r"1 drive\(s\) are missing.*\n.*drive 01.*no spawn point 9999", run.output)
+    assert "SIGKILL" not in (out / "logs/01.log").read_text(), "its nodes stopped when told to"
     assert len(done_in(out)) == 1 and manifest_of(out)["status"] == "unfinished"
 
     def rerun(**changes):
