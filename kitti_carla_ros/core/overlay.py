@@ -16,9 +16,8 @@ PREDICTED_RGB = (255, 0, 255)
 _TRUE_RGB = {"pedestrian": (255, 77, 77), "bicycle": (255, 204, 26), "motorcycle": (255, 204, 26)}
 _VEHICLE_RGB = (26, 255, 77)
 _NEAR_M, _BLUEST_M = 0.1, 50.0
-_NEAR_TO_FAR_RGB = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO)[
-    ::-1, 0, ::-1
-]
+_TURBO_BGR = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[None], cv2.COLORMAP_TURBO)[0]
+_NEAR_TO_FAR_RGB = _TURBO_BGR[::-1, ::-1]
 
 
 class Box(NamedTuple):

@@ -7,7 +7,11 @@ from collections.abc import Callable
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from nav_msgs.msg import Odometry
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.expand_topic_name import expand_topic_name
+from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
+from rclpy.validate_full_topic_name import validate_full_topic_name
 from std_srvs.srv import Trigger
 
 from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
@@ -22,6 +26,8 @@ log = logging.getLogger(__name__)
 _LOCKSTEP_LEAD_SWEEPS = 2
 # Some estimators spend their first sweeps on initialising, and answer none of them.
 _FIRST_ANSWER_S = 3.0
+# That we have discovered the estimator does not mean that it has discovered all our nodes.
+_DISCOVERY_S = 1.0
 _MAX_CATCH_UP_S = 0.1
 _SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.001, 0.1
 
@@ -35,6 +41,15 @@ def diagnostics(stamp_ns: int, name: str, fault: str, values: dict[str, object])
         values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
     )
     return DiagnosticArray(header=header_at(stamp_ns, ""), status=[status])
+
+
+def topic_named(node: Node, name: str) -> str:
+    """The full name of a topic that the user typed."""
+    try:
+        validate_full_topic_name(expand_topic_name(name, node.get_name(), node.get_namespace()))
+    except (InvalidTopicNameException, ValueError) as error:
+        raise KittiCarlaError(f"correct the estimator's topic. {error}") from None
+    return str(node.resolve_topic_name(name))
 
 
 class Pacer:
@@ -55,14 +70,17 @@ class Pacer:
         self._serve("pause", lambda: self._begun)
         self._serve("resume", lambda: None)
         self._serve("step", lambda: max(self._pause_at or 0, self._begun) + 1)
-        self._lockstep = settings.live.lockstep_topic
-        if self._lockstep:
-            runtime.subscribe(Odometry, self._lockstep, self._on_estimate, qos_profile_sensor_data)
+        self._lockstep = ""
+        if settings.live.lockstep_topic:
+            self._lockstep = lockstep = topic_named(node, settings.live.lockstep_topic)
+            runtime.subscribe(Odometry, lockstep, self._on_estimate, qos_profile_sensor_data)
 
     def before_sweep(self) -> bool:
         """Waits until the next sweep may begin. False if interrupted."""
         self._runtime.poll()
         self._report()
+        if self._lockstep and not self._begun:
+            self._meet_estimator()
         # Consumers count -1 until they have subscribed, so nothing is sent before that.
         needed = max(0, self.sweeps + 1 - WINDOW_SWEEPS)
         self._wait(lambda: (done := self._producer.acknowledged()) is None or done >= needed)
@@ -85,11 +103,7 @@ class Pacer:
     def wait_for_estimator(self, sweeps: int) -> None:
         if not self._lockstep:
             return
-        node, timeout_s = self._runtime.node, self._settings.simulation.timeout_s
-        topic = node.resolve_topic_name(self._lockstep)
-        if not self.sweeps and not node.count_publishers(topic):
-            log.info("Lock-step: waiting for a node that publishes %s.", topic)
-            self._wait(lambda: node.count_publishers(topic) > 0)
+        topic, timeout_s = self._lockstep, self._settings.simulation.timeout_s
         patience_s = timeout_s if self._answered else min(timeout_s, _FIRST_ANSWER_S)
         deadline = time.monotonic() + patience_s
         self._wait(lambda: self._answered >= sweeps or time.monotonic() > deadline)
@@ -101,6 +115,15 @@ class Pacer:
                 f"nothing has come on {topic} for {timeout_s:g} s. Look at the estimator, or raise "
                 "simulation.timeout_s if it is merely slow."
             )
+
+    def _meet_estimator(self) -> None:
+        node = self._runtime.node
+        if not node.count_publishers(self._lockstep):
+            log.info("Lock-step: waiting for a node that publishes %s.", self._lockstep)
+            self._wait(lambda: node.count_publishers(self._lockstep) > 0)
+        self._wait(lambda: self._producer.acknowledged() != -1)
+        settled_at = time.monotonic() + _DISCOVERY_S
+        self._wait(lambda: time.monotonic() > settled_at)
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         while not ready() and not self._runtime.interrupted:

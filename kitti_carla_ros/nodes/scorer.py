@@ -5,6 +5,7 @@ import logging
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry
@@ -22,7 +23,7 @@ from kitti_carla_ros.kitti.metrics.odometry_score import Links, Score, T_base_of
 from kitti_carla_ros.nodes.displays import PathDisplay
 from kitti_carla_ros.nodes.handshake import Consumer
 from kitti_carla_ros.nodes.outputs import static_transforms
-from kitti_carla_ros.nodes.pacing import diagnostics
+from kitti_carla_ros.nodes.pacing import diagnostics, topic_named
 from kitti_carla_ros.nodes.pictures import xyz_quat_of
 from kitti_carla_ros.nodes.runtime import Runtime, kept, run_node, stamp_ns_of
 from kitti_carla_ros.portable.live_plans import KISS_TOPIC, POSE_AT, one_of
@@ -50,14 +51,14 @@ class Scorer:
     def __init__(self, runtime: Runtime) -> None:
         node = runtime.node
         self._runtime, self._score = runtime, Score()
-        self._topic = node.resolve_topic_name(runtime.parameter("estimate") or KISS_TOPIC)
+        self._topic = topic_named(node, runtime.parameter("estimate") or KISS_TOPIC)
         self._pose_at = one_of("pose_at", runtime.parameter("pose_at"), tuple(POSE_AT))
         self._frame = runtime.parameter("body_frame")
         self._links: dict[str, tuple[str, Array]] = {}
         self._T_base_body: Array | None = None
         self._inbox: list[Odometry] = []
         self._first_heard_at: float | None = None
-        self._heard_at = self._reported_at = self._logged_at = time.monotonic()
+        self._heard_at = self._paired_at = self._reported_at = self._logged_at = time.monotonic()
         self._gap_s = 0.0
         self._truth_ns = START_NS - 1
         self._path = PathDisplay(node, "estimate/path")
@@ -74,12 +75,18 @@ class Scorer:
         offset_ns = round(POSE_AT[self._pose_at] * (settings.sweep_ns - settings.step_ns))
         depth = topics.data_topics(settings)[topics.ODOMETRY].depth
         runtime.subscribe(Odometry, topics.ODOMETRY, self._on_truth, kept(depth), raw=True)
+        # In lock-step the drive waits for us, so the estimator's first poses need not be missed.
+        while settings.live.lockstep_topic and not runtime.node.count_publishers(self._topic):
+            if not consumer.listen(-1):
+                break
         first_ns = START_NS - settings.step_ns
         while consumer.listen(max(0, (self._truth_ns - first_ns) // settings.sweep_ns)):
             self._update(rig, offset_ns)
         # The estimator is still at work on the last sweep.
-        deadline = time.monotonic() + _PATIENCE_S + 2 * self._gap_s
-        while not runtime.interrupted and time.monotonic() < deadline:
+        ended_at = time.monotonic()
+        while not runtime.interrupted:
+            if time.monotonic() > max(ended_at, self._paired_at) + _PATIENCE_S + 2 * self._gap_s:
+                break
             self._update(rig, offset_ns)
             if max(self._score.stamps_ns[-1:], default=0) > self._truth_ns - settings.sweep_ns:
                 break
@@ -91,6 +98,11 @@ class Scorer:
         if score.waiting and self._T_base_body is None:
             raise self._unknown_frame()
         score.finish()
+        if self._runtime.interrupted and self._first_heard_at is None:
+            log.info("Stopped before the first pose on %s, so there is no score.", self._topic)
+            return
+        if score.stamps_ns:
+            self._publish_figures()
         skipped = "; ".join(f"{count} were {why}" for why, count in score.skipped.items())
         if not score.stamps_ns:
             raise KittiCarlaError(
@@ -137,21 +149,22 @@ class Scorer:
                 raise self._unknown_frame()
             return
         for stamp_ns, T_map_base in self._score.pair(self._T_base_body):
+            self._paired_at = now
             self._path.add(stamp_ns, T_map_base)
         if self._score.stamps_ns and now - self._reported_at > _REPORT_PERIOD_S:
-            self._report(now)
+            self._reported_at, figures = now, self._publish_figures()
+            if now - self._logged_at > _LOG_PERIOD_S:
+                self._logged_at = now
+                log.info(summary(figures))
 
-    def _report(self, now: float) -> None:
+    def _publish_figures(self) -> dict[str, Any]:
         figures, skipped = self._score.figures(), self._score.skipped.total()
-        self._reported_at = now
         if figures["translation_percent"] is not None:
             self._drift.publish(Float64(data=figures["translation_percent"]))
         fault = "some poses could not be scored" if skipped else ""
         values = figures | {"skipped_poses": skipped}
         self._diagnostics.publish(diagnostics(self._truth_ns, "scorer", fault, values))
-        if now - self._logged_at > _LOG_PERIOD_S:
-            self._logged_at = now
-            log.info(summary(figures))
+        return figures
 
     def _unknown_frame(self) -> KittiCarlaError:
         return KittiCarlaError(

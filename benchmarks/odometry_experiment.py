@@ -1,0 +1,166 @@
+"""What motion within a sweep costs LiDAR odometry, in three kinds of town.
+
+python benchmarks/odometry_experiment.py [--towns A,B] [--config FILE] [--over-dds]
+
+Records a drive in each town, and gives the very same sweeps to KISS-ICP three ways and to rko_lio.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rko_lio import rko_lio_pybind
+from rko_lio.config import LIOConfig, TimestampConfig
+from rko_lio.lio import LIO
+
+from kitti_carla_ros.bags import topics
+from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.convert.recording import open_recording
+from kitti_carla_ros.core.clouds import deskewed_points, raw_points
+from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
+from kitti_carla_ros.core.kiss_odometry import KissOdometry
+from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.core.yaml_models import merged, read_yaml
+from kitti_carla_ros.kitti.metrics.odometry_score import Score, summary
+
+COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
+# The speed aimed for in km/h, and enough sweeps for over 400 m.
+TOWNS = {"embedded-city": (40, 520), "embedded-hills": (50, 400), "embedded-highway": (80, 300)}
+COLUMNS = {
+    "none": "KISS-ICP, skewed",
+    "own": "KISS-ICP, its own de-skew",
+    "exact": "KISS-ICP, exact de-skew",
+    "rko_lio": "rko_lio, raw sweeps and IMU",
+}
+
+
+class RkoLio:
+    """With its default settings, and fed in the order in which its own pipeline feeds it."""
+
+    def __init__(self, bag: Bag, T_base_lidar: Array) -> None:
+        topic = topics.full_name("/kitti", topics.IMU)
+        self._readings = deque(bag.decode(topic, bytes(m.data)) for m in bag.messages([topic]))
+        self._T_base_lidar = T_base_lidar
+        self._lio = LIO(LIOConfig())
+
+    def register(self, stamp_ns: int, points: Array) -> tuple[int, Array]:
+        start_ns, end_ns, stamps_ns = rko_lio_pybind._process_timestamps(
+            rko_lio_pybind._VectorDouble(points["time"].astype(float)),
+            stamp_ns,
+            TimestampConfig().to_pybind(),
+        )
+        while self._readings and (imu_ns := _stamp_ns(self._readings[0])) < end_ns:
+            reading = self._readings.popleft()
+            force, spin = reading.linear_acceleration, reading.angular_velocity
+            self._lio.add_imu_measurement(
+                np.array([force.x, force.y, force.z]), np.array([spin.x, spin.y, spin.z]), imu_ns
+            )
+        xyz = np.column_stack([points[axis] for axis in "xyz"])
+        self._lio.register_scan(xyz, np.asarray(stamps_ns), self._T_base_lidar, start_ns, end_ns)
+        return round(end_ns, -3), self._lio.pose() @ self._T_base_lidar
+
+
+def _stamp_ns(message: Any) -> int:
+    return int(message.header.stamp.sec * 1_000_000_000 + message.header.stamp.nanosec)
+
+
+def _xyz_quat(T: Array) -> Any:
+    return np.concatenate([T[..., :3, 3], quat_xyzw_of(T)], axis=-1).tolist()
+
+
+def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
+    """Each on the clouds as the accumulator publishes them, scored in the LiDAR's frame."""
+    bag = open_bag(bag_folder)
+    opened = open_recording(bag)
+    assert opened is not None
+    source = opened[0]
+    T_base_lidar = source.calibration.T_base_lidar
+    estimators: dict[str, RkoLio | KissOdometry] = {
+        name: RkoLio(bag, T_base_lidar) if name == "rko_lio" else KissOdometry(name)
+        for name in names
+    }
+    scores = {name: Score() for name in names}
+    for sample in source.frames:
+        assert isinstance(sample, Sample) and sample.trajectory is not None, sample
+        stamps_ns, truths = sample.trajectory.stamps_ns, _xyz_quat(sample.trajectory.T_map_base)
+        raw = int(stamps_ns[0]), raw_points(sample.sweep)
+        exact = sample.stamp_ns, deskewed_points(sample, T_base_lidar)
+        for name, score in scores.items():
+            for stamp_ns, truth in zip(stamps_ns.tolist(), truths, strict=True):
+                score.add_truth(stamp_ns, truth)
+            stamp_ns, T_origin_lidar = estimators[name].register(
+                *(exact if name == "exact" else raw)
+            )
+            score.add_estimate(stamp_ns, _xyz_quat(T_origin_lidar))
+            score.pair(T_base_lidar)
+    return scores
+
+
+def record(town: str, changes: dict[str, Any], folder: Path) -> Path:
+    speed_kmh, frames = TOWNS[town]
+    settings = {
+        "carla": "embedded",
+        "town": town,
+        "frames": frames,
+        "layouts": "none",
+        # Light traffic, since a queue at a junction adds sweeps and no distance.
+        "vehicles": 10,
+        "cyclists": 2,
+        "pedestrians": 20,
+        "cameras": {"enabled": False},
+        "ego": {"speed_kmh": speed_kmh, "obey_lights": False},
+    }
+    config = folder / "settings.yaml"
+    config.write_text(json.dumps(merged(settings, changes)))
+    command = [*COMMAND, "record", "--config", str(config), "--out", str(folder / "drive")]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return folder / "drive" / "bag"
+
+
+def over_dds(bag_folder: Path, out: Path) -> dict[str, Any]:
+    command = [*COMMAND, "odometry", "--bag", str(bag_folder), "--out", str(out)]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    return dict(json.loads((out / "score.json").read_text()))
+
+
+def _cell(figures: dict[str, Any]) -> str:
+    if figures["translation_percent"] is None:
+        return "under 100 m"
+    return f"{figures['translation_percent']:.2f} / {figures['rotation_deg_per_100m']:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--towns", default=",".join(TOWNS), help=f"from {', '.join(TOWNS)}")
+    parser.add_argument("--config", metavar="FILE", help="settings to lay over the experiment's")
+    parser.add_argument(
+        "--over-dds", action="store_true", help="also run the first town through the ROS nodes"
+    )
+    args = parser.parse_args()
+    towns, notes = args.towns.split(","), []
+    if unknown := set(towns) - set(TOWNS):
+        parser.error(f"--towns has {unknown.pop()}; choose from {', '.join(TOWNS)}")
+    rows = [["Town", "Driven", *COLUMNS.values()], ["---"] * (2 + len(COLUMNS))]
+    for town in towns:
+        with tempfile.TemporaryDirectory(prefix="odometry_experiment_") as scratch:
+            bag_folder = record(town, read_yaml(args.config) if args.config else {}, Path(scratch))
+            scores = run_estimators(bag_folder, list(COLUMNS))
+            figures = [score.figures() for score in scores.values()]
+            driven = f"{figures[0]['distance_m']:.0f} m in {figures[0]['poses']} sweeps"
+            rows.append([town, driven, *map(_cell, figures)])
+            print(*rows[-1], sep=" | ", file=sys.stderr)
+            if args.over_dds and town == towns[0]:
+                live = over_dds(bag_folder, Path(scratch, "score"))
+                notes.append(f"Over DDS in {town}, exact de-skew: {summary(live)}")
+    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    print("\nKITTI's drift in % / deg per 100 m.", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""Streaming and replay, as commands with a user's node beside them."""
+
+import os
+import shutil
+import time
+
+import numpy as np
+import pytest
+from drives import Run, kitti_digests, record, scans_in, small, write_settings
+from live_graph import FRAMES, RIG_DRIVE, eventually, latest, stamp_ms
+from rosbags.rosbag2 import Reader
+
+from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.bags.reading import open_bag
+from kitti_carla_ros.bags.writing import BagWriter
+from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.nodes.outputs import message_class
+from kitti_carla_ros.nodes.runtime import kept
+
+POINTS = "sensor_msgs/PointCloud2", "/kitti/velodyne/points"
+
+
+def assert_are_the_scans(clouds, drive):
+    from sensor_msgs_py.point_cloud2 import read_points
+
+    for cloud in clouds:
+        scan = np.fromfile(scans_in(drive)[(stamp_ms(cloud) - 1050) // 100], "<f4").reshape(-1, 4)
+        points = read_points(cloud)
+        published = np.column_stack([points[name] for name in ("x", "y", "z", "intensity")])
+        np.testing.assert_array_equal(*(p[np.lexsort(p.T)] for p in (published, scan)))
+
+
+def test_a_stream_is_paced_paused_stepped_and_ended_by_ctrl_c(tmp_path, graph, monkeypatch):
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    config = write_settings(tmp_path / "settings.yaml", small(frames=2))
+    clouds = graph.collect(*POINTS)
+    reports = graph.collect("diagnostic_msgs/DiagnosticArray", "/diagnostics")
+    flags = "--config", config, "--real-time-factor", 0.5, "--publish-tf", "false"
+    with Run(tmp_path / "log", "stream", *flags) as run:
+        run.until(lambda: len(clouds) > 10)
+        assert graph.node.count_publishers("/tf") == 0 < graph.node.count_publishers("/tf_static")
+        paused_at = int(graph.call("/kitti/pause").message.split()[2])
+
+        def rests_at(sweeps):
+            run.until(lambda: latest(reports, "bridge").get("real_time_factor") == "0.000")
+            report = latest(reports, "bridge")
+            assert (report["paused"], report["sweeps"]) == ("True", str(sweeps))
+            run.until(lambda: stamp_ms(clouds[-1]) == 950 + 100 * sweeps)
+
+        rests_at(paused_at)
+        assert graph.call("/kitti/step").success and graph.call("/kitti/step").success
+        run.until(lambda: latest(reports, "bridge")["sweeps"] == str(paused_at + 2))
+        rests_at(paused_at + 2)
+        resumed = time.monotonic()
+        graph.call("/kitti/resume")
+        run.until(lambda: stamp_ms(clouds[-1]) >= 950 + 100 * (paused_at + 12))
+        # A lower bound, which no load can break: 1 s of drive at half speed, less the catch-up.
+        assert time.monotonic() - resumed > 1.8
+        run.ctrl_c()
+        assert run.wait() == 0 and not run.strays(), run.output
+    assert latest(reports, "accumulator")["lost_sweeps"] == "0"
+    assert set(np.diff([stamp_ms(cloud) for cloud in clouds])) == {100}
+    assert not os.listdir()
+
+
+def test_frozen_and_killed_viewers_change_no_file(rig_drive, tmp_path):
+    from frozen_viewer import FATES, viewer, was_struck
+
+    with viewer(FATES["frozen"]) as frozen, viewer(FATES["killed"]) as killed:
+        watched = record(tmp_path / "drive", RIG_DRIVE)
+        assert was_struck(frozen) and was_struck(killed)
+    assert kitti_digests(watched) == kitti_digests(rig_drive)
+
+
+def test_a_replay_gives_every_recorded_sweep(rig_drive, tmp_path, graph):
+    clouds = graph.collect(POINTS[0], "/car/velodyne/points")
+    images = graph.collect("sensor_msgs/Image", "/car/camera/right/image_raw", kept(100))
+    with Run(tmp_path / "log", "replay", rig_drive, "--namespace", "car") as run:
+        assert run.wait() == 0, run.output
+    eventually(lambda: len(clouds) == len(images) == FRAMES)
+    assert_are_the_scans(clouds, rig_drive)
+
+
+def test_the_accumulator_follows_a_player_that_never_waits(rig_drive, tmp_path, graph):
+    """As rosbag2's player: by log time, with the stored durability and a history of 10."""
+    clouds = graph.collect(*POINTS)
+    with Run(tmp_path / "log", "replay") as run, Reader(rig_drive / "bag") as bag:
+        publishers = {}
+        for connection in bag.connections:
+            latched = connection.ext.offered_qos_profiles[0].durability.name == "TRANSIENT_LOCAL"
+            publishers[connection.topic] = graph.node.create_publisher(
+                message_class(connection.msgtype), connection.topic, kept(10) if latched else 10
+            )
+        run.until(publishers["/kitti/recording"].get_subscription_count)
+        previous_ns = 10**9
+        for connection, log_ns, data in sorted(bag.messages(), key=lambda message: message[1]):
+            time.sleep((log_ns - previous_ns) / 1e9)
+            previous_ns = log_ns
+            publishers[connection.topic].publish(bytes(data))
+            if log_ns == 1_500_000_000:  # so that a busy machine cannot miss the whole bag
+                run.until(publishers["/kitti/velodyne/slices"].get_subscription_count)
+        assert run.wait() == 0, run.output
+    eventually(lambda: len(clouds) + run.output.count("No sweep at") == FRAMES)
+    assert len(clouds) >= FRAMES - 5
+    assert_are_the_scans(clouds, rig_drive)
+
+
+def test_a_cut_off_bag_plays_its_whole_sweeps(rig_drive, tmp_path):
+    (whole,) = (rig_drive / "bag").glob("*.mcap")
+    os.truncate(cut := shutil.copy(whole, tmp_path), whole.stat().st_size // 2)
+    with Run(tmp_path / "log", "replay", cut, "--real-time-factor", 0) as run:
+        assert run.wait() == 0, run.output
+    assert 5 < int(run.output.split("Played ")[1].split()[0]) < FRAMES
+    assert "No sweep" not in run.output
+
+
+def test_a_hole_in_a_bag_is_named(rig_drive, tmp_path):
+    bag = open_bag(rig_drive / "bag")
+    specs = {name: topics.TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
+    writer = BagWriter(tmp_path / "bag", "/", specs, compress=False)
+    for topic, log_ns, data in bag.messages(specs):
+        if not (topic.endswith("slices") and 1.5e9 <= cdr.stamp_of(data) < 2.5e9):
+            writer.write(topic, log_ns, bytes(data))
+    writer.close()
+    with Run(tmp_path / "log", "replay", tmp_path / "bag", "--real-time-factor", 0) as run:
+        assert run.wait() == 1 and "of sweep 5," in run.output, run.output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("stream --real-time-factor -1", "real_time_factor"),
+        ("stream --foxglove --foxglove-address 8765", "HOST:PORT"),
+        ("odometry --deskew yes", "exact, own, none"),
+        ("odometry --pose-at end", "`pose_at` describes"),
+        ("odometry --estimate /mine --deskew own", "`deskew` is for"),
+        ("odometry --estimate /mine --pose-at late", "stamp, middle, end"),
+        ("odometry --bag old --town Town01", "`town` describes a new drive"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_node_starts(capsys, words, message):
+    assert main(words.split()) == 1
+    assert message in capsys.readouterr().err
