@@ -60,6 +60,8 @@ class _View:
         side = 2 * round(calibration.P_left[0, 0] * np.radians(0.25)) + 1
         depth = sparse_depth(points_map, self._P, self._size_wh)
         self._nearest_m = cv2.erode(depth, np.ones((side, side), np.uint8))
+        # Where the LiDAR saw nothing, the image may show the car's own bonnet.
+        self._nearest_m[self._nearest_m > 1e9] = -np.inf
 
     def paint(self, points_map: Array, rgb: Array, unpainted: Array) -> Array:
         """Returns the indices that are still unpainted."""
