@@ -3,7 +3,7 @@
 python benchmarks/memory.py [--frames 100 1000] [--config SETTINGS.yaml]
 
 Each length is recorded on the embedded server, converted again from its bag, and checked.
-The default rig needs about 17 MB of disk a frame.
+The data lies beside the JSON file meanwhile, and needs as much disk as any recording.
 """
 
 import argparse

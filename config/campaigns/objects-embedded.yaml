@@ -12,8 +12,8 @@ val_share: 0.2
 settings:
   frames: 1125
   object_stride: 5
-  vehicles: 20
-  cyclists: 20
-  pedestrians: 30
+  vehicles: 8                 # parked cars are labelled too
+  cyclists: 25
+  pedestrians: 10
   layouts: [object]
   simulation: {step_s: 0.01}  # ten slices a sweep: these scans are de-skewed anyway

@@ -16,8 +16,8 @@ val_towns: [Town02]
 settings:
   frames: 1000
   object_stride: 5
-  vehicles: 20
-  cyclists: 20
-  pedestrians: 30
+  vehicles: 8                 # parked cars are labelled too
+  cyclists: 25
+  pedestrians: 10
   layouts: [object]
   simulation: {step_s: 0.01}  # ten slices a sweep: these scans are de-skewed anyway
