@@ -128,11 +128,16 @@ class Stage:
             self.world.get_settings()
         return lambda timeout=60: inbox.get(timeout=timeout)
 
-    def autopilot(self, vehicles, seed=1):
+    def start_manager(self):
+        """It runs freely until made synchronous, so a repeatable drive starts it well before."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.manager = self.client.get_trafficmanager(port)
         self.manager.set_synchronous_mode(True)
-        self.manager.set_random_device_seed(seed)
+
+    def autopilot(self, vehicles):
+        if not self.manager:
+            self.start_manager()
+        self.manager.set_random_device_seed(1)
         for vehicle in vehicles:
-            vehicle.set_autopilot(True, port)
+            vehicle.set_autopilot(True, self.manager.get_port())

@@ -141,13 +141,14 @@ def test_a_red_light_shows_and_holds_traffic_until_green(embedded_port):
 def test_a_drive_does_not_depend_on_the_length_of_the_warm_up(embedded_port):
     def digest(warm_up_ticks):
         with Stage(embedded_port, "embedded-hills", step=0.01) as stage:
+            stage.start_manager()
             stage.world.set_weather(carla.WeatherParameters.HardRainNoon)
             vehicles = [stage.ego(index) for index in range(8)]
             walker = stage.spawn("walker.pedestrian.0002", stage.ahead(12, 3.4, 1))
             lens = {"image_size_x": 160, "image_size_y": 120, "sensor_tick": 0.1}
             camera = stage.listen("camera.rgb", at(z=1.7), vehicles[0], **lens)
             lidar = stage.listen("lidar.ray_cast", at(z=1.8), vehicles[0], **PAPER_LIDAR)
-            hashed = hashlib.sha256()
+            digests = []
             for tick in range(-warm_up_ticks, 150):
                 if tick == 0:
                     stage.autopilot(vehicles)
@@ -155,8 +156,9 @@ def test_a_drive_does_not_depend_on_the_length_of_the_warm_up(embedded_port):
                 stage.world.tick()
                 for data in [lidar()] if tick % 10 else [lidar(), camera()]:
                     if tick >= 0:
-                        hashed.update(bytes(data.raw_data))
+                        content = hashlib.sha256(data.raw_data).hexdigest()
+                        digests.append((tick, type(data), str(data.transform), content))
             assert vehicles[0].get_velocity().length() > 2
-            return hashed.hexdigest()
+            return digests
 
     assert digest(10) == digest(130)
