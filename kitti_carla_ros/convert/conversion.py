@@ -104,7 +104,7 @@ class Conversion:
         )
         whole = all(layout["finished"] for layout in self._manifest["layouts"].values())
         self._save("empty" if not written else "finished" if whole else "unfinished")
-        return self._manifest
+        return read_manifest(self._folder) or {}
 
     def _save(self, status: str) -> None:
         self._manifest = {"status": status} | self._manifest | self._facts | {"status": status}

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy  # loads its subpackages on first use
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.transform import Rotation
 
 Array = NDArray[Any]
 
@@ -14,7 +14,9 @@ T_BODY_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 
 
 def pose_matrix(position: ArrayLike, quat_xyzw: ArrayLike = (0.0, 0.0, 0.0, 1.0)) -> Array:
     """One pose (4, 4), or a stack (N, 4, 4) from stacks of positions and quaternions."""
-    rotation = Rotation.from_quat(np.array(quat_xyzw, dtype=float)).as_matrix()
+    rotation = scipy.spatial.transform.Rotation.from_quat(
+        np.array(quat_xyzw, dtype=float)
+    ).as_matrix()
     T = np.zeros((*rotation.shape[:-2], 4, 4))
     T[..., :3, :3] = rotation
     T[..., :3, 3] = position
@@ -23,7 +25,9 @@ def pose_matrix(position: ArrayLike, quat_xyzw: ArrayLike = (0.0, 0.0, 0.0, 1.0)
 
 
 def quat_xyzw_of(T: Array) -> Array:
-    return np.asarray(Rotation.from_matrix(np.array(T[..., :3, :3])).as_quat())
+    return np.asarray(
+        scipy.spatial.transform.Rotation.from_matrix(np.array(T[..., :3, :3])).as_quat()
+    )
 
 
 def invert(T_a_b: Array) -> Array:

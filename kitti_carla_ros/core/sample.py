@@ -1,13 +1,17 @@
 """What every source of data hands to every KITTI layout."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import TrueObject
-from kitti_carla_ros.core.sweep import Sweep
-from kitti_carla_ros.core.trajectory import Trajectory
+
+if TYPE_CHECKING:  # so that reading the settings does not wait for Numba and SciPy to load
+    from kitti_carla_ros.core.sweep import Sweep
+    from kitti_carla_ros.core.trajectory import Trajectory
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from kitti_carla_ros.portable.ros import tune_transport
 
 log = logging.getLogger(__name__)
 
-_IDLE_S = 0.002
+_NAP_S, _LONGEST_NAP_S = 0.002, 0.02
 _SERVICE_PERIOD_S = 0.05
 _BATCH = 50  # messages from one topic before the others get their turn
 
@@ -58,7 +58,7 @@ class Runtime:
         self._subscriptions: list[Any] = []
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
-        self._served_at = 0.0
+        self._served_at = self._busy_at = 0.0
 
     def parameter(self, name: str, default: str = "") -> str:
         """As text, whatever type ROS made of what the user typed."""
@@ -99,10 +99,12 @@ class Runtime:
         return busy
 
     def step(self) -> bool:
-        """`poll`, and a short sleep if there was nothing to do."""
+        """`poll`, and a nap if there was nothing to do: the longer the silence, the longer the nap."""
         busy = self.poll()
-        if not busy:
-            time.sleep(_IDLE_S)
+        if busy:
+            self._busy_at = time.monotonic()
+        else:
+            time.sleep(min(_NAP_S + (time.monotonic() - self._busy_at) / 8, _LONGEST_NAP_S))
         return busy
 
 

@@ -1,0 +1,146 @@
+"""The embedded server misbehaves as real ones do, and the data stays right."""
+
+import subprocess
+import sys
+
+import carla
+import numpy as np
+import pytest
+from drives import kitti_digests, manifest_of, record, scans_in, server, small, start_recording
+
+from kitti_carla_ros import convert_bag
+
+TOWNS = [
+    "Town01",
+    "Town02",
+    "Town03",
+    "Town05",
+    "Town06",
+    "with-signals/Town01",
+    "with-signals/Town10HD",
+]
+DRIVE = {"frames": 12, "seed": 3, "layouts": "odometry,object"}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    return kitti_digests(record(tmp_path_factory.mktemp("clean") / "out", small(**DRIVE)))
+
+
+def world_at(address):
+    client = carla.Client("127.0.0.1", int(address.split(":")[1]))
+    client.set_timeout(60)
+    return client.get_world()
+
+
+def assert_left_clean(address):
+    world = world_at(address)
+    assert not world.get_settings().synchronous_mode
+    assert world.get_settings().fixed_delta_seconds is None
+    world.wait_for_tick()
+    assert not [
+        a for a in world.get_actors() if a.type_id.startswith(("vehicle", "sensor", "walker"))
+    ]
+
+
+def test_late_shuffled_doubled_images_and_a_long_warm_up_under_load_change_nothing(
+    tmp_path, undisturbed
+):
+    faults = ("late-images", "doubled-images", "lost-first-frame", "late-listen")
+    with (
+        subprocess.Popen([sys.executable, "-c", "while True: pass"]) as load,
+        server(*faults) as address,
+    ):
+        try:
+            settings = small(**DRIVE, carla=address, simulation={"settle_s": 0.93})
+            out = record(tmp_path / "out", settings)
+        finally:
+            load.kill()
+    assert kitti_digests(out) == undisturbed
+
+
+def test_another_seed_gives_another_drive(tmp_path, undisturbed):
+    assert kitti_digests(record(tmp_path / "out", small(**DRIVE), "--seed", 4)) != undisturbed
+
+
+def test_an_absent_image_drops_its_frame_and_shifts_no_index(tmp_path, undisturbed):
+    with server("absent-image=9") as address:
+        out = record(
+            tmp_path / "out", small(**DRIVE, carla=address, simulation={"image_timeout_s": 2})
+        )
+    (gap,) = manifest_of(out)["gaps"]
+    assert gap["reason"] == "the server sent no right image"
+    sweeps = np.round(np.loadtxt(out / "odometry/sequences/00/times.txt") * 10).astype(int).tolist()
+    assert sweeps == [s for s in range(13) if s != (gap["stamp_ns"] - 10**9) // 10**8]
+    digests = kitti_digests(out)
+    for index, sweep in enumerate(sweeps[:-1]):
+        for name in ("velodyne/{:06d}.bin", "image_2/{:06d}.png", "image_3/{:06d}.png"):
+            path = "odometry/sequences/00/" + name
+            assert digests[path.format(index)] == undisturbed[path.format(sweep)]
+
+
+def test_slipped_images_are_followed_and_listed(tmp_path):
+    with server("slipping-tick") as address:
+        out = record(tmp_path / "out", small(carla=address, frames=20))
+    slips = {
+        s["frame"]: s["ticks"] for s in manifest_of(out)["camera_slips"] if s["image"] == "left"
+    }
+    assert 0 < len(slips) < 10
+    expected = np.array([0.1 * frame + 0.01 * slips.get(frame, 0) for frame in range(20)])
+    np.testing.assert_allclose(
+        np.loadtxt(out / "odometry/sequences/00/times.txt"), expected - expected[0]
+    )
+
+
+def test_a_hung_traffic_manager_ends_the_run_and_frees_the_server(tmp_path):
+    with server("hung-traffic-manager=20") as address:
+        settings = small(carla=address, frames=100, simulation={"timeout_s": 8})
+        with start_recording(tmp_path / "out", settings) as run:
+            assert run.wait() == 1
+        assert_left_clean(address)
+    manifest = manifest_of(tmp_path / "out")
+    assert manifest["outcome"] == "failed" and "Traffic Manager" in manifest["reason"]
+    assert manifest["frames_written"] == len(scans_in(tmp_path / "out")) >= 5
+
+
+def test_a_dead_server_keeps_what_was_recorded(tmp_path):
+    out = tmp_path / "out"
+    with start_recording(out, small(frames=5000)) as run:
+        run.until(lambda: len(scans_in(out)) >= 5)
+        next(p for p in run.family() if "sim" in p.cmdline()).kill()
+        assert run.wait() == 1 and not run.strays()
+    assert "has vanished" in run.output and manifest_of(out)["outcome"] == "failed"
+    assert convert_bag(out / "bag", tmp_path / "again")["frames_written"] == len(scans_in(out))
+
+
+def test_the_next_start_clears_up_after_a_killed_run(tmp_path, undisturbed):
+    with server() as address:
+        with start_recording(tmp_path / "killed", small(carla=address, frames=5000)) as run:
+            run.until(lambda: scans_in(tmp_path / "killed"))
+            env = {"ROS_DOMAIN_ID": "7"}
+            with start_recording(tmp_path / "second", small(carla=address), env=env) as second:
+                assert second.wait() == 1 and "another kitti_carla run is driving" in second.output
+        assert world_at(address).get_settings().synchronous_mode
+        with start_recording(tmp_path / "out", small(**DRIVE, carla=address)) as run:
+            assert run.wait() == 0 and "Clearing up" in run.output
+        assert_left_clean(address)
+    assert kitti_digests(tmp_path / "out") == undisturbed
+
+
+def test_a_version_mismatch_is_refused(tmp_path):
+    with (
+        server("version=0.9.15") as address,
+        start_recording(tmp_path / "out", small(carla=address)) as run,
+    ):
+        assert run.wait() == 1
+    assert "pip install carla==0.9.15" in run.output and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("town", TOWNS)
+def test_carlas_own_road_networks(tmp_path, data_dir, town):
+    settings = small(frames=8, simulation={"step_s": 0.001}, lidar={"points_per_second": 320_000})
+    manifest = manifest_of(
+        record(tmp_path / "out", settings, "--town", data_dir / f"towns/{town}.xodr")
+    )
+    assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (8, 800, [])
+    assert manifest["distance_m"] > 0.3

@@ -1,0 +1,62 @@
+"""Under the real `ros2 launch`, where there is one and this package is built."""
+
+import shutil
+import subprocess
+
+import pytest
+from drives import Run, manifest_of, scans_in, small, write_settings
+
+from kitti_carla_ros.portable.plan import RECORD
+
+pytest.importorskip("launch_ros")
+if not shutil.which("ros2") or subprocess.run(["ros2", "pkg", "prefix", "kitti_carla"]).returncode:
+    pytest.skip("needs ros2 and a sourced kitti_carla", allow_module_level=True)
+
+LAUNCH = ["ros2", "launch", "kitti_carla", "record.launch.py"]
+
+
+def launch(out, *arguments):
+    config = write_settings(out.with_suffix(".yaml"), small())
+    return Run(
+        out.with_suffix(".log"), f"out:={out}", f"config:={config}", *arguments, command=LAUNCH
+    )
+
+
+def test_every_argument_is_declared():
+    shown = subprocess.run([*LAUNCH, "--show-args"], capture_output=True, text=True).stdout
+    assert all(f"'{name}':" in shown for name in RECORD.arguments)
+
+
+def test_it_records_in_another_namespace(tmp_path):
+    out = tmp_path / "my: drive"
+    with launch(out, "frames:=3", "sequence:=08", "namespace:=/car/one") as run:
+        assert run.wait() == 0, run.output
+    assert len(scans_in(out)) == 3 and (out / "odometry/poses/08.txt").exists()
+
+
+def test_ctrl_c(tmp_path):
+    out = tmp_path / "out"
+    with launch(out, "frames:=5000") as run:
+        run.until(lambda: len(scans_in(out)) >= 3)
+        run.ctrl_c()
+        run.wait()
+        assert not run.strays()
+    assert (manifest_of(out)["status"], manifest_of(out)["outcome"]) == ("finished", "interrupted")
+
+
+@pytest.mark.parametrize("node", ["bridge", "recorder"])
+def test_a_killed_node_fails_the_launch(tmp_path, node):
+    out = tmp_path / "out"
+    with launch(out, "frames:=5000") as run:
+        run.until(lambda: scans_in(out))
+        run.member(f"/{node}").kill()
+        assert run.wait() == 1 and not run.strays(), run.output
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [("carla:=127.0.0.1:1", "no CARLA server"), ("frames:=x", "bad settings")],
+)
+def test_a_refusal_fails_the_launch(tmp_path, argument, message):
+    with launch(tmp_path / "out", argument) as run:
+        assert run.wait() == 1 and message in run.output

@@ -1,0 +1,82 @@
+"""Drives in this process, so that a test can put actors where it wants them."""
+
+import itertools
+from contextlib import contextmanager
+
+import carla
+import numpy as np
+import pytest
+
+from kitti_carla_ros.core.assembly import Assembler
+from kitti_carla_ros.core.geometry import invert, transform_points
+from kitti_carla_ros.core.settings import load_settings
+from kitti_carla_ros.core.yaml_models import merged
+from kitti_carla_ros.simulator.drive import Drive
+from kitti_carla_ros.simulator.server import parse_address
+from kitti_carla_ros.simulator.session import Session
+
+EMPTY_STREET = {
+    "vehicles": 0,
+    "cyclists": 0,
+    "pedestrians": 0,
+    "ego": {"speed_kmh": 0},
+    "cameras": {"width": 696, "height": 512},
+    "simulation": {"step_s": 0.01},
+}
+
+
+class Stage:
+    def __init__(self, session, settings):
+        self.session, self.settings = session, settings
+        self.drive = Drive(session, lambda: False, pytest.exit)
+        self.ticks = self.drive.ticks()
+        self._assembler = Assembler(settings, with_images=True)
+
+    def ahead(self, forward_m, left_m=0.0, yaw_deg=0.0, lift_m=0.3):
+        ego = self.drive.traffic.ego.get_transform()
+        location = ego.transform(carla.Location(forward_m, -left_m, lift_m))
+        return carla.Transform(location, carla.Rotation(yaw=ego.rotation.yaw + yaw_deg))
+
+    def put(self, model, kind, at):
+        actor = self.session.spawn(self.session.blueprints.filter(model)[0], at)
+        assert actor is not None
+        self.drive.truth.add(actor, kind)
+        return actor
+
+    def samples(self, count):
+        assembler = self._assembler
+        for tick in itertools.islice(self.ticks, count * self.settings.slices_per_sweep):
+            assembler.add_slice(tick.stamp_ns, tick.points)
+            assembler.add_motion(tick.stamp_ns, sum(tick.motion, ()))
+            if tick.capture:
+                record = tick.capture.record
+                assembler.add_record(record)
+                for stream, image in tick.capture.images.items():
+                    assembler.add_image(stream, record.image_stamps_ns[stream], image)
+        return list(assembler.ready())
+
+
+@contextmanager
+def stage(address, **changes):
+    settings = load_settings(None, merged(EMPTY_STREET, changes))
+    session = Session(parse_address(address), settings)
+    try:
+        session.load_world()
+        staged = Stage(session, settings)
+        try:
+            yield staged
+        finally:
+            staged.drive.close()
+    finally:
+        session.close()
+
+
+def actor_in(sample):
+    (found,) = (item for item in sample.objects if not item.scenery)
+    return found
+
+
+def outside_m(item, points_map):
+    """How far each point lies outside the object's box."""
+    local = transform_points(invert(item.T_map_box), points_map)
+    return (np.abs(local) - np.array(item.size_lwh) / 2).max(axis=1)
