@@ -3,6 +3,7 @@
 python benchmarks/frozen_viewer.py [--frames N] [--rounds N] [--config FILE]
 
 The viewer subscribes reliably to TF, slices and both images, and is stopped in mid-drive.
+It costs time only until its DDS lease runs out, so the share falls as the drive grows.
 """
 
 import argparse
@@ -98,9 +99,11 @@ def main() -> None:
     for _ in range(args.rounds):
         for name, fate in FATES.items():
             rates[name].append(frames_per_second(fate, flags))
+    alone = statistics.median(rates["no viewer"])
     for name, found in rates.items():
-        cost = 1 - statistics.median(found) / statistics.median(rates["no viewer"])
-        print(f"{name:10} {' '.join(f'{r:.2f}' for r in found)} frames/s; costs {cost:.1%}")
+        rate, each = statistics.median(found), " ".join(f"{rate:.2f}" for rate in found)
+        lost_s = (args.frames - _TIMED_FROM - 1) * (1 / rate - 1 / alone)
+        print(f"{name:10} {each} frames/s; costs {1 - rate / alone:.1%}, {lost_s:.1f} s in all")
     return None
 
 
