@@ -71,7 +71,7 @@ setup(
         "ros": ROS_WHEELS,
         "odometry": ["kiss-icp>=1.3,<2"],
         "foxglove": ["foxglove-sdk>=0.30"],
-        "campaign": ["ray>=2.40"],
+        "campaign": ["ray>=2.61,<3"],
         "detect": ["onnxruntime>=1.18"],
         "train": ["onnx", "onnxruntime>=1.18", "onnxscript", "torch>=2.6"],
         "bench": ["psutil"],

@@ -125,9 +125,10 @@ def kitti_digests(out):
 
 
 @contextmanager
-def server(*faults):
+def server(*faults, canned=False):
     """An embedded server that a test can reach too; yields its HOST:PORT."""
     from kitti_carla_ros.simulator.server import embedded_server
 
-    with embedded_server([word for fault in faults for word in ("--fault", fault)]) as address:
+    options = [word for fault in faults for word in ("--fault", fault)] + ["--canned"] * canned
+    with embedded_server(options) as address:
         yield str(address)

@@ -40,8 +40,6 @@ def run(args: argparse.Namespace) -> int:
     # The server has nothing to save, and an exception could land in the compiler or a kernel.
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: os._exit(0))
-    # Idle BLAS threads would spin on the cores that the client needs.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     # Imported late, so that --help and a mistyped argument do not wait for the compiler to load.
     from kitti_carla_ros.embedded.server import HOST, Server

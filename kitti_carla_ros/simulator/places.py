@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import carla
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from kitti_carla_ros.core.geometry import Array
 
@@ -31,19 +32,20 @@ class Places:
     def is_free(self, index: int, taken: Array) -> bool:
         return bool((np.linalg.norm(taken - self.xyz[index], axis=1) > self._clearance_m).all())
 
-    def free_ahead(
+    def free_in_ring(
         self,
         ego: carla.Transform,
         ring_m: tuple[float, float],
         taken: Array,
         random: np.random.Generator,
     ) -> int | None:
-        """A free place in a ring round the ego, in front of it."""
+        """A free place in a ring round the ego; in front of it, if there is one."""
         offsets = self.xyz - xyz_of(ego.location)
         distance_m = np.linalg.norm(offsets, axis=1)
-        ahead = offsets @ xyz_of(ego.get_forward_vector()) > 0
-        ring = np.flatnonzero(ahead & (distance_m > ring_m[0]) & (distance_m < ring_m[1]))
-        return next((int(i) for i in random.permutation(ring)[:8] if self.is_free(i, taken)), None)
+        ring = np.flatnonzero((distance_m > ring_m[0]) & (distance_m < ring_m[1]))
+        free = ring[cdist(self.xyz[ring], taken).min(axis=1) > self._clearance_m]
+        ahead = free[offsets[free] @ xyz_of(ego.get_forward_vector()) > 0]
+        return int(random.choice(ahead if len(ahead) else free)) if len(free) else None
 
     def transform(self, index: int, lift_m: float) -> carla.Transform:
         transform = self.waypoints[index].transform

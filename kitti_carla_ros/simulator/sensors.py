@@ -34,7 +34,8 @@ _IDEAL_CAMERA = {
 _PHASE_SWEEPS = 4  # enough to outvote a lost first image and a slipped one
 _PROBE_TICKS = 6  # after these, a new LiDAR is surely running
 _CONNECT_S = 0.1  # `listen` returns before its stream is connected
-_ATTEMPTS = 20
+_PROBE_TIMEOUT_S = 5.0
+_ATTEMPTS = 12
 
 
 def camera_streams(cameras: Cameras) -> tuple[str, ...]:
@@ -110,20 +111,26 @@ class Sensors:
     def _mount_lidar_in_phase(self, sweep_phase: int) -> Inbox:
         """A LiDAR starts turning when its listener connects, which can take a tick or two."""
         ticker, slices, delay = self._ticker, self._slices, 0
-        for _ in range(_ATTEMPTS):
+        delays = []
+        for attempt in range(1, _ATTEMPTS + 1):
             ticker.advance((sweep_phase - delay - 1 - ticker.frame) % slices)
             due = ticker.frame + 1 + delay
             sensor, inbox = self._mount_lidar()
-            time.sleep(_CONNECT_S)
+            time.sleep(_CONNECT_S * attempt)
             ticker.advance(delay + _PROBE_TICKS)
-            angle = ticker.current(inbox, "LiDAR data").horizontal_angle
+            if (measurement := ticker.current_within(inbox, _PROBE_TIMEOUT_S)) is None:
+                self._session.remove_sensor(sensor)
+                continue
+            angle = measurement.horizontal_angle
             late = (ticker.frame + 1 - due - round(angle / math.tau * slices)) % slices
             if late == 0:
                 # Always the same age at the first kept slice, so that its seam has drifted alike.
                 ticker.advance(-_PROBE_TICKS % slices)
                 return inbox
             self._session.remove_sensor(sensor)
-            delay = (delay + late) % slices
+            # The commonest, not the latest, which would forever miss a delay that alternates.
+            delays.append((delay + late) % slices)
+            delay = statistics.mode(delays)
         raise KittiCarlaError(
             "the LiDAR could not be brought in phase with the cameras, because its stream "
             "connects at erratic times. Check the network and the load on the server."

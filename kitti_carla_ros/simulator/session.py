@@ -13,12 +13,18 @@ from kitti_carla_ros.core.records import Simulator
 from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.yaml_models import suggestion
 from kitti_carla_ros.simulator.lease import Lease
+from kitti_carla_ros.simulator.restore import (
+    TIMEOUT_S,
+    apply_settings,
+    attempt,
+    restore,
+    restore_from_outside,
+)
 from kitti_carla_ros.simulator.server import Address, read_opendrive
 from kitti_carla_ros.simulator.versions import version_warnings
 
 log = logging.getLogger(__name__)
 
-_GREETING_TIMEOUT_S = 10.0
 _MIN_LOAD_TIMEOUT_S = 180.0
 # Python aborts at exit if an image callback is still in flight.
 _DRAIN_S = 0.3
@@ -42,7 +48,7 @@ class Session:
         self._sensors: list[carla.Sensor] = []
         self._tick_callbacks: list[int] = []
         self.client = carla.Client(address.host, address.port)
-        self.client.set_timeout(_GREETING_TIMEOUT_S)
+        self.client.set_timeout(TIMEOUT_S)
         try:
             self.version: str = self.client.get_server_version()
         except RuntimeError:
@@ -75,9 +81,9 @@ class Session:
             "max_substeps": 10,
         }
         # Before the load as well as after it, or runs would not repeat.
-        _apply(self.world, synchronous)
+        apply_settings(self.world, synchronous)
         self.world = load()
-        _apply(self.world, synchronous)
+        apply_settings(self.world, synchronous)
         self.world.set_weather(weather)
         self.map = self.world.get_map()
         self.blueprints = self.world.get_blueprint_library()
@@ -118,33 +124,26 @@ class Session:
         sensor.destroy()
 
     def close(self) -> None:
-        """Each step is guarded, so that a failure in one cannot leave the server frozen."""
-        self.client.set_timeout(_GREETING_TIMEOUT_S)
+        self.client.set_timeout(TIMEOUT_S)
         for sensor in self._sensors:
-            _attempt("stop a sensor", sensor.stop)
+            attempt("stop a sensor", sensor.stop)
         for callback in self._tick_callbacks:
             self.world.remove_on_tick(callback)
         time.sleep(_DRAIN_S if self._sensors else 0)
         # Before the actors go, or its next step would ask for them.
         if self.traffic_manager is not None:
-            _attempt("stop the Traffic Manager", self.traffic_manager.shut_down)
-        self._restore(self.client, self.world)
+            attempt("stop the Traffic Manager", self.traffic_manager.shut_down)
+        self._lease.release(
+            restored=self.address.answers()
+            and restore(self.client, self._actor_ids, self._lease.original)
+        )
 
     def rescue(self) -> None:
         """As `close`, from another thread, when this session's own client hangs."""
-        if self.address.answers():
-            client = carla.Client(self.address.host, self.address.port)
-            client.set_timeout(_GREETING_TIMEOUT_S)
-            _attempt("reach the server", lambda: self._restore(client, client.get_world()))
-
-    def _restore(self, client: carla.Client, world: carla.World) -> None:
-        restored = False
-        if self.address.answers():
-            # Sensors first: they were spawned last.
-            doomed = [carla.command.DestroyActor(i) for i in reversed(self._actor_ids)]
-            _attempt("remove the actors", lambda: client.apply_batch_sync(doomed, False))
-            restored = _attempt("restore the settings", lambda: _apply(world, self._lease.original))
-        self._lease.release(restored=restored)
+        address, original = self.address, self._lease.original
+        if not address.private and address.answers():
+            restored = restore_from_outside(address.host, address.port, self._actor_ids, original)
+            self._lease.release(restored=restored)
 
     def _loader(self) -> Callable[[], carla.World]:
         town = self.settings.town
@@ -163,19 +162,3 @@ class Session:
                 "Town06 and Town07 come with CARLA's additional maps."
             )
         return lambda: self.client.load_world(matches[0], False)
-
-
-def _apply(world: carla.World, values: dict[str, Any]) -> None:
-    settings = world.get_settings()
-    for name, value in values.items():
-        setattr(settings, name, value)
-    world.apply_settings(settings)
-
-
-def _attempt(what: str, step: Callable[[], object]) -> bool:
-    try:
-        step()
-    except RuntimeError as error:
-        log.warning("Could not %s: %s", what, error)
-        return False
-    return True

@@ -69,15 +69,19 @@ class Ticker:
 
     def current(self, inbox: Inbox, what: str) -> Any:
         """The message of the frame last asked for."""
-        while True:
-            message = self.receive(inbox, self._timeout_s)
-            if message is None or message.frame > self.frame:
-                raise KittiCarlaError(
-                    f"the server sent no {what} for frame {self.frame}. Make sure that no other "
-                    "client uses it, and raise simulation.timeout_s if it is merely slow."
-                )
-            if message.frame == self.frame:
-                return message
+        if (message := self.current_within(inbox, self._timeout_s)) is None:
+            raise KittiCarlaError(
+                f"the server sent no {what} for frame {self.frame}. Make sure that no other "
+                "client uses it, and raise simulation.timeout_s if it is merely slow."
+            )
+        return message
+
+    def current_within(self, inbox: Inbox, timeout_s: float) -> Any:
+        """As `current`, but None if it does not come."""
+        while (message := self.receive(inbox, timeout_s)) is not None:
+            if message.frame >= self.frame:
+                return message if message.frame == self.frame else None
+        return None
 
     def receive(self, inbox: Inbox, timeout_s: float) -> Any:
         """None after the timeout."""

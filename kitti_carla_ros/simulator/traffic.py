@@ -89,17 +89,15 @@ class Traffic:
     ) -> Iterator[object]:
         far_m = self._return_m + _STRAY_M
         strays = [i for i, location in places.items() if location.distance(ego.location) > far_m]
-        if not strays:
-            return
-        taken = np.array([xyz_of(location) for location in places.values()])
         for actor_id in self._random.permutation(strays)[:_MOVES_PER_SWEEP].tolist():
             walker = self._walkers.get(actor_id)
             choice = self._sidewalks if walker else self._lanes
+            peers = self._walkers if walker else self._vehicles
+            taken = np.array([xyz_of(places[i]) for i in peers if i in places])
             ring_m = (self._return_m, far_m - _UNSEEN_M)
-            if (index := choice.free_ahead(ego, ring_m, taken, self._random)) is None:
+            if (index := choice.free_in_ring(ego, ring_m, taken, self._random)) is None:
                 continue
             transform = choice.transform(index, _WALKER_LIFT_M if walker else _DROP_M)
-            taken = np.vstack([taken, choice.xyz[index]])
             places[actor_id] = transform.location
             self._truth.renew(actor_id)
             yield carla.command.ApplyTransform(actor_id, transform)

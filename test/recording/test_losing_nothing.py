@@ -143,8 +143,8 @@ def test_a_folder_takes_one_bag_and_one_writer(recording, reference, tmp_path):
 
 def test_convert_needs_no_ros_carla_or_torch(reference, tmp_path):
     program = (
-        "import sys; sys.modules.update(rclpy=None, carla=None, torch=None, std_msgs=None)\n"
-        "from kitti_carla_ros.cli.main import main; sys.exit(main())"
+        "import sys; from kitti_carla_ros.cli.main import main; assert main() == 0\n"
+        "assert not {'rclpy', 'std_msgs', 'carla', 'torch'} & set(sys.modules)"
     )
     arguments = ["convert", reference / "bag", "--out", tmp_path]
     subprocess.run([sys.executable, "-c", program, *arguments], check=True)

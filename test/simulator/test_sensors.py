@@ -118,7 +118,7 @@ def test_a_recording_passes_the_checker(carla_address, tmp_path):
 
 def test_cameras_stay_at_mid_sweep_for_5000_frames():
     with (
-        server("seam-drift") as address,
+        server("seam-drift", canned=True) as address,
         stage(address, **TINY, simulation={"step_s": 0.025}) as staged,
     ):
         ticks = itertools.islice(staged.ticks, 5000 * 4)

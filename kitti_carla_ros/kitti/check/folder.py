@@ -121,10 +121,11 @@ def _check_manifest(result: Result) -> None:
 def _compare(result: Result, root: Path, manifest: dict[str, Any], log: Log) -> None:
     path, status = root / NAME, manifest.get("status")
     if status != "finished":
+        cure = "generate` again" if "campaign" in manifest else "convert` on its bag"
         log.fault(
             path,
             f"says {status!r}, not 'finished': the run was interrupted or wrote nothing. "
-            "`kitti-carla convert` on its bag resumes it.",
+            f"`kitti-carla {cure} resumes it.",
         )
         return
     written = manifest.get("frames_written")
