@@ -1,6 +1,6 @@
 """What motion within a sweep costs LiDAR odometry, in three kinds of town.
 
-python benchmarks/odometry_experiment.py [--towns A,B] [--config FILE] [--over-dds]
+python benchmarks/odometry_experiment.py [--towns A,B] [--config FILE]
 
 Records a drive in each town, and gives the very same sweeps to KISS-ICP three ways and to rko_lio.
 """
@@ -27,11 +27,11 @@ from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
 from kitti_carla_ros.core.kiss_odometry import KissOdometry
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.yaml_models import merged, read_yaml
-from kitti_carla_ros.kitti.metrics.odometry_score import Score, summary
+from kitti_carla_ros.kitti.metrics.odometry_score import Score
 
 COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
 # The speed aimed for in km/h, and enough sweeps for over 400 m.
-TOWNS = {"embedded-city": (40, 520), "embedded-hills": (50, 400), "embedded-highway": (80, 300)}
+TOWNS = {"embedded-city": (40, 500), "embedded-hills": (50, 400), "embedded-highway": (80, 270)}
 COLUMNS = {
     "none": "KISS-ICP, skewed",
     "own": "KISS-ICP, its own de-skew",
@@ -41,13 +41,13 @@ COLUMNS = {
 
 
 class RkoLio:
-    """With its default settings, and fed in the order in which its own pipeline feeds it."""
+    """With its defaults but one thread, and fed in the order in which its own pipeline feeds it."""
 
     def __init__(self, bag: Bag, T_base_lidar: Array) -> None:
         topic = topics.full_name("/kitti", topics.IMU)
         self._readings = deque(bag.decode(topic, bytes(m.data)) for m in bag.messages([topic]))
         self._T_base_lidar = T_base_lidar
-        self._lio = LIO(LIOConfig())
+        self._lio = LIO(LIOConfig(max_num_threads=1))
 
     def register(self, stamp_ns: int, points: Array) -> tuple[int, Array]:
         start_ns, end_ns, stamps_ns = rko_lio_pybind._process_timestamps(
@@ -109,10 +109,10 @@ def record(town: str, changes: dict[str, Any], folder: Path) -> Path:
         "town": town,
         "frames": frames,
         "layouts": "none",
-        # Light traffic, since a queue at a junction adds sweeps and no distance.
-        "vehicles": 10,
-        "cyclists": 2,
-        "pedestrians": 20,
+        # No traffic: skew grows with speed, and one cyclist ahead would set that for a whole drive.
+        "vehicles": 0,
+        "cyclists": 0,
+        "pedestrians": 0,
         "cameras": {"enabled": False},
         "ego": {"speed_kmh": speed_kmh, "obey_lights": False},
     }
@@ -121,12 +121,6 @@ def record(town: str, changes: dict[str, Any], folder: Path) -> Path:
     command = [*COMMAND, "record", "--config", str(config), "--out", str(folder / "drive")]
     subprocess.run(command, check=True, stdout=sys.stderr)
     return folder / "drive" / "bag"
-
-
-def over_dds(bag_folder: Path, out: Path) -> dict[str, Any]:
-    command = [*COMMAND, "odometry", "--bag", str(bag_folder), "--out", str(out)]
-    subprocess.run(command, check=True, stdout=sys.stderr)
-    return dict(json.loads((out / "score.json").read_text()))
 
 
 def _cell(figures: dict[str, Any]) -> str:
@@ -139,11 +133,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--towns", default=",".join(TOWNS), help=f"from {', '.join(TOWNS)}")
     parser.add_argument("--config", metavar="FILE", help="settings to lay over the experiment's")
-    parser.add_argument(
-        "--over-dds", action="store_true", help="also run the first town through the ROS nodes"
-    )
     args = parser.parse_args()
-    towns, notes = args.towns.split(","), []
+    towns = args.towns.split(",")
     if unknown := set(towns) - set(TOWNS):
         parser.error(f"--towns has {unknown.pop()}; choose from {', '.join(TOWNS)}")
     rows = [["Town", "Driven", *COLUMNS.values()], ["---"] * (2 + len(COLUMNS))]
@@ -155,11 +146,8 @@ def main() -> None:
             driven = f"{figures[0]['distance_m']:.0f} m in {figures[0]['poses']} sweeps"
             rows.append([town, driven, *map(_cell, figures)])
             print(*rows[-1], sep=" | ", file=sys.stderr)
-            if args.over_dds and town == towns[0]:
-                live = over_dds(bag_folder, Path(scratch, "score"))
-                notes.append(f"Over DDS in {town}, exact de-skew: {summary(live)}")
     print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
-    print("\nKITTI's drift in % / deg per 100 m.", *notes, sep="\n")
+    print("\nKITTI's drift in % / deg per 100 m.")
 
 
 if __name__ == "__main__":
