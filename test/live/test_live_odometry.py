@@ -18,7 +18,7 @@ from kitti_carla_ros.nodes.displays import pose_message
 from kitti_carla_ros.nodes.runtime import header_at, kept
 
 TRUTH = "/kitti/ground_truth/odometry"
-SWEEPS = 130
+SWEEPS = 160
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def long_drive(tmp_path_factory):
     settings = small(
         frames=SWEEPS,
         layouts="none",
-        lidar={"channels": 64, "points_per_second": 320_000},
+        lidar={"channels": 64, "points_per_second": 640_000},
         cameras={"enabled": False},
         ego={"speed_kmh": 45, "obey_lights": False},
     )
