@@ -13,12 +13,11 @@ from rosgraph_msgs.msg import Clock
 
 from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.nodes.outputs import message_class
 from kitti_carla_ros.nodes.runtime import Runtime, run_node
 from kitti_carla_ros.nodes.taps import Tap
-from kitti_carla_ros.portable.live_plans import host_and_port
-from kitti_carla_ros.portable.plan import VIEWING
+from kitti_carla_ros.portable.plan import VIEWING, host_and_port
 
 log = logging.getLogger("kitti_carla_ros.nodes.foxglove")
 

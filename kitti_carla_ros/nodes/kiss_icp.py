@@ -4,9 +4,9 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import PointCloud2
 from sensor_msgs_py.point_cloud2 import read_points
 
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.geometry import quat_xyzw_of
 from kitti_carla_ros.core.kiss_odometry import DESKEW_MODES, KissOdometry
-from kitti_carla_ros.detection.extras import require
 from kitti_carla_ros.nodes.displays import pose_message
 from kitti_carla_ros.nodes.runtime import Runtime, header_at, run_node, stamp_ns_of
 from kitti_carla_ros.portable.live_plans import KISS_TOPIC, one_of

@@ -18,6 +18,7 @@ from kitti_carla_ros.convert.conversion import Conversion, claim, require_unused
 from kitti_carla_ros.convert.disk import bytes_a_frame, frames_that_fit
 from kitti_carla_ros.convert.progress import Progress
 from kitti_carla_ros.convert.recording import Recording
+from kitti_carla_ros.core.clouds import warm_up
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.records import StartRecord
 from kitti_carla_ros.core.sample import Gap, Sample
@@ -136,6 +137,7 @@ def _record(runtime: Runtime, folder: Path) -> int:
     require_unused(folder)
     _check_disk(folder, drive_settings(runtime))
     consumer = Consumer(runtime, "recorder", runtime.parameter("run"))
+    warm_up()
     if (start := consumer.wait_for_start()) is None:
         return INTERRUPTED
     try:

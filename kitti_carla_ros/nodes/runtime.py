@@ -52,9 +52,10 @@ def stamp_ns_of(header: Header) -> int:
 class Runtime:
     """A node that is polled. An executor's wake-up costs more than a 1000 Hz message itself."""
 
+    interrupted = False  # the process, by SIGINT or SIGTERM; the node decides how to end
+
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.interrupted = False  # by SIGINT or SIGTERM; the node decides how to end
         self._subscriptions: list[Any] = []
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
@@ -99,7 +100,7 @@ class Runtime:
         return busy
 
     def step(self) -> bool:
-        """`poll`, and a nap if there was nothing to do: the longer the silence, the longer the nap."""
+        """`poll`, and a nap if there was nothing to do, which grows with the silence."""
         busy = self.poll()
         if busy:
             self._busy_at = time.monotonic()
@@ -132,10 +133,10 @@ def run_node(name: str, work: Callable[[Runtime], int]) -> NoReturn:
     """Runs `work` in a node of that name, and exits with its status."""
     tune_transport()
     # rclpy's own handlers would close the publishers before the node has said goodbye.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(Runtime, "interrupted", True))
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     runtime = Runtime(Node(name, namespace="/kitti"))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(runtime, "interrupted", True))
     logger = logging.getLogger("kitti_carla_ros")
     logger.addHandler(_ToRos(runtime.node))
     logger.setLevel(logging.INFO)

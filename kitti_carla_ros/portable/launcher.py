@@ -64,7 +64,7 @@ def _supervise(running: "list[tuple[NodeSpec, subprocess.Popen[Any]]]", signals:
         for node, process in [pair for pair in running if pair[1].poll() is not None]:
             running.remove((node, process))
             status = process.returncode
-            if deadline is not None and status == -signal.SIGINT:
+            if deadline is not None and status == -signal.SIGTERM:
                 status = INTERRUPTED if node.role == "main" else 0  # it was still starting
             if status < 0:
                 log.error("The %s was killed by %s.", node.name, signal.Signals(-status).name)
@@ -74,7 +74,8 @@ def _supervise(running: "list[tuple[NodeSpec, subprocess.Popen[Any]]]", signals:
         if deadline is None and (signals or any(statuses) or over):
             deadline = time.monotonic() + GRACE_S
             for _, process in running:
-                process.send_signal(signal.SIGINT)
+                # Not SIGINT, at which a node that is still importing would print a traceback.
+                process.terminate()
         if deadline is not None and time.monotonic() > deadline:
             for _, process in running:
                 process.kill()

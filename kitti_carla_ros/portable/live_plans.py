@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.kiss_odometry import DESKEW_MODES
-from kitti_carla_ros.detection.extras import require
 from kitti_carla_ros.portable.plan import (
     CONFIG,
     DRIVE_SETTINGS,
@@ -34,23 +34,6 @@ def one_of(name: str, value: str, choices: Sequence[str]) -> str:
     return word
 
 
-def host_and_port(address: str) -> tuple[str, int]:
-    host, _, port = address.strip().rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise KittiCarlaError(
-            f"foxglove_address is {address!r}; write it as HOST:PORT, such as 127.0.0.1:8765."
-        )
-    return host, int(port)
-
-
-def _viewers(values: Values) -> list[NodeSpec]:
-    # A viewer's failure does not end a run, so what can be known now is refused now.
-    if is_on(values["foxglove"]):
-        host_and_port(values["foxglove_address"])
-        require("foxglove", "foxglove")
-    return viewer_nodes(values)
-
-
 def _source_nodes(values: Values, consumers: str) -> list[NodeSpec]:
     """The bridge, or the player if there is a bag, and then the accumulator."""
     shared = drive_parameters(values) | {"consumers": consumers}
@@ -62,12 +45,12 @@ def _source_nodes(values: Values, consumers: str) -> list[NodeSpec]:
 
 
 def _stream_nodes(values: Values) -> list[NodeSpec]:
-    return [*_source_nodes(values, "accumulator"), *_viewers(values)]
+    return [*_source_nodes(values, "accumulator"), *viewer_nodes(values)]
 
 
 def _replay_nodes(values: Values) -> list[NodeSpec]:
     if not values["bag"]:
-        return [NodeSpec("accumulator"), *_viewers(values)]
+        return [NodeSpec("accumulator"), *viewer_nodes(values)]
     return _stream_nodes(values)
 
 
@@ -93,7 +76,7 @@ def _odometry_nodes(values: Values) -> list[NodeSpec]:
         accumulator,
         NodeSpec("scorer", {**scoring, "estimate": topic, "run": source.parameters["run"]}),
         *([] if theirs else [NodeSpec("kiss_icp", {"deskew": deskew}, "side")]),
-        *_viewers(values),
+        *viewer_nodes(values),
     ]
 
 

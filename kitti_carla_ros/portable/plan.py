@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.settings import LAYOUTS, Settings, load_settings
 
 Values = Mapping[str, str]
@@ -95,11 +97,23 @@ def drive_parameters(values: Values) -> dict[str, str]:
     return {name: values[name] for name in names if values.get(name)} | {"run": uuid.uuid4().hex}
 
 
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.strip().rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise KittiCarlaError(
+            f"foxglove_address is {address!r}; write it as HOST:PORT, such as 127.0.0.1:8765."
+        )
+    return host, int(port)
+
+
 def viewer_nodes(values: Values) -> list[NodeSpec]:
     nodes = []
     if is_on(values["detector"]):
         nodes.append(NodeSpec("detector", {"model": values["model"]}, "side"))
     if is_on(values["foxglove"]):
+        # A viewer's failure does not end a run, so what can be known now is refused now.
+        host_and_port(values["foxglove_address"])
+        require("foxglove", "foxglove")
         nodes.append(NodeSpec("foxglove", {"address": values["foxglove_address"]}, "viewer"))
     return nodes
 
