@@ -1,6 +1,6 @@
 """Latency and AP of one trained detector in every runtime that is installed.
 
-python benchmarks/detector.py DIR [--weights RUN/model.pt] [--calibrate DIR]
+python benchmarks/detector.py DIR [DIR ...] [--weights RUN/model.pt] [--calibrate DIR]
 """
 
 import argparse
@@ -35,17 +35,19 @@ MAX_SECONDS = 300  # for one runtime; a slower one is timed on a few sweeps, and
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("folder", type=Path, help="labelled samples that the model was not trained on")
+    add("folders", type=Path, nargs="+", help="labelled samples that the model was not trained on")
     add("--weights", type=Path, default=SHIPPED_WEIGHTS, help="default: the shipped model's")
-    add("--calibrate", type=Path, help="scans for INT8's scales (default: the scored ones)")
+    add("--calibrate", type=Path, help="scans for INT8 (default: the first folder)")
     add("--samples", type=int, help="use only so many, evenly spread")
     add("--threads", type=int, default=1, help="CPU threads of each runtime (default: 1)")
     args = parser.parse_args()
 
-    samples = find_samples(args.folder)
+    samples = [sample for folder in args.folders for sample in find_samples(folder)]
     if args.samples:
         samples = samples[:: max(1, len(samples) // args.samples)][: args.samples]
-    calibration = find_samples(args.calibrate or args.folder)
+    calibration = find_samples(args.calibrate or args.folders[0])
+    for name, score in score_samples(lambda *_: [], samples).items():
+        print(f"{name}: {score.objects[1]} moderate objects")
     print(f"{len(samples)} sweeps, {args.threads} thread(s); moderate AP R40, BEV / 3D\n")
     print(f"| Runtime | Median ms | 95th percentile ms | {' | '.join(CLASSES)} |")
     print("|---" * (3 + len(CLASSES)) + "|")

@@ -21,6 +21,7 @@ training:
   learning_rate: 0.001
   final_rate_share: 0.1
   warm_up_share: 0.0
+  settling_share: 0.0
   weight_decay: 0.0
   crop_cells: 0
   crops_per_sample: 1

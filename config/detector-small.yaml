@@ -5,7 +5,7 @@ format_version: 1
 grid:                       # in the LiDAR's frame: x forward, y left, z up
   x_m: [0.0, 70.4]
   y_m: [-32.0, 32.0]
-  z_m: [-3.5, 1.5]          # points outside are dropped
+  z_m: [-3.5, 2.5]          # points outside are dropped
   rows: 704                 # along x; cells are square, so 10 cm here
 
 network:
@@ -16,15 +16,16 @@ network:
   head_width: 48
 
 training:
-  epochs: 20                # an epoch uses each sample once
+  epochs: 34                # an epoch uses each sample once
   batch_size: 16            # crops, or whole maps
   learning_rate: 0.004      # of AdamW
   final_rate_share: 0.01    # where the cosine ends
-  warm_up_share: 0.03       # of all steps
+  warm_up_share: 0.03
+  settling_share: 0.4       # the last epochs fix the batch norms, at a quarter of the rate
   weight_decay: 0.02
   crop_cells: 128           # side of a crop; 0 trains on whole maps
   crops_per_sample: 4
-  rotation_deg: 20.0        # augmentation, each at most this much either way
+  rotation_deg: 30.0        # augmentation, each at most this much either way
   scale_share: 0.05
   lift_m: 0.3
   flip: true

@@ -79,8 +79,9 @@ class _Maps:
 
 
 def _quantised(model: onnx.ModelProto, maps: _Maps, symmetric: bool) -> onnx.ModelProto:
-    # One 8-bit scale cannot serve both logits and centimetres, so the heads' ends stay float.
-    ends = {one.name for one in model.graph.initializer if one.dims[:1] == [OUTPUTS]}
+    # The first and last convolutions stay float: 8 bits would blur the map's heights, and one
+    # scale cannot serve both logits and centimetres.
+    ends = {INPUT} | {one.name for one in model.graph.initializer if one.dims[:1] == [OUTPUTS]}
     types = quantization.QuantType
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
@@ -96,7 +97,12 @@ def _quantised(model: onnx.ModelProto, maps: _Maps, symmetric: bool) -> onnx.Mod
             reduce_range=not symmetric,
             activation_type=types.QInt8 if symmetric else types.QUInt8,
             weight_type=types.QInt8,
-            extra_options={"ActivationSymmetric": symmetric, "QuantizeBias": not symmetric},
+            extra_options={
+                # A typical scan's range: one freak value would coarsen every step.
+                "CalibMovingAverage": True,
+                "ActivationSymmetric": symmetric,
+                "QuantizeBias": not symmetric,
+            },
         )
         return onnx.load(target)
 

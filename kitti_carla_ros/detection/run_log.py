@@ -20,6 +20,8 @@ TRUE_BGR, FOUND_BGR = (0, 220, 0), (60, 60, 255)
 
 
 class RunLog:
+    NAMES = ("curves.csv", "curves.png", "pictures")
+
     def __init__(
         self, folder: Path, settings: DetectorSettings, wandb_project: str | None, run_id: str
     ) -> None:

@@ -24,7 +24,7 @@ class Grid(Model):
 
     x_m: tuple[float, float] = (0.0, 70.4)
     y_m: tuple[float, float] = (-32.0, 32.0)
-    z_m: tuple[float, float] = (-3.5, 1.5)
+    z_m: tuple[float, float] = (-3.5, 2.5)
     rows: int = Field(default=704, ge=16, le=MAX_SIDE_CELLS)
 
     @property
@@ -76,20 +76,30 @@ class Architecture(Model):
 
 
 class Training(Model):
-    epochs: int = Field(default=20, ge=1)
+    epochs: int = Field(default=34, ge=1)
     batch_size: int = Field(default=16, ge=1, le=4096)
     learning_rate: float = Field(default=0.004, gt=0, le=1)
     final_rate_share: float = Field(default=0.01, ge=0, le=1)
     warm_up_share: float = Field(default=0.03, ge=0, lt=1)
+    settling_share: float = Field(default=0.4, ge=0, le=0.5)
     weight_decay: float = Field(default=0.02, ge=0)
     crop_cells: int = Field(default=128, ge=0, le=MAX_SIDE_CELLS)
     crops_per_sample: int = Field(default=4, ge=1)
-    rotation_deg: float = Field(default=20.0, ge=0, le=180)
+    rotation_deg: float = Field(default=30.0, ge=0, le=180)
     scale_share: float = Field(default=0.05, ge=0, le=0.5)
     lift_m: float = Field(default=0.3, ge=0)
     flip: bool = True
     validate_every: int = Field(default=5, ge=1)
     seed: int = Field(default=0, ge=0, lt=2**31)
+
+    @property
+    def main_epochs(self) -> int:
+        """The rest settle the network on its batch norms' stored statistics.
+
+        Those of a small batch vary so much that a network trained on them alone puts boxes
+        20 cm off in height once it runs on the stored ones.
+        """
+        return self.epochs - round(self.epochs * self.settling_share)
 
     @model_validator(mode="after")
     def _possible(self) -> "Training":
@@ -139,6 +149,7 @@ PRESETS = {
             learning_rate=0.001,
             final_rate_share=0.1,
             warm_up_share=0,
+            settling_share=0,
             weight_decay=0,
             crop_cells=0,
             crops_per_sample=1,

@@ -29,6 +29,7 @@ from kitti_carla_ros.detection.settings import DetectorSettings, Training
 
 CHECKPOINT, MODEL = "checkpoint.pt", "model.pt"
 MAX_GRADIENT_NORM = 10.0
+SETTLING_RATE_SHARE = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def train(
     wandb_project: str | None = None,
 ) -> Path:
     """Returns the finished model's path. `initial` gives the weights to fine-tune."""
-    if not resume and any((out / name).exists() for name in (CHECKPOINT, MODEL)):
+    if not resume and any((out / name).exists() for name in (CHECKPOINT, MODEL, *RunLog.NAMES)):
         raise KittiCarlaError(f"{out} holds a run; add --resume, or choose another --out.")
     samples, validation = find_splits(folders)
     scenes = _read_scenes([*samples, *validation])
@@ -72,12 +73,17 @@ def train(
     return out / MODEL
 
 
-def learning_rate(training: Training, done_share: float) -> float:
-    """A cosine from the full rate down to its final share, after a linear warm-up."""
+def learning_rate(training: Training, epochs_done: float) -> float:
+    """A linear warm-up and a cosine down to the final share; then again, lower, to settle."""
+    peak, main = training.learning_rate, training.main_epochs
+    done_share = epochs_done / main
+    if epochs_done > main:
+        peak *= SETTLING_RATE_SHARE
+        done_share = (epochs_done - main) / (training.epochs - main)
     cosine = (1 + math.cos(math.pi * done_share)) / 2
     warm = min(1.0, done_share / training.warm_up_share) if training.warm_up_share else 1.0
     floor = training.final_rate_share
-    return training.learning_rate * warm * (floor + (1 - floor) * cosine)
+    return peak * warm * (floor + (1 - floor) * cosine)
 
 
 class Trainer:
@@ -135,9 +141,9 @@ class Trainer:
         steps = math.ceil(len(self._scenes) * training.crops_per_sample / training.batch_size)
         title = f"epoch {epoch + 1}/{training.epochs}"
         sums: Row = {}
-        self.network.train()
+        self.network.train(epoch < training.main_epochs)
         for step, batch in enumerate(tqdm(self._batches(), title, steps, False, disable=None)):
-            rate = learning_rate(training, (epoch + (step + 0.5) / steps) / training.epochs)
+            rate = learning_rate(training, epoch + (step + 0.5) / steps)
             for name, loss in self._step(batch, rate).items():
                 sums[f"loss/{name}"] = sums.get(f"loss/{name}", 0) + loss / steps
         self.history.append({"epoch": epoch + 1, "rate": rate, **sums})

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from collections import deque
 from pathlib import Path
@@ -61,7 +62,9 @@ def markers_of(detections: list[Detection], header: Header) -> MarkerArray:
 def _work(runtime: Runtime) -> int:
     model, provider = runtime.parameter("model"), runtime.parameter("provider", "cpu")
     publisher = runtime.node.create_publisher(MarkerArray, "detections/markers", 5)
-    detector = Detector(Path(model).expanduser() if model else SHIPPED_MODEL, provider)
+    # Threads that have to share a core with the simulator wait for each other.
+    threads = max(1, len(os.sched_getaffinity(0)) // 2)
+    detector = Detector(Path(model).expanduser() if model else SHIPPED_MODEL, provider, threads)
     if not model:
         log.info(SHIPPED_NOTICE)
     # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.

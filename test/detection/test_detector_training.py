@@ -45,8 +45,18 @@ def test_balanced_l1_has_the_published_gradient():
 
 
 def test_the_articles_rate_falls_by_a_cosine_to_a_tenth():
-    rates = [training.learning_rate(PRESETS["sfa3d"].training, share) for share in (0, 0.5, 1)]
+    rates = [training.learning_rate(PRESETS["sfa3d"].training, done) for done in (0, 150, 300)]
     assert rates == pytest.approx([0.001, 0.00055, 0.0001])
+
+
+def test_settling_trains_the_weights_on_fixed_statistics(dataset):
+    trainer = training.Trainer(TINY, scenes_in(dataset))
+    norm = next(m for m in trainer.network.modules() if isinstance(m, torch.nn.BatchNorm2d))
+    trainer.run_epoch()
+    mean, weight = norm.running_mean.clone(), norm.weight.detach().clone()
+    trainer.run_epoch()
+    assert mean.any() and torch.equal(mean, norm.running_mean)
+    assert not torch.equal(weight, norm.weight)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
