@@ -34,7 +34,7 @@ setup(
     license="MIT",
     python_requires=">=3.10,<3.13",
     packages=find_packages(include=["kitti_carla_ros*"]),
-    package_data={"": ["py.typed", "*.xml", "*.html", "*.jinja", "*.onnx", "*.cmake", "*.msg"]},
+    package_data={"": ["py.typed", "*.xml", "*.jinja", "*.onnx", "*.pt"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/kitti_carla"]),
         ("share/kitti_carla", ["package.xml"]),
@@ -74,6 +74,7 @@ setup(
         "campaign": ["ray>=2.61,<3"],
         "detect": ["onnxruntime>=1.18"],
         "train": ["onnx", "onnxruntime>=1.18", "onnxscript", "torch>=2.6"],
+        "wandb": ["wandb"],
         "bench": ["psutil"],
         "test": [
             "evo",
@@ -88,7 +89,7 @@ setup(
             "pycocotools",
             "tabulate",
         ],
-        "lint": ["import-linter", "mypy", "ruff"],
+        "lint": ["import-linter>=2.18", "mypy", "ruff"],
     },
     entry_points={"console_scripts": ["kitti-carla = kitti_carla_ros.cli.main:main"]},
     zip_safe=False,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.detection.runtime import Precision
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import SHIPPED_WEIGHTS

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from kitti_carla_ros.detection.extras import require
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.detection.settings import PRESETS, SHIPPED_WEIGHTS, changed
 
 

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.detection.extras import require
 from kitti_carla_ros.detection.settings import DetectorSettings, Grid
 from kitti_carla_ros.kitti.files import write_whole
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.yaml_models import Model, validated
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import Detection, decode
-from kitti_carla_ros.detection.extras import require
 from kitti_carla_ros.detection.settings import SHIPPED_MODEL, DetectorSettings
 
 METADATA_KEY = "kitti_carla"

@@ -8,10 +8,10 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rosbags.typesys import Stores, get_typestore
 from rosgraph_msgs.msg import Clock
 
 from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.bags.schemas import definition_of, is_standard
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.nodes.outputs import message_class
@@ -35,7 +35,6 @@ class Relay:
         import foxglove
 
         self._sdk, self._runtime = foxglove, runtime
-        self._types = get_typestore(Stores.ROS2_JAZZY)
         self._channels: dict[str, tuple[Any, Tap]] = {}
         self._open: set[str] = set()
         self._joined: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -90,7 +89,7 @@ class Relay:
         prefix = node.get_namespace().rstrip("/") + "/"
         for topic, (msgtype, *_) in node.get_topic_names_and_types():
             ours = topic.startswith(prefix) and not topic.startswith(prefix + "internal/")
-            wanted = (ours or topic in _GLOBAL_TOPICS) and msgtype in self._types.types
+            wanted = (ours or topic in _GLOBAL_TOPICS) and is_standard(msgtype)
             if wanted and topic not in self._channels:
                 self._add_channel(topic, msgtype)
 
@@ -99,7 +98,7 @@ class Relay:
             found = message_class(msgtype)
         except (ImportError, AttributeError):  # another machine's package
             return
-        definition, _ = self._types.generate_msgdef(msgtype, ros_version=2)
+        definition = definition_of(msgtype)
         schema = self._sdk.Schema(name=msgtype, encoding="ros2msg", data=definition.encode())
         channel = self._sdk.Channel(topic, schema=schema, message_encoding="cdr")
 
