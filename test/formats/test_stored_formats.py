@@ -1,0 +1,30 @@
+"""Files of each released format must go on opening, whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kitti_carla_ros import KittiCarlaError, convert_bag
+from kitti_carla_ros.core.settings import load_settings
+
+HERE = Path(__file__).parent
+
+
+def test_settings_bag_and_manifest_of_format_1(tmp_path):
+    assert load_settings(HERE / "settings_1.yaml").slices_per_sweep == 5
+    shutil.copy(HERE / "manifest_1.json", tmp_path / "manifest.json")
+    manifest = convert_bag(HERE / "bag_1", tmp_path, layouts="object,raw")
+    assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 10, [])
+    assert set(manifest["layouts"]) == {"odometry", "object", "raw"}
+    scan = np.fromfile(tmp_path / "object/training/velodyne/000001.bin", "<f4")
+    np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_1.bin", "<f4"), atol=1e-5)
+
+
+def test_a_later_dataset_format_asks_for_an_upgrade(tmp_path):
+    manifest = json.loads((HERE / "manifest_1.json").read_text()) | {"format_version": 2}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(KittiCarlaError, match="upgrade kitti_carla"):
+        convert_bag(HERE / "bag_1", tmp_path)
