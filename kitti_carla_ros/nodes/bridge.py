@@ -69,6 +69,7 @@ class Bridge:
         cleanup.callback(drive.close)
         require_no_other_clock(runtime)
         outputs = Outputs(runtime.node, self._settings)
+        cleanup.callback(outputs.linger)
         self._producer.start(
             StartRecord(
                 run=self._producer.run,

@@ -1,9 +1,11 @@
 """Everything that the bridge publishes of a drive."""
 
 import importlib
+import time
 
 import numpy as np
 from geometry_msgs.msg import Quaternion, Transform, TransformStamped, Vector3
+from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.serialization import serialize_message
 from rosgraph_msgs.msg import Clock
@@ -18,6 +20,7 @@ from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.nodes.runtime import header_at, kept
 
 _TF_DEPTH = 100  # as tf2's own broadcaster
+_LINGER_S = 2.0
 
 
 def message_class(msgtype: str) -> type:
@@ -79,10 +82,11 @@ class Outputs:
     """`publish[topic]` takes a serialised message."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
-        self.publish = {
-            topic: node.create_publisher(message_class(msgtype), topic, kept(depth)).publish
+        self._publishers = {
+            topic: node.create_publisher(message_class(msgtype), topic, kept(depth))
             for topic, (msgtype, depth) in topics.data_topics(settings).items()
         }
+        self.publish = {topic: each.publish for topic, each in self._publishers.items()}
         self._clock = node.create_publisher(Clock, "/clock", 1)
         self._tf = None
         if settings.live.publish_tf:
@@ -95,3 +99,9 @@ class Outputs:
         self._clock.publish(cdr.encode_clock(stamp_ns))
         if self._tf is not None:
             self._tf.publish(cdr.encode_tf(stamp_ns, xyz_quat))
+
+    def linger(self) -> None:
+        """Before exiting: a subscriber's last messages may still have to be resent."""
+        deadline = time.monotonic() + _LINGER_S
+        for publisher in self._publishers.values():
+            publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))

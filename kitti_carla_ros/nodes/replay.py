@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ log = logging.getLogger("kitti_carla_ros.nodes.replay")
 # Within one tick these go last, as they do from the bridge.
 _RANKS = {topics.ODOMETRY: 1, topics.SLICES: 2}
 _NEEDED = {topics.ODOMETRY, topics.SLICES, topics.FRAMES}
+_DISCOVERY_S = 3.0  # the period at which Fast DDS announces a process
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -63,6 +65,10 @@ class Player:
             return
         require_no_other_clock(self._runtime)
         outputs = Outputs(self._runtime.node, self._settings)
+        # A replay has no warm-up during which subscribers could find it.
+        found_by = time.monotonic() + _DISCOVERY_S
+        while time.monotonic() < found_by and not self._runtime.interrupted:
+            self._runtime.step()
         self._producer.start(self._start)
         try:
             outcome = self._play(outputs)
@@ -70,6 +76,7 @@ class Player:
             self._producer.end_at_once(self._end("failed", str(error)))
             raise
         self._producer.end(self._end(outcome, ""))
+        outputs.linger()
         log.info("Played %d sweeps.", self._pacer.sweeps)
 
     def _play(self, outputs: Outputs) -> Outcome:
