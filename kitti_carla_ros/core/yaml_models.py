@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 1_000_000
 
 
 class Model(BaseModel):
-    """Frozen, and strict about keys. A key left empty keeps its default."""
+    """Frozen, and strict about keys. An empty key keeps its default, unless that is a number."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True
@@ -27,7 +27,9 @@ class Model(BaseModel):
     def _drop_empty(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        return {k: v for k, v in values.items() if v is not None or k not in cls.model_fields}
+        # A number that was forgotten must not quietly become another rig's.
+        optional = {k for k, f in cls.model_fields.items() if type(f.default) not in (int, float)}
+        return {k: v for k, v in values.items() if v is not None or k not in optional}
 
 
 M = TypeVar("M", bound=BaseModel)

@@ -81,6 +81,7 @@ def test_flags_override_the_file(tmp_path):
         ("layouts: object\ncameras: {enabled: false}", "set cameras.enabled"),
         ("frames: 1\nframes: 2", "duplicate key"),
         ("frames: yes", "frames: Input should be a valid integer"),
+        ("cameras:\n  fov_deg:\n", "cameras.fov_deg: Input should be a valid number"),
         ("format_version: 2", "upgrade kitti_carla"),
         ("lidar:\n\tchannels: 32", "indented with spaces"),
         ("frames 100", "`key: value`"),
