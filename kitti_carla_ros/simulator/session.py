@@ -94,8 +94,8 @@ class Session:
     def start_traffic_manager(self) -> None:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        self.traffic_manager = self.client.get_trafficmanager(port)
+            self.traffic_manager_port: int = probe.getsockname()[1]
+        self.traffic_manager = self.client.get_trafficmanager(self.traffic_manager_port)
         self.traffic_manager.set_synchronous_mode(True)
 
     def spawn(

@@ -1,5 +1,6 @@
 """Advances the world one frame at a time, and notices when that stops working."""
 
+import logging
 import queue
 import threading
 import time
@@ -9,13 +10,18 @@ from typing import Any
 import carla
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.session import Session
+
+log = logging.getLogger(__name__)
 
 # The Traffic Manager's controller assumes this step, whatever the real one is.
 _TRAFFIC_MANAGER_STEP_S = 0.05
 _POLL_S = 0.2
 # After this long without an answer, look whether the server is still there.
 _SUSPICIOUS_S = 1.0
+# A step takes milliseconds. Waking one that is merely slow would add a step.
+_ASLEEP_S = 5.0
 Inbox = queue.SimpleQueue[Any]
 
 
@@ -38,8 +44,8 @@ class Ticker:
         self._period = max(1, round(_TRAFFIC_MANAGER_STEP_S / simulation.step_s))
         self._blocked_since: float | None = None
         self._closed = threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
         self._snapshots = Inbox()
+        threading.Thread(target=self._watch, daemon=True).start()
         session.on_tick(self._snapshots.put)
         self.frame: int = self._tick()  # the last one asked for
 
@@ -114,7 +120,18 @@ class Ticker:
         finally:
             self._blocked_since = None
 
+    def _wake(self) -> None:
+        log.warning(
+            "CARLA's Traffic Manager has stalled, and is being woken. The data stays true, but "
+            "another run with this seed may drive differently from here."
+        )
+        try:
+            wake_traffic_manager(self._session.traffic_manager_port)
+        except OSError as error:
+            log.warning("Could not wake it: %s", error)
+
     def _watch(self) -> None:
+        woken_for = None
         while not self._closed.wait(_SUSPICIOUS_S):
             since = self._blocked_since
             blocked_s = 0.0 if since is None else time.monotonic() - since
@@ -123,7 +140,13 @@ class Ticker:
                     self._require_server()
             except KittiCarlaError as error:
                 self._on_hang(str(error))
-            if blocked_s > self._timeout_s or (blocked_s > 3 * _SUSPICIOUS_S and self._stopping()):
+            # With the frame here, it is not the server that the tick waits for.
+            if blocked_s > _ASLEEP_S and since != woken_for and not self._snapshots.empty():
+                woken_for = since
+                self._wake()
+            elif blocked_s > self._timeout_s or (
+                blocked_s > 3 * _SUSPICIOUS_S and self._stopping()
+            ):
                 self._on_hang(
                     f"world.tick() has hung for {blocked_s:.0f} s, most likely in a known deadlock "
                     "of CARLA's Traffic Manager. Record again; raise simulation.timeout_s if the "

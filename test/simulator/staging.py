@@ -1,11 +1,12 @@
 """Drives in this process, so that a test can put actors where it wants them."""
 
 import itertools
+import os
+import sys
 from contextlib import contextmanager
 
 import carla
 import numpy as np
-import pytest
 
 from kitti_carla_ros.core.assembly import Assembler
 from kitti_carla_ros.core.geometry import invert, transform_points
@@ -25,10 +26,16 @@ EMPTY_STREET = {
 }
 
 
+def give_up(reason):
+    """Nothing else ends a test whose thread is stuck in the client."""
+    print(reason, file=sys.__stderr__, flush=True)
+    os._exit(1)
+
+
 class Stage:
     def __init__(self, session, settings):
         self.session, self.settings = session, settings
-        self.drive = Drive(session, lambda: False, pytest.exit)
+        self.drive = Drive(session, lambda: False, give_up)
         self.ticks = self.drive.ticks()
         self._assembler = Assembler(settings, with_images=True)
 
