@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,22 @@ def pytest_configure(config):
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if not os.environ.get(ISOLATED) and not config.getoption("--carla"):
         restart_with_loopback_only(config)
+    # Only with a network each can workers share ports and ROS domains. Otherwise they take turns.
+    if getattr(config.option, "tx", None):
+        python = shlex.join([*isolation(), sys.executable])
+        workers = len(config.option.tx) if os.environ.get(ISOLATED) else 0
+        config.option.tx = [f"popen//python={python}"] * workers
+        config.option.dist = "loadfile" if workers else "no"
+
+
+def isolation():
+    user = [] if os.geteuid() == 0 else ["--map-root-user"]
+    return ["unshare", *user, "--net", "--mount", "sh", "-ec", LOOPBACK_ONLY, "sh"]
 
 
 def restart_with_loopback_only(config):
     """DDS and the Traffic Manager listen on every interface, so leave them only one."""
-    user = [] if os.geteuid() == 0 else ["--map-root-user"]
-    prefix = ["unshare", *user, "--net", "--mount", "sh", "-ec", LOOPBACK_ONLY, "sh"]
+    prefix = isolation()
     if shutil.which("unshare") and subprocess.run([*prefix, "true"]).returncode == 0:
         os.environ[ISOLATED] = "1"
         config.pluginmanager.getplugin("capturemanager").stop_global_capturing()
