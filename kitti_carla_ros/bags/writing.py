@@ -13,10 +13,11 @@ from rosbags.interfaces import (
     QosTime,
 )
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
-from rosbags.rosbag2.storage_mcap import McapWriter
 from rosbags.typesys import Stores, get_typestore
 
+from kitti_carla_ros.bags.mcap_storage import McapStorage
 from kitti_carla_ros.bags.topics import TF, TopicSpec, full_name
+from kitti_carla_ros.core.page_cache import release
 
 
 def _qos(depth: int, durability: QosDurability) -> Qos:
@@ -33,6 +34,7 @@ class BagWriter:
     ) -> None:
         # Version 9 spells QoS in a way that only Jazzy and later read.
         self._writer = Writer(path, version=8, storage_plugin=StoragePlugin.MCAP)
+        self._writer.STORAGE_PLUGINS = {StoragePlugin.MCAP: McapStorage}
         if compress:
             self._writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
         self._writer.open()
@@ -53,10 +55,10 @@ class BagWriter:
     def flush(self) -> None:
         """rosbags would keep up to 1 MB in memory, which for a small rig is many seconds."""
         storage = self._writer.storage
-        assert isinstance(storage, McapWriter)
-        if storage.chunk.msgs:
-            storage.close_chunk()
+        assert isinstance(storage, McapStorage)
+        storage.close_chunk()
         storage.bio.flush()
+        release(storage.path)
 
     def close(self) -> None:
         self._writer.close()

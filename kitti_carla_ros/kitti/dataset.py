@@ -5,13 +5,21 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from kitti_carla_ros.core.page_cache import release
 from kitti_carla_ros.core.sample import Calibration, Gap, Sample
 from kitti_carla_ros.core.settings import Export
-from kitti_carla_ros.kitti.files import Files, write_batch
+from kitti_carla_ros.kitti.files import Batch, Files, write_batch
 from kitti_carla_ros.kitti.frame import Frame
 from kitti_carla_ros.kitti.layouts import open_layout
 
 WORKERS = min(4, os.cpu_count() or 1)
+_CACHED_FRAMES = 2 * WORKERS  # an older frame's files are written, and most likely on the disk
+
+
+def _write(batch: Batch, on_disk: list[Path]) -> None:
+    write_batch(batch)
+    for path in (*(paths[0] for paths in batch.values()), *on_disk):
+        release(path)
 
 
 class DatasetWriter:
@@ -23,6 +31,7 @@ class DatasetWriter:
         self._layouts = [open_layout(n, self._files, calibration, export) for n in export.layouts]
         self._pool = ThreadPoolExecutor(WORKERS)
         self._pending: deque[Future[None]] = deque()
+        self._cached: deque[list[Path]] = deque()
 
     def add(self, item: Sample | Gap) -> None:
         """Blocks while the workers are behind, which is what slows a recording."""
@@ -32,7 +41,10 @@ class DatasetWriter:
         frame = Frame(self.frames_written, item, self._calibration)
         for layout in self._layouts:
             layout.add(frame)
-        self._pending.append(self._pool.submit(write_batch, self._files.take_batch()))
+        batch = self._files.take_batch()
+        self._cached.append([paths[0] for paths in batch.values()])
+        on_disk = self._cached.popleft() if len(self._cached) > _CACHED_FRAMES else []
+        self._pending.append(self._pool.submit(_write, batch, on_disk))
         self.frames_written += 1
         while self._pending and (len(self._pending) > WORKERS or self._pending[0].done()):
             self._pending.popleft().result()

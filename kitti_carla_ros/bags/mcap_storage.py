@@ -1,0 +1,88 @@
+"""The MCAP storage of rosbags, which here writes the same bytes with fewer copies.
+
+The original copies each message four times, which was a third of the recorder's work.
+"""
+
+import struct
+from collections import defaultdict
+from io import BytesIO
+from itertools import chain
+from pathlib import Path
+
+from rosbags.interfaces import Connection
+from rosbags.rosbag2 import CompressionMode
+from rosbags.rosbag2.storage_mcap import McapWriter
+
+_MESSAGE, _CHUNK, _MESSAGE_INDEX = 5, 6, 7
+_MESSAGE_HEAD = struct.Struct("<BQHIQQ")
+_RECORD_HEAD = struct.Struct("<BQ")
+_CHUNK_BYTES = 2**20
+
+
+class McapStorage(McapWriter):
+    def __init__(self, path: Path, compression: CompressionMode) -> None:
+        super().__init__(path, compression)
+        self._begin_chunk()
+
+    def write(self, connection: Connection, timestamp: int, data: bytes | memoryview) -> None:
+        """Keeps `data` itself until the chunk is closed."""
+        if not self._parts:
+            # Schemas and channels, which the base class has put aside.
+            self._parts.append(self.chunk.bio.getvalue())
+            self._size, self.chunk.bio = self.chunk.bio.tell(), BytesIO()
+        size = _MESSAGE_HEAD.size + len(data)
+        head = _MESSAGE_HEAD.pack(
+            _MESSAGE, size - _RECORD_HEAD.size, connection.id, 0, timestamp, timestamp
+        )
+        self._parts += head, data
+        self._places[connection.id] += timestamp, self._size
+        self._size += size
+        if self._size > _CHUNK_BYTES:
+            self.close_chunk()
+
+    def close_chunk(self) -> None:
+        if not self._parts:
+            if self.chunk.bio.tell():
+                super().close_chunk()
+            return
+        stamps = list(chain.from_iterable(places[::2] for places in self._places.values()))
+        first, last = min(stamps), max(stamps)
+        self.message_start_time = min(first, self.message_start_time)
+        self.message_end_time = max(last, self.message_end_time)
+        if self.compression:
+            body: list[bytes | memoryview] = [self.compressor(b"".join(self._parts))]
+        else:  # an image is always the last part, since it fills the chunk
+            body = [b"".join(self._parts[:-1]), self._parts[-1]]
+        stored = sum(map(len, body))
+        method = struct.pack("<I", len(self.compression)) + self.compression.encode()
+        head = struct.pack("<QQQI", first, last, self._size, 0) + method + struct.pack("<Q", stored)
+        start = self.bio.tell()
+        self.bio.writelines([_RECORD_HEAD.pack(_CHUNK, len(head) + stored), head, *body])
+        end = self.bio.tell()
+        indexes = self._write_indexes()
+        summary = BytesIO()
+        summary.write(struct.pack("<QQQQI", first, last, start, end - start, len(indexes)))
+        summary.write(indexes + struct.pack("<Q", self.bio.tell() - end))
+        summary.write(method + struct.pack("<QQ", stored, self._size))
+        self.chunks.append(summary)
+        self._begin_chunk()
+
+    def close(self, version: int, metadata: str) -> None:
+        self.close_chunk()
+        super().close(version, metadata)
+
+    def _begin_chunk(self) -> None:
+        self._parts: list[bytes | memoryview] = []
+        self._size = 0
+        # By channel: each message's stamp and offset, in turn.
+        self._places: dict[int, list[int]] = defaultdict(list)
+
+    def _write_indexes(self) -> bytes:
+        """Returns where each channel's is."""
+        where = b""
+        for channel, places in self._places.items():
+            self.channel_stats[channel] += len(places) // 2
+            where += struct.pack("<HQ", channel, self.bio.tell())
+            index = struct.pack(f"<HI{len(places)}Q", channel, 8 * len(places), *places)
+            self.bio.write(_RECORD_HEAD.pack(_MESSAGE_INDEX, len(index)) + index)
+        return where
