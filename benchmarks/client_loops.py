@@ -3,6 +3,7 @@
 python benchmarks/client_loops.py bare|script SETTINGS.yaml OUT
 
 The world and its traffic are set up by the product's own code, so they are the bridge's exactly.
+The bare loop runs twice: a tick at a time, and then cueing ahead as the bridge does.
 """
 
 import os
@@ -10,7 +11,9 @@ import queue
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import carla
@@ -21,6 +24,7 @@ from kitti_carla_ros.simulator.axes import mount_at
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.ticker import TICKS_AHEAD
 from kitti_carla_ros.simulator.traffic import Traffic
 from kitti_carla_ros.simulator.truth import Truth
 
@@ -31,17 +35,19 @@ FLIP_Y = np.array([1, -1, 1, 1], np.float32)
 SEMANTIC_POINT = np.dtype([("xyz_cosine", "<f4", 4), ("instance", "<u4"), ("tag", "<u4")])
 
 
-def bare_loop(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
-    """Ticks as the bridge does, which is the fastest known way, and discards the data."""
+def bare_loop(session: Session, lidar: Inbox, cameras: dict[str, Inbox], ahead: int) -> None:
+    """Cues so many ticks at a time, with the Traffic Manager at 20 Hz, and discards the data."""
     settings = session.settings
     period = round(TRAFFIC_MANAGER_STEP_S / settings.simulation.step_s)
     for frame in range(settings.frames):
-        for tick in range(settings.slices_per_sweep):
-            if (frame * settings.slices_per_sweep + tick) % period == period // 2:
-                session.world.tick()
-            else:
-                session.client.apply_batch([], True)
-            lidar.get(timeout=TIMEOUT_S)
+        for first in range(0, settings.slices_per_sweep, ahead):
+            for tick in range(first, first + ahead):
+                if (frame * settings.slices_per_sweep + tick) % period == period // 2:
+                    session.world.tick()
+                else:
+                    session.client.apply_batch([], True)
+            for _ in range(ahead):
+                lidar.get(timeout=TIMEOUT_S)
         for images in cameras.values():
             images.get(timeout=TIMEOUT_S)
 
@@ -121,7 +127,7 @@ def warm_up(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
         pass
 
 
-def seconds_of(kind: str, settings: Settings, out: Path) -> float:
+def seconds_of(kind: str, settings: Settings, out: Path) -> list[float]:
     session = Session(parse_address(settings.carla), settings)
     try:
         session.load_world()
@@ -133,17 +139,15 @@ def seconds_of(kind: str, settings: Settings, out: Path) -> float:
         lidar, cameras = mount_rig(session, traffic.ego, streams)
         warm_up(session, lidar, cameras)
         traffic.release()
-        began = time.perf_counter()
-        if kind == "bare":
-            bare_loop(session, lidar, cameras)
-        else:
-            usual_script(session, lidar, cameras, out)
-        return time.perf_counter() - began
+        if kind == "script":
+            return [timeit(partial(usual_script, session, lidar, cameras, out), number=1)]
+        loops = (partial(bare_loop, session, lidar, cameras, n) for n in (1, TICKS_AHEAD))
+        return [timeit(loop, number=1) for loop in loops]
     finally:
         session.close()
 
 
 if __name__ == "__main__":
-    print(seconds_of(sys.argv[1], load_settings(sys.argv[2]), Path(sys.argv[3])), flush=True)
+    print(*seconds_of(sys.argv[1], load_settings(sys.argv[2]), Path(sys.argv[3])), flush=True)
     # The CARLA client's threads can abort an interpreter that is shutting down.
     os._exit(0)

@@ -39,14 +39,16 @@ class Bench:
     def pipeline_vs_bare(self, frames: int) -> Figures:
         settings = changed(self._canned, {"frames": frames, "layouts": "none"})
         usage, ticks = self._record(settings), frames * settings.slices_per_sweep
-        ours, bare = ticks / usage.seconds, ticks / self._client_loop("bare", settings)
+        ours = ticks / usage.seconds
+        bare, ahead = (ticks / seconds for seconds in self._client_loop("bare", settings))
+        rates = {"ticks/s": ours, "bare ticks/s": bare, "bare ticks/s cueing ahead": ahead}
         cpu = {f"{name} CPU us a tick": s / ticks * 1e6 for name, s in _nodes_cpu_s(usage).items()}
-        return {"value": ours / bare, "ticks/s": ours, "bare ticks/s": bare} | cpu
+        return {"value": ours / bare} | rates | cpu
 
     def end_to_end_vs_script(self, frames: int) -> Figures:
         ours = frames / self._record(changed(self._canned, {"frames": frames})).seconds
         fewer = changed(self._canned, {"frames": min(frames, _SCRIPT_FRAMES)})
-        theirs = fewer.frames / self._client_loop("script", fewer)
+        theirs = fewer.frames / self._client_loop("script", fewer)[0]
         return {"value": ours / theirs, "frames/s": ours, "script frames/s": theirs}
 
     def convert_vs_script(self, frames: int) -> Figures:
@@ -87,6 +89,7 @@ class Bench:
             raise KittiCarlaError(f"the subscriber got {len(delays_ms)} of {frames} sweeps.")
         return {
             "value": float(np.percentile(delays_ms, 99)),
+            "p99 ms after the first second": float(np.percentile(delays_ms[10:] or delays_ms, 99)),
             "median ms": float(np.median(delays_ms)),
             "pace asked": DELAY_PACE,
             "pace kept": frames * settings.sweep_ns / 1e9 / usage.seconds,
@@ -110,12 +113,12 @@ class Bench:
             self.peak_mb[name] = max(self.peak_mb[name], megabytes)
         return usage
 
-    def _client_loop(self, kind: str, settings: Settings) -> float:
+    def _client_loop(self, kind: str, settings: Settings) -> list[float]:
         command = script("client_loops.py", kind, self._config(settings), self._run)
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         if kind == "script":
             shutil.rmtree(self._run)
-        return float(output.split()[-1])
+        return [float(word) for word in output.splitlines()[-1].split()]
 
     def _config(self, settings: Settings) -> Path:
         path = self._folder / "baseline.yaml"

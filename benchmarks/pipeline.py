@@ -30,9 +30,9 @@ class Row(NamedTuple):
 
 # Each key is a method of `Bench`.
 ROWS = {
-    "pipeline_vs_bare": Row(0.55, 100),
+    "pipeline_vs_bare": Row(0.55, 200),
     "end_to_end_vs_script": Row(4, 60),
-    "convert_vs_script": Row(5, 30),
+    "convert_vs_script": Row(5, 20),
     "embedded_real_time": Row(0.4, Settings().frames),
     "lidar_only_real_time": Row(1, 60),
     "sweep_delay_p99_ms": Row(15, 150, is_delay=True),

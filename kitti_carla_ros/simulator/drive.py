@@ -28,6 +28,7 @@ from kitti_carla_ros.simulator.versions import class_table
 
 _MAX_SWEEPS_WITHOUT_IMAGES = 5
 _SWEEP_TRAVEL_M = 20.0  # more than the ego covers in one sweep
+_Measured = tuple[carla.SemanticLidarMeasurement, carla.WorldSnapshot]
 
 
 class Capture(NamedTuple):
@@ -59,6 +60,7 @@ class Drive:
         self._streams = camera_streams(settings.cameras)
         self._sweeps_without_images = 0
         self._seam_deg = 0.0
+        self._cued = range(0)  # frames asked for, and not yet fetched
         self.truth = Truth(session)
         self.traffic = Traffic(session, self.truth)
         session.start_traffic_manager()
@@ -69,24 +71,20 @@ class Drive:
         self._slices = SliceMaker(settings, self.traffic.ego.id, self._classes)
 
     def ticks(self) -> Iterator[Tick]:
-        """Endless. The server works on the next tick while the caller deals with this one."""
+        """Endless. The server works on the next ticks while the caller deals with this one."""
         self.traffic.release()
-        self._ticker.cue(with_traffic_manager=self._ticker.traffic_manager_due(0))
+        self._cued = self._ticker.cue_ahead(0, self._settings.slices_per_sweep)
         for sweep in itertools.count():
             yield from self._sweep(sweep)
 
     def _sweep(self, sweep: int) -> Iterator[Tick]:
-        settings, ticker, truth = self._settings, self._ticker, self.truth
-        count, step_ns, first_frame = settings.slices_per_sweep, settings.step_ns, ticker.frame
+        settings, truth, first_frame = self._settings, self.truth, self._cued[0]
+        count, step_ns = settings.slices_per_sweep, settings.step_ns
         camera_slice, actors = settings.camera_slice, truth.actor_table
         states: list[_State] = []
         captured = False
-        for index in range(count):
-            measurement, snapshot = self._sensors.lidar(), ticker.snapshot()
+        for index, (measurement, snapshot) in enumerate(self._measurements(sweep * count, count)):
             last, tick = index == count - 1, sweep * count + index
-            steps_traffic = ticker.traffic_manager_due(tick + 1)
-            if not last:
-                ticker.cue(with_traffic_manager=steps_traffic)
             transform = measurement.transform
             lidar_in_map = vector_of(transform.location), quat_of(transform.rotation)
             states.append(_State(snapshot, self._motion(*lidar_in_map, snapshot)))
@@ -103,9 +101,19 @@ class Drive:
             if last:
                 # Only between sweeps, so that no object changes its id within one.
                 self.traffic.update(snapshot)
-                ticker.cue(with_traffic_manager=steps_traffic)
+                self._cued = self._ticker.cue_ahead(tick + 1, count)
             points = self._slices.make(measurement, lidar_in_map, actors, scenery)
             yield Tick(START_NS + tick * step_ns, states[-1].motion, points, capture, last)
+
+    def _measurements(self, first_tick: int, count: int) -> Iterator[_Measured]:
+        """One sweep's. The server works on a batch while the one before is given out."""
+        ticker, tick, stop = self._ticker, first_tick, first_tick + count
+        while tick < stop:
+            batch = [(self._sensors.lidar(frame), ticker.snapshot(frame)) for frame in self._cued]
+            tick += len(batch)
+            if tick < stop:
+                self._cued = ticker.cue_ahead(tick, stop - tick)
+            yield from batch
 
     def close(self) -> None:
         self._ticker.close()

@@ -59,8 +59,8 @@ class Sensors:
         sweep_phase = self._camera_phase() - settings.camera_slice if self._inboxes else 0
         self._lidar = self._mount_lidar_in_phase(sweep_phase)
 
-    def lidar(self) -> carla.SemanticLidarMeasurement:
-        return self._ticker.current(self._lidar, "LiDAR data")
+    def lidar(self, frame: int) -> carla.SemanticLidarMeasurement:
+        return self._ticker.message_of(frame, self._lidar, "LiDAR data")
 
     def images(self, first_frame: int, ticks: int, *, wait: bool) -> dict[str, carla.Image] | None:
         """The images taken in the first `ticks` of the sweep that starts at `first_frame`.
@@ -118,7 +118,8 @@ class Sensors:
             sensor, inbox = self._mount_lidar()
             time.sleep(_CONNECT_S * attempt)
             ticker.advance(delay + _PROBE_TICKS)
-            if (measurement := ticker.current_within(inbox, _PROBE_TIMEOUT_S)) is None:
+            measurement = ticker.message_within(ticker.frame, inbox, _PROBE_TIMEOUT_S)
+            if measurement is None:
                 self._session.remove_sensor(sensor)
                 continue
             angle = measurement.horizontal_angle

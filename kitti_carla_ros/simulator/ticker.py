@@ -1,4 +1,4 @@
-"""Advances the world one frame at a time, and notices when that stops working."""
+"""Advances the world, and notices when that stops working."""
 
 import logging
 import queue
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 # The Traffic Manager's controller assumes this step, whatever the real one is.
 _TRAFFIC_MANAGER_STEP_S = 0.05
+# The server counts cues. With several in hand it need not sleep between ticks, nor the client.
+TICKS_AHEAD = 25
 _POLL_S = 0.2
 # After this long without an answer, look whether the server is still there.
 _SUSPICIOUS_S = 1.0
@@ -60,33 +62,40 @@ class Ticker:
                 "ticking this server. Stop it, and record again."
             )
 
-    def traffic_manager_due(self, tick: int) -> bool:
-        # In mid-period, so that its blocking step never delays the end of a sweep.
-        return tick % self._period == self._period // 2
+    def cue_ahead(self, tick: int, most: int) -> range:
+        """Asks for a drive's ticks from `tick` on, and returns their frames.
+
+        All earlier ones must have arrived, since the Traffic Manager reads the latest state.
+        """
+        # It steps in mid-period, so that its blocking never delays the end of a sweep.
+        until_traffic = (self._period // 2 - tick) % self._period
+        count = 1 if self._always_tick else min(most, TICKS_AHEAD, until_traffic or self._period)
+        for ahead in range(count):
+            self.cue(with_traffic_manager=ahead == until_traffic)
+        return range(self.frame + 1 - count, self.frame + 1)
 
     def advance(self, ticks: int) -> None:
         for _ in range(ticks):
             self.cue()
-            self.snapshot()
+            self.snapshot(self.frame)
 
-    def snapshot(self) -> carla.WorldSnapshot:
-        """The state of the frame last asked for. Call it once a frame."""
-        return self.current(self._snapshots, "world state")
+    def snapshot(self, frame: int) -> carla.WorldSnapshot:
+        """Call it once a frame, in order."""
+        return self.message_of(frame, self._snapshots, "world state")
 
-    def current(self, inbox: Inbox, what: str) -> Any:
-        """The message of the frame last asked for."""
-        if (message := self.current_within(inbox, self._timeout_s)) is None:
+    def message_of(self, frame: int, inbox: Inbox, what: str) -> Any:
+        if (message := self.message_within(frame, inbox, self._timeout_s)) is None:
             raise KittiCarlaError(
-                f"the server sent no {what} for frame {self.frame}. Make sure that no other "
+                f"the server sent no {what} for frame {frame}. Make sure that no other "
                 "client uses it, and raise simulation.timeout_s if it is merely slow."
             )
         return message
 
-    def current_within(self, inbox: Inbox, timeout_s: float) -> Any:
-        """As `current`, but None if it does not come."""
+    def message_within(self, frame: int, inbox: Inbox, timeout_s: float) -> Any:
+        """As `message_of`, but None if it does not come."""
         while (message := self.receive(inbox, timeout_s)) is not None:
-            if message.frame >= self.frame:
-                return message if message.frame == self.frame else None
+            if (its_frame := message.frame) >= frame:
+                return message if its_frame == frame else None
         return None
 
     def receive(self, inbox: Inbox, timeout_s: float) -> Any:
