@@ -55,6 +55,12 @@ class Assembler:
     def add_record(self, record: FrameRecord) -> None:
         self._parts_at("frame record", record.camera_ns).record = record
 
+    @property
+    def progress(self) -> float:
+        """The share of the next sweep's slices that is here."""
+        parts = self._parts.get(self.sweeps_done)
+        return len(parts.slices) / self._slices if parts else 0.0
+
     def ready(self) -> Iterator[Sample | Gap]:
         """The sweeps, in order, that are whole or can no longer become so."""
         while self._parts:

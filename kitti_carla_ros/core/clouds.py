@@ -4,7 +4,7 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew
+from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.core.trajectory import Trajectory
 
 # The Velodyne driver's, which KISS-ICP, rko_lio, FAST-LIO, LIO-SAM and GLIM all parse.
@@ -22,7 +22,10 @@ RAW_POINT = np.dtype(
 
 def raw_points(sweep: Sweep) -> Array:
     """Skewed and in order of time, which is seconds after the first slice."""
-    points = _filled(RAW_POINT, sweep.points_lidar, sweep)
+    points = np.empty(len(sweep.points_lidar), RAW_POINT)
+    points["x"], points["y"], points["z"] = sweep.points_lidar.T
+    points["intensity"] = sweep.intensity
+    points["ring"] = sweep.ring
     points["time"] = sweep.seconds_after(sweep.stamps_ns[0])
     return points
 
@@ -31,12 +34,9 @@ def deskewed_points(sample: Sample, T_base_lidar: Array) -> Array:
     """With no time field, or KISS-ICP would correct them a second time."""
     sweep = sample.sweep
     assert sample.trajectory is not None
-    points = _filled(
-        SLICE_POINT, deskew(sweep, sample.trajectory, T_base_lidar, sample.stamp_ns), sweep
-    )
-    points["cos_incidence"] = sweep.cos_incidence
-    points["instance"] = sweep.instance
-    points["class"] = sweep.point_class
+    assert sweep.slice_points is not None
+    points = sweep.slice_points.view(np.uint8).copy().view(SLICE_POINT)
+    deskew(sweep, sample.trajectory, T_base_lidar, sample.stamp_ns, out=xyz_of(points))
     return points
 
 
@@ -44,12 +44,5 @@ def warm_up() -> None:
     """Loads the compiled de-skew, so that the first sweep is not a second late."""
     stamps_ns = np.zeros(1, np.int64)
     sweep = Sweep.from_slices(stamps_ns, [np.zeros(2, SLICE_POINT)])
-    deskew(sweep, Trajectory(stamps_ns, np.eye(4)[None]), np.eye(4), 0)
-
-
-def _filled(dtype: np.dtype[np.void], points_lidar: Array, sweep: Sweep) -> Array:
-    points = np.empty(len(points_lidar), dtype)
-    points["x"], points["y"], points["z"] = points_lidar.T
-    points["intensity"] = sweep.intensity
-    points["ring"] = sweep.ring
-    return points
+    for out in None, xyz_of(np.zeros(2, SLICE_POINT)):
+        deskew(sweep, Trajectory(stamps_ns, np.eye(4)[None]), np.eye(4), 0, out)

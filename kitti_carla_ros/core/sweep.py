@@ -23,6 +23,11 @@ SLICE_POINT = np.dtype(
 )
 
 
+def xyz_of(slice_points: Array) -> Array:
+    """A view (N, 3)."""
+    return slice_points.view("<f4").reshape(-1, SLICE_POINT.itemsize // 4)[:, :3]
+
+
 @dataclass(frozen=True)
 class Sweep:
     """Skewed points: each is in the LiDAR frame of its own instant."""
@@ -35,13 +40,14 @@ class Sweep:
     cos_incidence: Array | None = None
     instance: Array | None = None  # uint16: an object's id, 0 for none
     point_class: Array | None = None  # uint8, see `PointClass`
+    slice_points: Array | None = None  # of a sweep made from slices: what the others are views of
 
     @classmethod
     def from_slices(cls, stamps_ns: Array, slices: list[Array]) -> "Sweep":
         # As bytes, because NumPy joins structured arrays one field at a time.
         points = np.concatenate([part.view(np.uint8) for part in slices]).view(SLICE_POINT)
         return cls(
-            points_lidar=points.view("<f4").reshape(-1, SLICE_POINT.itemsize // 4)[:, :3],
+            points_lidar=xyz_of(points),
             intensity=points["intensity"],
             stamps_ns=stamps_ns,
             instant=np.repeat(np.arange(len(slices), dtype=np.int32), [len(s) for s in slices]),
@@ -49,6 +55,7 @@ class Sweep:
             cos_incidence=points["cos_incidence"],
             instance=points["instance"],
             point_class=points["class"],
+            slice_points=points,
         )
 
     def seconds_after(self, stamp_ns: int) -> Array:
@@ -56,11 +63,17 @@ class Sweep:
         return np.asarray(((self.stamps_ns - stamp_ns) / 1e9)[self.instant])
 
 
-def deskew(sweep: Sweep, trajectory: Trajectory, T_base_lidar: Array, stamp_ns: int) -> Array:
+def deskew(
+    sweep: Sweep,
+    trajectory: Trajectory,
+    T_base_lidar: Array,
+    stamp_ns: int,
+    out: Array | None = None,
+) -> Array:
     """The points (N, 3), float32, in the LiDAR frame as it stood at `stamp_ns`."""
     T_target_map = invert(trajectory.at(stamp_ns)[0] @ T_base_lidar)
     T_target_lidar = T_target_map @ trajectory.at(sweep.stamps_ns) @ T_base_lidar
-    moved = np.empty((len(sweep.points_lidar), 3), np.float32)
+    moved = np.empty((len(sweep.points_lidar), 3), np.float32) if out is None else out
     _move(sweep.points_lidar, sweep.instant, T_target_lidar, moved)
     return moved
 

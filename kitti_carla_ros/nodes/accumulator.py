@@ -8,7 +8,7 @@ from sensor_msgs.msg import PointCloud2, PointField
 from sensor_msgs_py.point_cloud2 import create_cloud
 
 from kitti_carla_ros.bags import topics
-from kitti_carla_ros.bags.cdr import POINT_FIELD_TYPES
+from kitti_carla_ros.bags.cdr import POINT_FIELD_TYPES, encode_slice
 from kitti_carla_ros.bags.streams import Streams
 from kitti_carla_ros.core.clouds import deskewed_points, raw_points, warm_up
 from kitti_carla_ros.core.geometry import Array
@@ -23,6 +23,8 @@ from kitti_carla_ros.nodes.runtime import Runtime, header_at, kept, run_node
 log = logging.getLogger("kitti_carla_ros.nodes.accumulator")
 
 _DEPTH = 5
+# Slices cost less in batches, so the node looks often only for a sweep's last ones.
+_LONG_NAP_S, _SHORT_NAP_S, _NEARLY = 0.008, 0.0003, 0.8
 _REPORT_EVERY_SWEEPS = 10
 
 
@@ -56,13 +58,19 @@ class Accumulator:
             msgtype, depth = specs[topic]
             self._runtime.subscribe(message_class(msgtype), topic, read, kept(depth), raw=True)
         T_base_lidar, assembler = settings.calibration.T_base_lidar, streams.assembler
-        while consumer.listen(assembler.sweeps_done):
+        nap_s = _LONG_NAP_S
+        while consumer.listen(assembler.sweeps_done, nap_s):
             for frame in assembler.ready():
                 self._publish(frame, T_base_lidar)
+            awaited = assembler.progress > _NEARLY and self._has_subscribers()
+            nap_s = _SHORT_NAP_S if awaited else _LONG_NAP_S
         for frame in assembler.finish(consumer.end.sweeps if consumer.end else 0):
             self._publish(frame, T_base_lidar)
         for publisher in (self._points, self._raw):
             publisher.wait_for_all_acked(Duration(seconds=1))
+
+    def _has_subscribers(self) -> bool:
+        return bool(self._points.get_subscription_count() or self._raw.get_subscription_count())
 
     def _publish(self, frame: Sample | Gap, T_base_lidar: Array) -> None:
         if isinstance(frame, Gap):
@@ -71,7 +79,8 @@ class Accumulator:
         else:
             self._whole += 1
             if self._points.get_subscription_count():
-                self._points.publish(cloud_of(deskewed_points(frame, T_base_lidar), frame.stamp_ns))
+                points = deskewed_points(frame, T_base_lidar)
+                self._points.publish(encode_slice(frame.stamp_ns, points))  # the same fields
             if self._raw.get_subscription_count():
                 self._raw.publish(cloud_of(raw_points(frame.sweep), frame.sweep.stamps_ns[0]))
             self._displays.publish(frame)

@@ -17,7 +17,7 @@ from std_msgs.msg import String
 from kitti_carla_ros.bags import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.records import EndRecord, StartRecord, parse_run_record
-from kitti_carla_ros.nodes.runtime import Runtime, kept
+from kitti_carla_ros.nodes.runtime import NAP_S, Runtime, kept
 
 log = logging.getLogger(__name__)
 
@@ -162,12 +162,12 @@ class Consumer:
         self._heard_at = time.monotonic()
         return self._start
 
-    def listen(self, sweeps_done: int) -> bool:
+    def listen(self, sweeps_done: int, nap_s: float = NAP_S) -> bool:
         """Acknowledges, and takes what has arrived. False once nothing more is to be expected."""
         if sweeps_done != self._ack.sweeps:
             self._ack.sweeps = sweeps_done
             self._send()
-        if self._runtime.step():
+        if self._runtime.step(nap_s):
             self._heard_at = time.monotonic()
             return True
         if self.end is not None and sweeps_done >= self.end.sweeps:

@@ -30,6 +30,7 @@ from kitti_carla_ros.portable.plan import EXPORT_SETTINGS, INTERRUPTED
 
 log = logging.getLogger("kitti_carla_ros.nodes.recorder")
 
+_NAP_S = 0.015  # nobody waits for it, and messages cost less in batches
 _TF_SPECS = {
     topics.TF: topics.TopicSpec("tf2_msgs/msg/TFMessage", 100),
     topics.TF_STATIC: topics.TopicSpec("tf2_msgs/msg/TFMessage", 1),
@@ -66,7 +67,7 @@ class Recorder:
         """Returns the exit status."""
         settings, progress = self._settings, Progress(self._settings)
         try:
-            while consumer.listen(self._recording.streams.assembler.sweeps_done):
+            while consumer.listen(self._recording.streams.assembler.sweeps_done, _NAP_S):
                 if self._convert(self._recording.ready()):
                     progress.update(self._conversion.writer.frames_written)
                     if frames_that_fit(self._folder, settings) <= 0:

@@ -1,5 +1,6 @@
 """What every node shares: start-up, parameters, signals, polling, and a truthful exit status."""
 
+import contextlib
 import logging
 import os
 import signal
@@ -30,7 +31,7 @@ from kitti_carla_ros.portable.ros import tune_transport
 
 log = logging.getLogger(__name__)
 
-_NAP_S, _LONGEST_NAP_S = 0.002, 0.02
+NAP_S, _LONGEST_NAP_S = 0.002, 0.02
 _SERVICE_PERIOD_S = 0.05
 _BATCH = 50  # messages from one topic before the others get their turn
 
@@ -99,13 +100,13 @@ class Runtime:
             self._executor.spin_once(timeout_sec=0)
         return busy
 
-    def step(self) -> bool:
+    def step(self, nap_s: float = NAP_S) -> bool:
         """`poll`, and a nap if there was nothing to do, which grows with the silence."""
         busy = self.poll()
         if busy:
             self._busy_at = time.monotonic()
         else:
-            time.sleep(min(_NAP_S + (time.monotonic() - self._busy_at) / 8, _LONGEST_NAP_S))
+            time.sleep(min(nap_s + (time.monotonic() - self._busy_at) / 8, _LONGEST_NAP_S))
         return busy
 
 
@@ -132,6 +133,9 @@ class _ToRos(logging.Handler):
 def run_node(name: str, work: Callable[[Runtime], int]) -> NoReturn:
     """Runs `work` in a node of that name, and exits with its status."""
     tune_transport()
+    # The same share of the CPU, but a thread that a message wakes no longer interrupts its sender.
+    with contextlib.suppress(OSError):  # some sandboxes forbid it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # rclpy's own handlers would close the publishers before the node has said goodbye.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(Runtime, "interrupted", True))

@@ -20,6 +20,10 @@
   </participant>
   <publisher profile_name="kitti_carla_writer" is_default_profile="true">
     <historyMemoryPolicy>PREALLOCATED_WITH_REALLOC</historyMemoryPolicy>
+    <!-- Or a writer whose history is full asks for an acknowledgement with every message. -->
+    <qos>
+      <disable_heartbeat_piggyback>true</disable_heartbeat_piggyback>
+    </qos>
     <!-- By default a dropped packet is noticed only after 3 s, and the bridge waits that long. -->
     <times>
       <heartbeatPeriod>
