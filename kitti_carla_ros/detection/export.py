@@ -1,6 +1,7 @@
 """Writes a trained network as ONNX, with the settings that inference needs inside."""
 
 import contextlib
+import itertools
 import logging
 import tempfile
 import warnings
@@ -79,9 +80,6 @@ class _Maps:
 
 
 def _quantised(model: onnx.ModelProto, maps: _Maps, symmetric: bool) -> onnx.ModelProto:
-    # The first and last convolutions stay float: 8 bits would blur the map's heights, and one
-    # scale cannot serve both logits and centimetres.
-    ends = {INPUT} | {one.name for one in model.graph.initializer if one.dims[:1] == [OUTPUTS]}
     types = quantization.QuantType
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
@@ -91,7 +89,7 @@ def _quantised(model: onnx.ModelProto, maps: _Maps, symmetric: bool) -> onnx.Mod
             target,
             maps,
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool", "Concat"],
-            nodes_to_exclude=[node.name for node in model.graph.node if ends & set(node.input)],
+            nodes_to_exclude=_float_nodes(model.graph),
             per_channel=True,
             # With 8-bit weights, sums overflow on x86 processors that lack VNNI.
             reduce_range=not symmetric,
@@ -105,6 +103,17 @@ def _quantised(model: onnx.ModelProto, maps: _Maps, symmetric: bool) -> onnx.Mod
             },
         )
         return onnx.load(target)
+
+
+def _float_nodes(graph: onnx.GraphProto) -> list[str]:
+    # The stem and the first stage carry the map's heights, which 8 bits would blur and bias.
+    first = itertools.takewhile(
+        lambda node: not any(name.startswith("stages.1.") for name in node.input), graph.node
+    )
+    # In the last convolutions one scale cannot serve both logits and centimetres.
+    last_weights = {one.name for one in graph.initializer if one.dims[:1] == [OUTPUTS]}
+    last = (node for node in graph.node if last_weights & set(node.input))
+    return [node.name for node in (*first, *last)]
 
 
 @contextlib.contextmanager
