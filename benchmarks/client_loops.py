@@ -9,11 +9,12 @@ The bare loop runs twice: a tick at a time, and then cueing ahead as the bridge 
 import os
 import queue
 import sys
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from timeit import timeit
 from typing import Any
 
 import carla
@@ -21,6 +22,7 @@ import numpy as np
 
 from kitti_carla_ros.core.settings import Settings, load_settings
 from kitti_carla_ros.simulator.axes import mount_at
+from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
@@ -30,12 +32,47 @@ from kitti_carla_ros.simulator.truth import Truth
 
 Inbox = queue.SimpleQueue[Any]
 TIMEOUT_S = 60
+STALL_S = 0.5
 TRAFFIC_MANAGER_STEP_S = 0.05
 FLIP_Y = np.array([1, -1, 1, 1], np.float32)
 SEMANTIC_POINT = np.dtype([("xyz_cosine", "<f4", 4), ("instance", "<u4"), ("tag", "<u4")])
 
 
-def bare_loop(session: Session, lidar: Inbox, cameras: dict[str, Inbox], ahead: int) -> None:
+class WatchedSession(Session):
+    """Wakes a deadlocked Traffic Manager, and does not count the wait against the baseline."""
+
+    _ticks = 0
+    _in_tick = False
+    _stalled_s = 0.0
+
+    def start_traffic_manager(self) -> None:
+        super().start_traffic_manager()
+        self.world.tick()  # the first one waits for its thread to start
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def tick(self) -> int:
+        began, self._in_tick = time.perf_counter(), True
+        frame: int = self.world.tick()
+        self._ticks, self._in_tick = self._ticks + 1, False
+        if (seconds := time.perf_counter() - began) > STALL_S:
+            self._stalled_s += seconds
+        return frame
+
+    def seconds_of(self, loop: Callable[[], None]) -> float:
+        began, self._stalled_s = time.perf_counter(), 0.0
+        loop()
+        return time.perf_counter() - began - self._stalled_s
+
+    def _watch(self) -> None:
+        while True:
+            ticks, was_in_tick = self._ticks, self._in_tick
+            time.sleep(STALL_S)
+            if was_in_tick and ticks == self._ticks:
+                print("Waking the baseline's Traffic Manager.", file=sys.stderr)
+                wake_traffic_manager(self.traffic_manager_port)
+
+
+def bare_loop(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox], ahead: int) -> None:
     """Cues so many ticks at a time, with the Traffic Manager at 20 Hz, and discards the data."""
     settings = session.settings
     period = round(TRAFFIC_MANAGER_STEP_S / settings.simulation.step_s)
@@ -43,7 +80,7 @@ def bare_loop(session: Session, lidar: Inbox, cameras: dict[str, Inbox], ahead: 
         for first in range(0, settings.slices_per_sweep, ahead):
             for tick in range(first, first + ahead):
                 if (frame * settings.slices_per_sweep + tick) % period == period // 2:
-                    session.world.tick()
+                    session.tick()
                 else:
                     session.client.apply_batch([], True)
             for _ in range(ahead):
@@ -52,7 +89,9 @@ def bare_loop(session: Session, lidar: Inbox, cameras: dict[str, Inbox], ahead: 
             images.get(timeout=TIMEOUT_S)
 
 
-def usual_script(session: Session, lidar: Inbox, cameras: dict[str, Inbox], out: Path) -> None:
+def usual_script(
+    session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox], out: Path
+) -> None:
     """It is spared the de-skew, the labels' numbering, the depth camera and the bag."""
     out.mkdir()
     saves = []
@@ -60,7 +99,7 @@ def usual_script(session: Session, lidar: Inbox, cameras: dict[str, Inbox], out:
         for frame in range(session.settings.frames):
             slices = []
             for _ in range(session.settings.slices_per_sweep):
-                session.world.tick()
+                session.tick()
                 measurement = lidar.get(timeout=TIMEOUT_S)
                 slices.append(bytes(measurement.raw_data))
             points = np.frombuffer(b"".join(slices), SEMANTIC_POINT)
@@ -107,12 +146,12 @@ def mount_rig(
     }
 
 
-def warm_up(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
+def warm_up(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
     """Ends half a sweep after the cameras fired, with every inbox empty."""
     slices = session.settings.slices_per_sweep
     time.sleep(0.5)  # `listen` returns before its stream is connected
     for _ in range(3 * slices):
-        frame = session.world.tick()
+        frame = session.tick()
     fired = frame - slices
     for images in cameras.values():
         while (latest := images.get(timeout=TIMEOUT_S).frame) <= frame - slices:
@@ -120,7 +159,7 @@ def warm_up(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
         fired = latest
     middle = fired + slices // 2
     while (frame - middle) % slices:
-        frame = session.world.tick()
+        frame = session.tick()
     for images in cameras.values() if frame > middle else ():
         images.get(timeout=TIMEOUT_S)
     while lidar.get(timeout=TIMEOUT_S).frame < frame:
@@ -128,21 +167,21 @@ def warm_up(session: Session, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
 
 
 def seconds_of(kind: str, settings: Settings, out: Path) -> list[float]:
-    session = Session(parse_address(settings.carla), settings)
+    session = WatchedSession(parse_address(settings.carla), settings)
     try:
         session.load_world()
         traffic = Traffic(session, Truth(session))
         session.start_traffic_manager()
         for _ in range(round(settings.simulation.settle_s / settings.simulation.step_s)):
-            session.world.tick()
+            session.tick()
         streams = camera_streams(settings.cameras) if kind == "bare" else settings.cameras.sides
         lidar, cameras = mount_rig(session, traffic.ego, streams)
         warm_up(session, lidar, cameras)
         traffic.release()
         if kind == "script":
-            return [timeit(partial(usual_script, session, lidar, cameras, out), number=1)]
+            return [session.seconds_of(partial(usual_script, session, lidar, cameras, out))]
         loops = (partial(bare_loop, session, lidar, cameras, n) for n in (1, TICKS_AHEAD))
-        return [timeit(loop, number=1) for loop in loops]
+        return [session.seconds_of(loop) for loop in loops]
     finally:
         session.close()
 

@@ -19,7 +19,7 @@ from kitti_carla_ros.core.settings import Settings
 Figures = dict[str, Any]  # "value" is the one that has a target
 # Of real time: below what the pipeline reaches on two cores, so that no queue builds up.
 DELAY_PACE = 0.5
-_SCRIPT_FRAMES = 20  # it is slow, and its rate is steady by then
+_BARE_FRAMES, _SCRIPT_FRAMES = 100, 20  # their rates are steady by then
 _POINT_TOLERANCE_M = 1e-5  # a float32's last bit at 80 m
 
 
@@ -29,7 +29,8 @@ class Bench:
         self._folder = folder
         self._run = folder / "run"
         self._embedded = Settings(carla="embedded")
-        self._canned = Settings(carla=canned_server, vehicles=50, cyclists=0, pedestrians=0)
+        canned = Settings(carla=canned_server, vehicles=50, cyclists=0, pedestrians=0)
+        self._canned = changed(canned, {"simulation": {"settle_s": 0.2}})  # that is never timed
 
     def warm_caches(self) -> None:
         """Compiles every kernel that a timed run uses."""
@@ -40,7 +41,9 @@ class Bench:
         settings = changed(self._canned, {"frames": frames, "layouts": "none"})
         usage, ticks = self._record(settings), frames * settings.slices_per_sweep
         ours = ticks / usage.seconds
-        bare, ahead = (ticks / seconds for seconds in self._client_loop("bare", settings))
+        fewer = changed(settings, {"frames": min(frames, _BARE_FRAMES)})
+        bare_ticks = fewer.frames * fewer.slices_per_sweep
+        bare, ahead = (bare_ticks / seconds for seconds in self._client_loop("bare", fewer))
         rates = {"ticks/s": ours, "bare ticks/s": bare, "bare ticks/s cueing ahead": ahead}
         cpu = {f"{name} CPU us a tick": s / ticks * 1e6 for name, s in _nodes_cpu_s(usage).items()}
         return {"value": ours / bare} | rates | cpu
