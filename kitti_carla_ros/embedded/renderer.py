@@ -1,6 +1,8 @@
 """Draws the cameras' images of one instant."""
 
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ FAR_M = 400.0
 _SKY_NEARNESS = 0.999e-3  # Just beyond the 1000 m at which the depth code ends.
 _CELL_M = 20.0
 _SHADOW_CELLS, _SHADOW_CELL_M, _SHADOW_AHEAD_M = 1024, 0.125, 48.0
+# A client that waits for its images leaves the other cores idle.
+_PAINTERS, _BAND_ROWS = ThreadPoolExecutor(len(os.sched_getaffinity(0))), 128
 _PAINT = int(Material.PAINT)
 _FLAT = (Tag.ROAD, Tag.SIDEWALK, Tag.TERRAIN, Tag.ROAD_LINE)
 
@@ -143,18 +147,17 @@ class Renderer:
         prepared = surfaces.prepare(
             self._mesh, self._buffers[1], self._projection, self._light, to_shadow
         )
-        shadow = self._shadows, from_image
-        line = np.zeros((shading.LINE_ROWS, image.shape[1]), np.float32)
-        shading.shade(
-            image,
-            self._buffers,
-            prepared,
-            self._rays,
-            shadow,
-            self._light,
-            textures().ravel(),
-            line,
-        )
+        shadow, texels = (self._shadows, from_image), textures().ravel()
+        height, width = image.shape
+
+        def shade(top: int) -> None:
+            line = np.zeros((shading.LINE_ROWS, width), np.float32)
+            band = top, min(top + _BAND_ROWS, height)
+            shading.shade(
+                image, self._buffers, prepared, self._rays, shadow, self._light, texels, line, band
+            )
+
+        list(_PAINTERS.map(shade, range(0, height, _BAND_ROWS)))
         seed = [self._instant.ticks, *pose.view(np.uint32).tolist()]
         draw_rain(image.view(np.uint8).reshape(*image.shape, 4), self._instant.weather, seed)
 

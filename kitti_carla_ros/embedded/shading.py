@@ -166,11 +166,15 @@ def shade(
     light: Light,
     texels: Array,
     line: Array,
+    band: tuple[int, int],
 ) -> None:
-    """`rays` takes (column, row, 1) to the world; the shadow's 3x4 matrix likewise to its map."""
+    """Colours the rows from band[0] up to band[1].
+
+    `rays` takes (column, row, 1) to the world; the shadow's 3x4 matrix likewise to its map.
+    """
     (nearness, winners), (places, surfaces) = buffers, prepared
-    height, width = winners.shape
-    for y in range(height):
+    width = winners.shape[1]
+    for y in range(band[0], band[1]):
         for x in range(width):
             z = line[_DEPTH, x] = 1.0 / nearness[y, x]
             line[_CLEAR, x] = 1 / (1 + light.haze_per_m * z * (1 + light.haze_per_m * z))
