@@ -96,13 +96,14 @@ class Renderer:
 
     def image(self, kind: int, pose: Array, lens: Lens) -> Array:
         """Blue, green, red and alpha as one word a pixel. Cameras at one pose share buffers."""
+        to_shadow = _PAINTERS.submit(self._cast_shadows, pose) if kind == RGB else None
         if self._view != (pose.tobytes(), lens):
             self._rasterise(pose.astype(float), lens)
             self._view = pose.tobytes(), lens
         nearness, winners = self._buffers
         image = np.empty(winners.shape, np.uint32)
-        if kind == RGB:
-            self._colour(image, pose)
+        if to_shadow:
+            self._colour(image, pose, to_shadow.result())
         elif kind == DEPTH:
             raster.encode_depth(nearness, image)
         else:
@@ -139,31 +140,28 @@ class Renderer:
         distances = np.einsum("ij,kj->ik", self._spheres[:, :3], planes[:, :3]) + planes[:, 3]
         return np.asarray(distances.min(axis=1) > -self._spheres[:, 3])
 
-    def _colour(self, image: Array, pose: Array) -> None:
+    def _colour(self, image: Array, pose: Array, to_shadow: Array) -> None:
         eye = pose[:3].astype(float)
-        forward = rotation(*np.radians(pose[3:].astype(float)))[:, 0]
-        to_shadow = self._cast_shadows(eye + forward * (_SHADOW_AHEAD_M, _SHADOW_AHEAD_M, 0))
         from_image = np.column_stack([to_shadow[:, :3] @ self._rays, to_shadow @ [*eye, 1]])
         prepared = surfaces.prepare(
             self._mesh, self._buffers[1], self._projection, self._light, to_shadow
         )
         shadow, texels = (self._shadows, from_image), textures().ravel()
         height, width = image.shape
+        view = self._buffers, prepared, self._rays, shadow, self._light
 
         def shade(top: int) -> None:
-            line = np.zeros((shading.LINE_ROWS, width), np.float32)
             band = top, min(top + _BAND_ROWS, height)
-            shading.shade(
-                image, self._buffers, prepared, self._rays, shadow, self._light, texels, line, band
-            )
+            shading.shade(image, *view, texels, shading.scratch_for(width), band)
 
         list(_PAINTERS.map(shade, range(0, height, _BAND_ROWS)))
         seed = [self._instant.ticks, *pose.view(np.uint32).tolist()]
         draw_rain(image.view(np.uint8).reshape(*image.shape, 4), self._instant.weather, seed)
 
-    def _cast_shadows(self, centre: Array) -> Array:
+    def _cast_shadows(self, pose: Array) -> Array:
         """Map the highest thing along each sunbeam, on a grid that is fixed to the world."""
-        centre = np.round(centre / 8) * 8
+        forward = rotation(*np.radians(pose[3:].astype(float)))[:, 0]
+        centre = np.round((pose[:3] + forward * (_SHADOW_AHEAD_M, _SHADOW_AHEAD_M, 0)) / 8) * 8
         p = _sun_projection(self._light, centre)
         if centre.tolist() != self._shadow_centre:
             self._shadow_centre = centre.tolist()

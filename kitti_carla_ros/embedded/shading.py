@@ -10,27 +10,20 @@ import numpy as np
 from kitti_carla_ros.embedded.jit import Array, colour_kernel
 from kitti_carla_ros.embedded.mesh import Material
 from kitti_carla_ros.embedded.raster import Vector
+from kitti_carla_ros.embedded.sampling import BITS, START, TAP_ROWS, U, V, sample_row
 from kitti_carla_ros.embedded.textures import LEVEL_STARTS, LEVELS
 from kitti_carla_ros.embedded.weather import Light
 
-LINE_ROWS = 6
-_DEPTH, _CLEAR, _LAMPLIGHT, _BRIGHTNESS, _GLOSS, _SUN = range(LINE_ROWS)
+Scratch = tuple[Array, Array, Array]  # The line, its texture taps, and where each run stops.
+_LINE_ROWS = 7
+_DEPTH, _CLEAR, _LAMPLIGHT, _BRIGHTNESS, _GLOSS, _SUN, _UP = range(_LINE_ROWS)
 _RUN = 32  # Pixels that share a texture level.
 _CLOUDS = int(Material.CLOUD) * int(LEVEL_STARTS[LEVELS])
 
 
-@colour_kernel
-def _sample(texels: Array, start: int, level: int, u: int, v: int) -> tuple[float, float]:
-    """Brightness and gloss, bilinear. Coordinates are in 256ths of this level's texels."""
-    bits = LEVELS - 1 - level
-    mask = (1 << bits) - 1
-    x0, x1, fx = (u >> 8) & mask, ((u >> 8) + 1) & mask, u & 255
-    y0, y1, fy = (v >> 8) & mask, ((v >> 8) + 1) & mask, v & 255
-    y0, y1 = start + (y0 << bits), start + (y1 << bits)
-    low = texels[np.uint64(y0 + x0)] * (256 - fx) + texels[np.uint64(y0 + x1)] * fx
-    high = texels[np.uint64(y1 + x0)] * (256 - fx) + texels[np.uint64(y1 + x1)] * fx
-    both = ((low >> 8) & 0xFF00FF) * (256 - fy) + ((high >> 8) & 0xFF00FF) * fy
-    return (both & 0xFFFF) * (1 / 32768), (both >> 16) * (1 / 65280)
+def scratch_for(width: int) -> Scratch:
+    line, taps = np.zeros((_LINE_ROWS, width), np.float32), np.zeros((TAP_ROWS, width), np.int32)
+    return line, taps, np.zeros(width, np.int32)
 
 
 @colour_kernel
@@ -87,22 +80,37 @@ Run = tuple[int, int, int]  # Row, first column, and the column after the last.
 
 
 @colour_kernel
-def _sky(image: Array, run: Run, rays: Array, light: Light, texels: Array) -> None:
+def _direction(ray: Vector, step: Vector, x: int) -> Vector:
+    """Of unit length, and never below the horizon."""
+    dx, dy, dz = ray[0] + step[0] * x, ray[1] + step[1] * x, ray[2] + step[2] * x
+    inverse = 1 / math.sqrt(dx * dx + dy * dy + dz * dz)
+    return dx * inverse, dy * inverse, max(dz * inverse, 0.0)
+
+
+@colour_kernel
+def _aim_at_clouds(run: Run, rays: Array, taps: Array, line: Array) -> None:
     y, first, stop = run
     ray, step = _on_row(rays, y)
+    for column in range(first, stop):
+        x = np.uint64(column)
+        dx, dy, up = _direction(ray, step, column)
+        reach, line[_UP, x] = 14000 / (up + 0.15), up
+        taps[U, x], taps[V, x] = int(dx * reach), int(dy * reach)
+        taps[START, x], taps[BITS, x] = _CLOUDS, LEVELS - 1
+
+
+@colour_kernel
+def _sky(image: Array, run: Run, light: Light, line: Array) -> None:
+    y, first, stop = run
     low, high, cloud = _three(light.horizon), _three(light.zenith), _three(light.cloud)
     clear = 1 / (1 + 60 * light.haze_per_m)
-    for x in range(first, stop):
-        dx, dy, dz = ray[0] + step[0] * x, ray[1] + step[1] * x, ray[2] + step[2] * x
-        inverse = 1 / math.sqrt(dx * dx + dy * dy + dz * dz)
-        up = max(dz * inverse, 0.0)
-        reach = 14000 * inverse / (up + 0.15)
-        billow = _sample(texels, _CLOUDS, 0, int(dx * reach), int(dy * reach))[0]
+    for x in range(np.uint64(first), np.uint64(stop)):
+        up, billow = line[_UP, x], line[_BRIGHTNESS, x]
         white = min(max(2.2 * (billow + light.cover - 1.45), 0.0), 1.0) * min(1.0, 7 * up) * clear
         blue = min(1.0, 2.4 * up) * clear * (1 - white)
         pale = 1 - white - blue
         white *= 1.15 - 0.15 * billow
-        image[y, np.uint64(x)] = _pack(
+        image[y, x] = _pack(
             low[0] * pale + high[0] * blue + cloud[0] * white,
             low[1] * pale + high[1] * blue + cloud[1] * white,
             low[2] * pale + high[2] * blue + cloud[2] * white,
@@ -110,7 +118,7 @@ def _sky(image: Array, run: Run, rays: Array, light: Light, texels: Array) -> No
 
 
 @colour_kernel
-def _texture(run: Run, surface: Array, texels: Array, line: Array) -> None:
+def _aim_at_texture(run: Run, surface: Array, taps: Array, line: Array) -> None:
     y, first, stop = run
     level = _level(surface, 0.5 * (first + stop - 1), y)
     start = surface["material"] * LEVEL_STARTS[LEVELS] + LEVEL_STARTS[level]
@@ -120,8 +128,20 @@ def _texture(run: Run, surface: Array, texels: Array, line: Array) -> None:
     for column in range(first, stop):
         x = np.uint64(column)
         z = line[_DEPTH, x]
-        at_u, at_v = int((du * column + u0) * z) - 128, int((dv * column + v0) * z) - 128
-        line[_BRIGHTNESS, x], line[_GLOSS, x] = _sample(texels, start, level, at_u, at_v)
+        taps[U, x], taps[V, x] = (
+            int((du * column + u0) * z) - 128,
+            int((dv * column + v0) * z) - 128,
+        )
+        taps[START, x], taps[BITS, x] = start, LEVELS - 1 - level
+
+
+@colour_kernel
+def _run_end(winners: Array, first: int) -> int:
+    row, stop = winners[first], first + 1
+    limit = len(winners) if row < 0 else min(len(winners), first + _RUN)
+    while stop < limit and winners[np.uint64(stop)] == row:
+        stop += 1
+    return stop
 
 
 @colour_kernel
@@ -165,7 +185,7 @@ def shade(
     shadow: tuple[Array, Array],
     light: Light,
     texels: Array,
-    line: Array,
+    scratch: Scratch,
     band: tuple[int, int],
 ) -> None:
     """Colours the rows from band[0] up to band[1].
@@ -173,7 +193,7 @@ def shade(
     `rays` takes (column, row, 1) to the world; the shadow's 3x4 matrix likewise to its map.
     """
     (nearness, winners), (places, surfaces) = buffers, prepared
-    width = winners.shape[1]
+    width, (line, taps, stops) = winners.shape[1], scratch
     for y in range(band[0], band[1]):
         for x in range(width):
             z = line[_DEPTH, x] = 1.0 / nearness[y, x]
@@ -181,16 +201,22 @@ def shade(
             line[_LAMPLIGHT, x] = 500 / (200 + z * z)  # Street lights and headlamps, near by.
         first = 0
         while first < width:
-            row, stop = winners[y, first], first + 1
-            limit = width if row < 0 else min(width, first + _RUN)
-            while stop < limit and winners[y, np.uint64(stop)] == row:
-                stop += 1
+            row, stop = winners[y, first], _run_end(winners[y], first)
+            stops[first] = stop
+            if row < 0:
+                _aim_at_clouds((y, first, stop), rays, taps, line)
+            else:
+                _aim_at_texture((y, first, stop), surfaces[places[row]], taps, line)
+            first = stop
+        sample_row(texels, taps, line[_BRIGHTNESS], line[_GLOSS])
+        first = 0
+        while first < width:
+            row, stop = winners[y, first], int(stops[first])
             run, first = (y, first, stop), stop
             if row < 0:
-                _sky(image, run, rays, light, texels)
+                _sky(image, run, light, line)
                 continue
             surface = surfaces[places[row]]
-            _texture(run, surface, texels, line)
             if surface["sunlit"][0] > 0:
                 _shadow(run, surface, shadow, line)
             _blend(image, run, surface, light, line)
