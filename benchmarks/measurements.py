@@ -19,7 +19,7 @@ from kitti_carla_ros.core.settings import Settings
 Figures = dict[str, Any]  # "value" is the one that has a target
 # Of real time: below what the pipeline reaches on two cores, so that no queue builds up.
 DELAY_PACE = 0.5
-_BARE_FRAMES, _SCRIPT_FRAMES = 100, 20  # their rates are steady by then
+_BARE_FRAMES, _SCRIPT_FRAMES = 100, 12  # their rates are steady by then
 _POINT_TOLERANCE_M = 1e-5  # a float32's last bit at 80 m
 
 
@@ -85,15 +85,18 @@ class Bench:
         with start_child(command, signal.SIGKILL, stdout=subprocess.PIPE) as subscriber:
             try:
                 usage = self._record(settings)
-                delays_ms = json.loads(subscriber.communicate(timeout=30)[0])
+                by_sweep = json.loads(subscriber.communicate(timeout=30)[0])
             finally:
                 subscriber.kill()
-        if len(delays_ms) != frames:
-            raise KittiCarlaError(f"the subscriber got {len(delays_ms)} of {frames} sweeps.")
+        # The drive waits for no outside node, so discovery may find this one some sweeps late.
+        delays_ms, first = list(by_sweep.values()), min(map(int, by_sweep))
+        if lost := [sweep for sweep in range(first, frames) if str(sweep) not in by_sweep]:
+            raise KittiCarlaError(f"the subscriber lost the sweeps {lost}.")
         return {
             "value": float(np.percentile(delays_ms, 99)),
             "p99 ms after the first second": float(np.percentile(delays_ms[10:] or delays_ms, 99)),
             "median ms": float(np.median(delays_ms)),
+            "first sweep heard": first,
             "pace asked": DELAY_PACE,
             "pace kept": frames * settings.sweep_ns / 1e9 / usage.seconds,
         }

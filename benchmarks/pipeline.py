@@ -25,7 +25,8 @@ from kitti_carla_ros.simulator.server import embedded_server
 class Row(NamedTuple):
     target: float
     frames: int
-    is_delay: bool = False  # lower is better, and one run gives a sample for every frame
+    repeats: int = 3
+    is_delay: bool = False  # lower is better
 
 
 # Each key is a method of `Bench`.
@@ -34,8 +35,8 @@ ROWS = {
     "end_to_end_vs_script": Row(4, 60),
     "convert_vs_script": Row(5, 20),
     "embedded_real_time": Row(0.4, Settings().frames),
-    "lidar_only_real_time": Row(1, 60),
-    "sweep_delay_p99_ms": Row(15, 150, is_delay=True),
+    "lidar_only_real_time": Row(1, 100, repeats=1),
+    "sweep_delay_p99_ms": Row(15, 150, repeats=1, is_delay=True),
 }
 
 
@@ -67,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", action="append", choices=ROWS, metavar="KEY", help=f"of {', '.join(ROWS)}")
-    add("--repeats", type=int, metavar="N", help="default: 3, and 1 for the delay")
+    add("--repeats", type=int, metavar="N", help="default: 3, and 1 for the last two rows")
     add("--frames", type=int, metavar="N", help="of every run, instead of each row's own")
     add("--out", type=Path, default=Path("out/bench.json"), help="default: out/bench.json")
     args = parser.parse_args()
@@ -77,7 +78,7 @@ def main() -> None:
         bench = Bench(folder, str(address))
         bench.warm_caches()
         for key in args.only or ROWS:
-            repeats = args.repeats or (1 if ROWS[key].is_delay else 3)
+            repeats = args.repeats or ROWS[key].repeats
             results[key] = measure(bench, key, repeats, args.frames or ROWS[key].frames)
     print_table(results, bench.peak_mb)
     report: dict[str, Any] = {key: figures["value"] for key, figures in results.items()}

@@ -1,4 +1,4 @@
-"""An ordinary subscriber to the de-skewed sweeps, which prints each one's delay in ms, as JSON.
+"""An ordinary subscriber to the de-skewed sweeps, which prints {sweep: delay in ms} as JSON.
 
 python benchmarks/sweep_delay.py SETTINGS.yaml
 
@@ -16,7 +16,7 @@ from kitti_carla_ros.core.settings import START_NS, Settings, load_settings
 from kitti_carla_ros.portable.ros import require_ros
 
 
-def delays_ms(settings: Settings) -> list[float]:
+def delays_ms(settings: Settings) -> dict[int, float]:
     require_ros()
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
@@ -38,7 +38,7 @@ def delays_ms(settings: Settings) -> list[float]:
     slices = rclpy.create_node("slice_clock", namespace="/kitti").create_subscription(
         PointCloud2, "velodyne/slices", print, 10 * settings.slices_per_sweep, raw=True
     )
-    while len(sent_ns) < settings.frames or settings.frames - 1 not in arrived_ns:
+    while settings.frames - 1 not in sent_ns.keys() & arrived_ns.keys():
         executor.spin_once(timeout_sec=0.5)
         while taken := slices.handle.take_message(PointCloud2, True):
             sweeps, rest_ns = divmod(
@@ -46,7 +46,7 @@ def delays_ms(settings: Settings) -> list[float]:
             )
             if rest_ns == 0:
                 sent_ns[sweeps - 1] = taken[1]["source_timestamp"]
-    return [(arrived - sent_ns[sweep]) / 1e6 for sweep, arrived in arrived_ns.items()]
+    return {n: (arrived - sent_ns[n]) / 1e6 for n, arrived in arrived_ns.items() if n in sent_ns}
 
 
 if __name__ == "__main__":
