@@ -55,7 +55,7 @@ ego:
 
 simulation:
   step_s: 0.001               # must divide the LiDAR's period
-  tick_every_step: false      # true steps the Traffic Manager on every tick instead of at 20 Hz
+  tick_every_step: false      # true is plain world.tick(), one at a time; see docs/carla.md
   draw_spectator: true        # false saves a real server most of its drawing; see docs/carla.md
   settle_s: 2.0               # simulated time for the vehicles to come to rest before the drive
   timeout_s: 60.0             # wall time after which a silent server counts as hung
