@@ -62,8 +62,9 @@ def markers_of(detections: list[Detection], header: Header) -> MarkerArray:
 def _work(runtime: Runtime) -> int:
     model, provider = runtime.parameter("model"), runtime.parameter("provider", "cpu")
     publisher = runtime.node.create_publisher(MarkerArray, "detections/markers", 5)
-    # Threads that have to share a core with the simulator wait for each other.
-    threads = max(1, len(os.sched_getaffinity(0)) // 2)
+    # Half the cores stay with the simulator, but one thread alone is too slow on older processors.
+    cores = len(os.sched_getaffinity(0))
+    threads = max(min(2, cores), cores // 2)
     detector = Detector(Path(model).expanduser() if model else SHIPPED_MODEL, provider, threads)
     if not model:
         log.info(SHIPPED_NOTICE)
