@@ -5,11 +5,14 @@ import queue
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import carla
 import numpy as np
 import psutil
+
+from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 
 POINT = np.dtype([("xyz", "<f4", 3), ("cosine", "<f4"), ("actor", "<u4"), ("tag", "<u4")])
 COMMAND = [sys.executable, "-m", "kitti_carla_ros", "sim"]
@@ -99,6 +102,17 @@ class Stage:
             self.manager.shut_down()
         if self.sensors:
             time.sleep(0.3)  # A callback still in flight would abort the interpreter.
+
+    def tick(self):
+        """Wakes a deadlocked Traffic Manager, which pytest's timeout could not interrupt."""
+        if not self.manager:
+            return self.world.tick()
+        waker = threading.Timer(5, wake_traffic_manager, [self.manager.get_port()])
+        waker.start()
+        try:
+            return self.world.tick()
+        finally:
+            waker.cancel()
 
     def spawn(self, name, transform, parent=None, **attributes):
         blueprint = self.library.find(name)

@@ -19,12 +19,12 @@ def drive(stage, ticks, count):
     """Everyone keeps to a lane and to its surface. Returns the ego's headings."""
     spread = np.linspace(0, len(stage.spawn_points) - 1, count).astype(int)
     vehicles = [stage.ego(index) for index in spread]
-    stage.world.tick()
+    stage.tick()
     stage.autopilot(vehicles)
     headings, travelled = [], np.zeros(count)
     for _ in range(ticks // 20):
         for _ in range(20):
-            stage.world.tick()
+            stage.tick()
         headings.append(vehicles[0].get_transform().rotation.yaw)
         travelled += [vehicle.get_velocity().length() for vehicle in vehicles]
         for location in (vehicle.get_location() for vehicle in vehicles):
@@ -71,7 +71,7 @@ def test_rates_integrate_to_the_pose_on_a_hill(embedded_port):
         for tick in range(2500):
             if tick % 500 == 1:  # A weave over the centre line, clear of the kerbs.
                 ego.apply_control(carla.VehicleControl(0.9, 0.02 if tick // 500 % 2 else -0.03))
-            stage.world.tick()
+            stage.tick()
             states.append(stage.world.get_snapshot().find(ego.id))
     poses = np.array([state.get_transform().get_matrix() for state in states])
     velocity = np.array([xyz(state.get_velocity()) for state in states])
@@ -95,22 +95,22 @@ def test_actors_rest_until_told_to_move(embedded_port, step):
         assert stage.world.try_spawn_actor(stage.library[0], stage.ahead(900)) is not None
         with pytest.raises(RuntimeError, match="collision"):
             stage.spawn("vehicle.audi.a2", stage.ahead(3, yaw=40))
-        stage.world.tick()
+        stage.tick()
         start = [actor.get_transform() for actor in (ego, walker)]
         assert start[1].location.z == pytest.approx(0.14 + walker.bounding_box.extent.z, abs=1e-4)
         for _ in range(10):
-            stage.world.tick()
+            stage.tick()
         assert [actor.get_transform() for actor in (ego, walker)] == start
         forward = start[0].get_forward_vector()
         stage.client.apply_batch_sync([carla.command.ApplyTargetVelocity(ego, forward * 10)])
         walker.apply_control(carla.WalkerControl(forward, 1.5))
         for _ in range(round(1 / step)):
-            stage.world.tick()
+            stage.tick()
         assert ego.get_location().distance(start[0].location) == pytest.approx(9.7, abs=0.1)
         assert xyz(walker.get_velocity()) == pytest.approx(1.5 * xyz(forward), abs=0.01)
         ego.set_simulate_physics(False)
         ego.set_transform(at(5, 6, 7))
-        stage.world.tick()
+        stage.tick()
         assert ego.get_transform() == at(5, 6, 7)
 
 
@@ -124,12 +124,12 @@ def test_a_red_light_shows_and_holds_traffic_until_green(embedded_port):
         ego = stage.ego()
         camera = stage.listen("camera.rgb", stage.ahead(0, z=4), fov=40, sensor_tick=14)
         for _ in range(220):
-            stage.world.tick()
+            stage.tick()
         stage.autopilot([])  # Seeding resets the lights, so this one is red from 11 s to 26 s.
         for tick in range(620):
             if tick == 230:
                 ego.set_autopilot(True, stage.manager.get_port())
-            stage.world.tick()
+            stage.tick()
             if tick == 510:
                 assert ego.get_traffic_light_state() == carla.TrafficLightState.Red
                 assert ego.get_velocity().length() == 0
@@ -153,7 +153,7 @@ def test_a_drive_does_not_depend_on_the_length_of_the_warm_up(embedded_port):
                 if tick == 0:
                     stage.autopilot(vehicles)
                     walker.apply_control(carla.WalkerControl(carla.Vector3D(0, 1, 0), 1.2))
-                stage.world.tick()
+                stage.tick()
                 for data in [lidar()] if tick % 10 else [lidar(), camera()]:
                     if tick >= 0:
                         content = hashlib.sha256(data.raw_data).hexdigest()
