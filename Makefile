@@ -21,7 +21,7 @@ demo: .venv/has-demo
 	$(BIN)/kitti-carla check "$$out"
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses 3 --no-loadscope-reorder $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -84,7 +84,7 @@ setup(
             "pykitti",
             "pytest",
             "pytest-timeout",
-            "pytest-xdist>=3.8",
+            "pytest-xdist>=3.6",
             "rko_lio",
             # TrackEval's own dependencies; see the Makefile.
             "pycocotools",

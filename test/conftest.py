@@ -9,7 +9,6 @@ import pytest
 
 ISOLATED = "KITTI_CARLA_TEST_ISOLATED"
 LOOPBACK_ONLY = 'ip link set lo up; mount -t tmpfs -o size=4g tmpfs /dev/shm; exec "$@"'
-SLOW_FOLDERS = ("campaign", "check", "live", "recording", "simulator")
 
 
 def pytest_addoption(parser):
@@ -56,8 +55,6 @@ def pytest_report_header():
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--carla"):
         items[:] = [item for item in items if item.get_closest_marker("simulator")]
-    # With the long files first, the workers finish together.
-    items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
 
 
 @pytest.fixture(scope="session")
