@@ -3,7 +3,7 @@
 python benchmarks/frozen_viewer.py [--frames N] [--rounds N] [--config FILE]
 
 The viewer subscribes reliably to TF, slices and both images, and is stopped in mid-drive.
-It costs time only until its DDS lease runs out, so the share falls as the drive grows.
+It costs time only until the bridge leaves it behind, so the share falls as the drive grows.
 """
 
 import argparse
@@ -25,7 +25,10 @@ _TIMED_FROM = 8  # the frame by which the viewer has met its fate
 
 
 def view(fate: signal.Signals) -> None:
-    """With the middleware's default settings, as RViz. It signals itself on its third image."""
+    """With the middleware's default settings, as RViz. It signals itself on its third image.
+
+    If it is thawed, it ends once every topic has brought more than its queue could have held.
+    """
     import kitti_carla_ros.nodes  # noqa: F401  (puts the ROS packages on the path)
 
     # isort: split
@@ -51,6 +54,9 @@ def view(fate: signal.Signals) -> None:
         rclpy.spin_once(node)
     print("struck", flush=True)
     signal.raise_signal(fate)
+    counts.update(dict.fromkeys(wanted, 0))
+    while any(counts[topic] <= 2 * depth for topic, (_, depth) in wanted.items()):
+        rclpy.spin_once(node)
 
 
 @contextmanager
@@ -84,7 +90,7 @@ def frames_per_second(fate: signal.Signals | None, flags: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--frames", type=int, default=100)
+    parser.add_argument("--frames", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--config", metavar="FILE", default="")
     parser.add_argument("--carla", default="embedded", metavar="embedded|HOST:PORT")

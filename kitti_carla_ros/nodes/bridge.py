@@ -69,7 +69,7 @@ class Bridge:
         cleanup.callback(drive.close)
         require_no_other_clock(runtime)
         outputs = Outputs(runtime.node, self._settings)
-        cleanup.callback(outputs.linger)
+        cleanup.callback(outputs.close)
         self._producer.start(
             StartRecord(
                 run=self._producer.run,
@@ -88,6 +88,7 @@ class Bridge:
                 if pacer.sweeps - pacer.sweeps_lacking_images == self._frames:
                     pacer.wait_for_estimator(pacer.sweeps - 1)
                     return
+                outputs.after_sweep(self._producer.consumers, pacer.drain)
                 if not pacer.before_sweep():
                     raise Stopped
 

@@ -2,11 +2,13 @@
 
 import importlib
 import time
+from collections.abc import Callable
 
 import numpy as np
 from geometry_msgs.msg import Quaternion, Transform, TransformStamped, Vector3
 from rclpy.duration import Duration
 from rclpy.node import Node
+from rclpy.qos import QoSProfile
 from rclpy.serialization import serialize_message
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus
@@ -17,8 +19,10 @@ from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.nodes.movable import MovablePublishers
 from kitti_carla_ros.nodes.runtime import header_at, kept
 
+_CLOCK = "/clock"
 _TF_DEPTH = 100  # as tf2's own broadcaster
 _LINGER_S = 2.0
 
@@ -82,26 +86,44 @@ class Outputs:
     """`publish[topic]` takes a serialised message."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
-        self._publishers = {
-            topic: node.create_publisher(message_class(msgtype), topic, kept(depth))
+        data = {
+            topic: (message_class(msgtype), kept(depth))
             for topic, (msgtype, depth) in topics.data_topics(settings).items()
         }
-        self.publish = {topic: each.publish for topic, each in self._publishers.items()}
-        self._clock = node.create_publisher(Clock, "/clock", 1)
-        self._tf = None
+        self._data_topics = list(data)
+        # An acknowledged sweep proves that these have arrived, so a move loses nothing of them.
+        heavy = topics.ODOMETRY, topics.SLICES, *map(topics.image_topic, settings.cameras.streams)
+        movable: dict[str, tuple[type, QoSProfile | int]] = {t: data.pop(t) for t in heavy}
+        movable[_CLOCK] = Clock, 1
         if settings.live.publish_tf:
-            self._tf = node.create_publisher(TFMessage, topics.TF, _TF_DEPTH)
+            movable[topics.TF] = TFMessage, _TF_DEPTH
+        self._movable = MovablePublishers(node, movable, others=data)
+        self._fixed = {
+            topic: node.create_publisher(msgtype, topic, qos)
+            for topic, (msgtype, qos) in data.items()
+        }
+        self._bind()
         self._static = node.create_publisher(TFMessage, topics.TF_STATIC, kept(1))
         self._static.publish(static_transforms(settings))
 
     def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
         """For others to use. Our own nodes read neither."""
-        self._clock.publish(cdr.encode_clock(stamp_ns))
-        if self._tf is not None:
-            self._tf.publish(cdr.encode_tf(stamp_ns, xyz_quat))
+        self.publish[_CLOCK](cdr.encode_clock(stamp_ns))
+        if publish_tf := self.publish.get(topics.TF):
+            publish_tf(cdr.encode_tf(stamp_ns, xyz_quat))
 
-    def linger(self) -> None:
-        """Before exiting: a subscriber's last messages may still have to be resent."""
+    def after_sweep(self, consumers: int, drain: Callable[[], bool]) -> None:
+        if self._movable.after_sweep(consumers, drain):
+            self._bind()
+
+    def close(self) -> None:
+        """Waits first, since a subscriber's last messages may still have to be resent."""
         deadline = time.monotonic() + _LINGER_S
-        for publisher in self._publishers.values():
-            publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))
+        for topic in self._data_topics:
+            left = Duration(seconds=max(0.0, deadline - time.monotonic()))
+            self._publishers[topic].wait_for_all_acked(left)
+        self._movable.close()
+
+    def _bind(self) -> None:
+        self._publishers = self._fixed | self._movable.publishers
+        self.publish = {topic: each.publish for topic, each in self._publishers.items()}

@@ -28,6 +28,8 @@ _LOCKSTEP_LEAD_SWEEPS = 2
 _FIRST_ANSWER_S = 3.0
 # That we have discovered the estimator does not mean that it has discovered all our nodes.
 _DISCOVERY_S = 1.0
+# A consumer gives up on an incomplete sweep only when later ones come.
+_DRAIN_S = 5.0
 _MAX_CATCH_UP_S = 0.1
 _SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.001, 0.1
 
@@ -83,7 +85,7 @@ class Pacer:
             self._meet_estimator()
         # Consumers count -1 until they have subscribed, so nothing is sent before that.
         needed = max(0, self.sweeps + 1 - WINDOW_SWEEPS)
-        self._wait(lambda: (done := self._producer.acknowledged()) is None or done >= needed)
+        self._wait(lambda: self._dealt_with(needed))
         self.wait_for_estimator(self.sweeps + 1 - _LOCKSTEP_LEAD_SWEEPS)
         self._wait(lambda: self._pause_at is None or self.sweeps < self._pause_at)
         self._begun = self.sweeps + 1
@@ -99,6 +101,12 @@ class Pacer:
             time.sleep(min(early_s, _LONGEST_SLEEP_S))
             # In slow motion a sweep can last longer than a service's caller waits.
             self._runtime.poll()
+
+    def drain(self) -> bool:
+        """Waits a while for the consumers to deal with every sweep. Returns whether they have."""
+        deadline = time.monotonic() + _DRAIN_S
+        self._wait(lambda: self._dealt_with(self.sweeps) or time.monotonic() > deadline)
+        return self._dealt_with(self.sweeps)
 
     def wait_for_estimator(self, sweeps: int) -> None:
         if not self._lockstep:
@@ -124,6 +132,9 @@ class Pacer:
         self._wait(lambda: self._producer.acknowledged() != -1)
         settled_at = time.monotonic() + _DISCOVERY_S
         self._wait(lambda: time.monotonic() > settled_at)
+
+    def _dealt_with(self, sweeps: int) -> bool:
+        return (done := self._producer.acknowledged()) is None or done >= sweeps
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         while not ready() and not self._runtime.interrupted:

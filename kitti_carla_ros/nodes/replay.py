@@ -7,6 +7,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from kitti_carla_ros.bags import cdr, topics
@@ -64,7 +65,11 @@ class Player:
         if not self._producer.wait_for_consumers():
             return
         require_no_other_clock(self._runtime)
-        outputs = Outputs(self._runtime.node, self._settings)
+        with closing(Outputs(self._runtime.node, self._settings)) as outputs:
+            self._announce_and_play(outputs)
+        log.info("Played %d sweeps.", self._pacer.sweeps)
+
+    def _announce_and_play(self, outputs: Outputs) -> None:
         # A replay has no warm-up during which subscribers could find it.
         found_by = time.monotonic() + _DISCOVERY_S
         while time.monotonic() < found_by and not self._runtime.interrupted:
@@ -76,8 +81,6 @@ class Player:
             self._producer.end_at_once(self._end("failed", str(error)))
             raise
         self._producer.end(self._end(outcome, ""))
-        outputs.linger()
-        log.info("Played %d sweeps.", self._pacer.sweeps)
 
     def _play(self, outputs: Outputs) -> Outcome:
         pacer, settings = self._pacer, self._settings
@@ -95,6 +98,7 @@ class Player:
                         outputs.publish_time_and_pose(message.stamp_ns, pose)
                     outputs.publish[message.topic](message.data)
             pacer.sweeps += 1
+            outputs.after_sweep(self._producer.consumers, pacer.drain)
         if pacer.sweeps < self._recorded_sweeps():
             raise KittiCarlaError(
                 f"{self._bag.path} lacks slices, poses or the record of sweep {pacer.sweeps}, "

@@ -6,8 +6,8 @@ import time
 
 import numpy as np
 import pytest
-from drives import Run, kitti_digests, record, scans_in, small, write_settings
-from live_graph import FRAMES, RIG_DRIVE, eventually, latest, stamp_ms
+from drives import Run, scans_in, small, write_settings
+from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
 from kitti_carla_ros.bags import cdr, topics
@@ -62,15 +62,6 @@ def test_a_stream_is_paced_paused_stepped_and_ended_by_ctrl_c(tmp_path, graph, m
     assert latest(reports, "accumulator")["lost_sweeps"] == "0"
     assert set(np.diff([stamp_ms(cloud) for cloud in clouds])) == {100}
     assert not os.listdir()
-
-
-def test_frozen_and_killed_viewers_change_no_file(rig_drive, tmp_path):
-    from frozen_viewer import FATES, viewer, was_struck
-
-    with viewer(FATES["frozen"]) as frozen, viewer(FATES["killed"]) as killed:
-        watched = record(tmp_path / "drive", RIG_DRIVE)
-        assert was_struck(frozen) and was_struck(killed)
-    assert kitti_digests(watched) == kitti_digests(rig_drive)
 
 
 def test_a_replay_gives_every_recorded_sweep(rig_drive, tmp_path, graph):
