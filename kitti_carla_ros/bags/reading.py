@@ -11,16 +11,14 @@ from typing import Any
 
 import zstandard
 from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from rosbags.typesys.store import Typestore
 
 from kitti_carla_ros.bags.containers.parts import ZSTD_MAGIC, find_parts, open_part, unpack
 from kitti_carla_ros.bags.containers.records import MAX_RECORD_BYTES, RawMessage, Topic
+from kitti_carla_ros.bags.standard_types import TF_MESSAGE, typestore
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 __all__ = ["TF_MESSAGE", "Bag", "RawMessage", "Topic", "open_bag"]
 
-TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 _SAMPLED_BYTES = 1 << 20
 
 
@@ -50,7 +48,7 @@ class Bag:
     def decode(self, topic: str, data: bytes | memoryview) -> Any:
         """A message of a standard type. Its arrays are read-only views of `data`."""
         _, msgtype, _, serialization = self.topics[topic]
-        store = _typestore(serialization == "ros1")
+        store = typestore(ros1=serialization == "ros1")
         if serialization not in ("cdr", "ros1") or msgtype not in store.types:
             raise KittiCarlaError(
                 f"{topic!r} holds {msgtype!r} as {serialization!r}, and only standard ROS messages "
@@ -112,14 +110,3 @@ def open_bag(path: Path) -> Bag:
 def _ros2_spelling(msgtype: str) -> str:
     spelt = msgtype.replace("/", "/msg/") if msgtype.count("/") == 1 else msgtype
     return TF_MESSAGE if spelt == "tf/msg/tfMessage" else spelt
-
-
-@functools.cache
-def _typestore(ros1: bool) -> Typestore:
-    """A bag's own definitions are ignored: old bags have none, and rosbags runs them as code."""
-    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
-    if TF_MESSAGE not in store.types:
-        store.register(
-            get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_MESSAGE)
-        )
-    return store

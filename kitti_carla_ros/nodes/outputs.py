@@ -16,6 +16,7 @@ from tf2_msgs.msg import TFMessage
 from tf_transformations import quaternion_from_matrix
 
 from kitti_carla_ros.bags import cdr, topics
+from kitti_carla_ros.bags.standard_types import with_zero_padding
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.settings import START_NS, Settings
@@ -31,6 +32,12 @@ def message_class(msgtype: str) -> type:
     package, _, name = msgtype.split("/")
     found: type = getattr(importlib.import_module(f"{package}.msg"), name)
     return found
+
+
+def serialised(message: object) -> bytes:
+    kind = type(message)
+    msgtype = f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+    return with_zero_padding(serialize_message(message), msgtype)
 
 
 def static_transforms(settings: Settings) -> TFMessage:
@@ -68,7 +75,7 @@ def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> bytes:
         r=np.eye(3).ravel(),
         p=P.ravel(),
     )
-    return bytes(serialize_message(info))
+    return serialised(info)
 
 
 def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, float]) -> bytes:
@@ -79,7 +86,7 @@ def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, fl
         position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
     )
     fix.latitude, fix.longitude, fix.altitude = position
-    return bytes(serialize_message(fix))
+    return serialised(fix)
 
 
 class Outputs:
@@ -104,7 +111,7 @@ class Outputs:
         }
         self._bind()
         self._static = node.create_publisher(TFMessage, topics.TF_STATIC, kept(1))
-        self._static.publish(static_transforms(settings))
+        self._static.publish(serialised(static_transforms(settings)))
 
     def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
         """For others to use. Our own nodes read neither."""

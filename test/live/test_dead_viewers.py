@@ -22,11 +22,7 @@ def data_of(drive):
     """How often each message is in the bag, but for the records that name the run."""
     bag = open_bag(drive / "bag")
     names = [name for name in bag.topics if not name.endswith("/recording")]
-    # ROS leaves a CameraInfo's padding bytes undefined.
-    return Counter(
-        (name, repr(bag.decode(name, data)) if name.endswith("_info") else hash(bytes(data)))
-        for name, _, data in bag.messages(names)
-    )
+    return Counter((name, hash(bytes(data))) for name, _, data in bag.messages(names))
 
 
 def large_segments():
