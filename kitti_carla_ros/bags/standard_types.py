@@ -17,9 +17,3 @@ def typestore(ros1: bool) -> Typestore:
             get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_MESSAGE)
         )
     return store
-
-
-def with_zero_padding(data: bytes, msgtype: str) -> bytes:
-    """ROS leaves stale memory between a message's fields, so equal drives' bags would differ."""
-    store = typestore(ros1=False)
-    return bytes(store.serialize_cdr(store.deserialize_cdr(data, msgtype), msgtype))

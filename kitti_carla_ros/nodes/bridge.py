@@ -88,7 +88,6 @@ class Bridge:
                 if pacer.sweeps - pacer.sweeps_lacking_images == self._frames:
                     pacer.wait_for_estimator(pacer.sweeps - 1)
                     return
-                outputs.after_sweep(self._producer.consumers, pacer.drain)
                 if not pacer.before_sweep():
                     raise Stopped
 

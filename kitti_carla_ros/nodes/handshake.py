@@ -67,7 +67,6 @@ class Producer:
     def __init__(self, runtime: Runtime, run: str, consumers: Sequence[str]) -> None:
         self._runtime, self.run = runtime, run
         self._acks: dict[str, _Ack | None] = dict.fromkeys(consumers)
-        self.consumers = len(self._acks)
         self._records = runtime.node.create_publisher(
             String, topics.RECORDING, kept(topics.RECORDING_SPEC.depth)
         )

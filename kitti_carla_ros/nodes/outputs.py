@@ -2,25 +2,20 @@
 
 import importlib
 import time
-from collections.abc import Callable
 
 import numpy as np
 from geometry_msgs.msg import Quaternion, Transform, TransformStamped, Vector3
 from rclpy.duration import Duration
 from rclpy.node import Node
-from rclpy.qos import QoSProfile
-from rclpy.serialization import serialize_message
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus
 from tf2_msgs.msg import TFMessage
 from tf_transformations import quaternion_from_matrix
 
 from kitti_carla_ros.bags import cdr, topics
-from kitti_carla_ros.bags.standard_types import with_zero_padding
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.settings import START_NS, Settings
-from kitti_carla_ros.nodes.movable import MovablePublishers
 from kitti_carla_ros.nodes.runtime import header_at, kept
 
 _CLOCK = "/clock"
@@ -32,12 +27,6 @@ def message_class(msgtype: str) -> type:
     package, _, name = msgtype.split("/")
     found: type = getattr(importlib.import_module(f"{package}.msg"), name)
     return found
-
-
-def serialised(message: object) -> bytes:
-    kind = type(message)
-    msgtype = f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
-    return with_zero_padding(serialize_message(message), msgtype)
 
 
 def static_transforms(settings: Settings) -> TFMessage:
@@ -63,9 +52,9 @@ def static_transforms(settings: Settings) -> TFMessage:
     return message
 
 
-def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> bytes:
+def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> CameraInfo:
     P = cameras.projection(side)
-    info = CameraInfo(
+    return CameraInfo(
         header=header_at(stamp_ns, f"camera_{side}_optical"),
         width=cameras.width,
         height=cameras.height,
@@ -75,10 +64,9 @@ def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> bytes:
         r=np.eye(3).ravel(),
         p=P.ravel(),
     )
-    return serialised(info)
 
 
-def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, float]) -> bytes:
+def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, float]) -> NavSatFix:
     fix = NavSatFix(
         header=header_at(stamp_ns, "imu_link"),
         status=NavSatStatus(status=NavSatStatus.STATUS_FIX, service=NavSatStatus.SERVICE_GPS),
@@ -86,32 +74,23 @@ def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, fl
         position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
     )
     fix.latitude, fix.longitude, fix.altitude = position
-    return serialised(fix)
+    return fix
 
 
 class Outputs:
-    """`publish[topic]` takes a serialised message."""
+    """The drive's publishers. `publish[topic]` takes a message, or its serialised bytes."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
-        data = {
-            topic: (message_class(msgtype), kept(depth))
+        self._data = {
+            topic: node.create_publisher(message_class(msgtype), topic, kept(depth))
             for topic, (msgtype, depth) in topics.data_topics(settings).items()
         }
-        self._data_topics = list(data)
-        # An acknowledged sweep proves that these have arrived, so a move loses nothing of them.
-        heavy = topics.ODOMETRY, topics.SLICES, *map(topics.image_topic, settings.cameras.streams)
-        movable: dict[str, tuple[type, QoSProfile | int]] = {t: data.pop(t) for t in heavy}
-        movable[_CLOCK] = Clock, 1
+        publishers = self._data | {_CLOCK: node.create_publisher(Clock, _CLOCK, 1)}
         if settings.live.publish_tf:
-            movable[topics.TF] = TFMessage, _TF_DEPTH
-        self._movable = MovablePublishers(node, movable, others=data)
-        self._fixed = {
-            topic: node.create_publisher(msgtype, topic, qos)
-            for topic, (msgtype, qos) in data.items()
-        }
-        self._bind()
+            publishers[topics.TF] = node.create_publisher(TFMessage, topics.TF, _TF_DEPTH)
+        self.publish = {topic: publisher.publish for topic, publisher in publishers.items()}
         self._static = node.create_publisher(TFMessage, topics.TF_STATIC, kept(1))
-        self._static.publish(serialised(static_transforms(settings)))
+        self._static.publish(static_transforms(settings))
 
     def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
         """For others to use. Our own nodes read neither."""
@@ -119,18 +98,8 @@ class Outputs:
         if publish_tf := self.publish.get(topics.TF):
             publish_tf(cdr.encode_tf(stamp_ns, xyz_quat))
 
-    def after_sweep(self, consumers: int, drain: Callable[[], bool]) -> None:
-        if self._movable.after_sweep(consumers, drain):
-            self._bind()
-
     def close(self) -> None:
         """Waits first, since a subscriber's last messages may still have to be resent."""
         deadline = time.monotonic() + _LINGER_S
-        for topic in self._data_topics:
-            left = Duration(seconds=max(0.0, deadline - time.monotonic()))
-            self._publishers[topic].wait_for_all_acked(left)
-        self._movable.close()
-
-    def _bind(self) -> None:
-        self._publishers = self._fixed | self._movable.publishers
-        self.publish = {topic: each.publish for topic, each in self._publishers.items()}
+        for publisher in self._data.values():
+            publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))

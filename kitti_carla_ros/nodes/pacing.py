@@ -28,8 +28,6 @@ _LOCKSTEP_LEAD_SWEEPS = 2
 _FIRST_ANSWER_S = 3.0
 # That we have discovered the estimator does not mean that it has discovered all our nodes.
 _DISCOVERY_S = 1.0
-# A consumer gives up on an incomplete sweep only when later ones come.
-_DRAIN_S = 5.0
 _MAX_CATCH_UP_S = 0.1
 _SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.001, 0.1
 
@@ -101,12 +99,6 @@ class Pacer:
             time.sleep(min(early_s, _LONGEST_SLEEP_S))
             # In slow motion a sweep can last longer than a service's caller waits.
             self._runtime.poll()
-
-    def drain(self) -> bool:
-        """Waits a while for the consumers to deal with every sweep. Returns whether they have."""
-        deadline = time.monotonic() + _DRAIN_S
-        self._wait(lambda: self._dealt_with(self.sweeps) or time.monotonic() > deadline)
-        return self._dealt_with(self.sweeps)
 
     def wait_for_estimator(self, sweeps: int) -> None:
         if not self._lockstep:

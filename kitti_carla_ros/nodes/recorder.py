@@ -9,6 +9,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rclpy.serialization import serialize_message
+
 import kitti_carla_ros
 from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.bags.writing import BagWriter
@@ -22,7 +24,7 @@ from kitti_carla_ros.core.records import StartRecord
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.nodes.handshake import Consumer
-from kitti_carla_ros.nodes.outputs import message_class, serialised, static_transforms
+from kitti_carla_ros.nodes.outputs import message_class, static_transforms
 from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, kept, run_node
 from kitti_carla_ros.portable.plan import EXPORT_SETTINGS, INTERRUPTED
 
@@ -53,7 +55,7 @@ class Recorder:
         )
         self._bag.write(topics.RECORDING, START_NS, cdr.encode_string(start.model_dump_json()))
         # TF is made from the truth, not recorded, so that no foreign publisher gets into the bag.
-        self._bag.write(topics.TF_STATIC, START_NS, serialised(static_transforms(settings)))
+        self._bag.write(topics.TF_STATIC, START_NS, serialize_message(static_transforms(settings)))
         self._bag.flush()
         self._latest_ns = START_NS
         self._records = 0

@@ -98,7 +98,6 @@ class Player:
                         outputs.publish_time_and_pose(message.stamp_ns, pose)
                     outputs.publish[message.topic](message.data)
             pacer.sweeps += 1
-            outputs.after_sweep(self._producer.consumers, pacer.drain)
         if pacer.sweeps < self._recorded_sweeps():
             raise KittiCarlaError(
                 f"{self._bag.path} lacks slices, poses or the record of sweep {pacer.sweeps}, "

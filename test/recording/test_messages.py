@@ -11,7 +11,6 @@ from rosbags.typesys import Stores, get_typestore
 
 import kitti_carla_ros.nodes
 from kitti_carla_ros.bags import cdr
-from kitti_carla_ros.bags.standard_types import TF_MESSAGE, with_zero_padding
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.inertial import ImuReading
 from kitti_carla_ros.core.records import Motion
@@ -160,11 +159,3 @@ def test_the_stand_in_gives_the_real_quaternion():
     real, ours = real_and_stand_in("tf_transformations")
     expected = real.quaternion_from_matrix(T_BODY_OPTICAL)
     np.testing.assert_allclose(ours.quaternion_from_matrix(T_BODY_OPTICAL), expected, atol=1e-12)
-
-
-def test_stale_memory_between_fields_is_zeroed(read):
-    clean = cdr.encode_tf(STAMP_NS, (1, 2, 3, 0, 0, 0, 1))
-    stale = clean.replace(b"odom\0\0\0\0", b"odom\0old")
-    assert stale != clean
-    assert read(stale, TF_MESSAGE).transforms[0].header.frame_id == "odom"
-    assert with_zero_padding(stale, TF_MESSAGE) == clean
