@@ -1,27 +1,39 @@
 # Each target sets up .venv as far as it needs. A sourced ROS is used; without one, the ROS wheels.
-PYTHON ?= python3
 BIN := .venv/bin
 
 ifdef ROS_DISTRO
   FLAVOUR := $(ROS_DISTRO)
-  VENV_FLAGS := --system-site-packages
-  # Ubuntu's compiled Python packages, which ROS uses, are built for NumPy 1.
-  INSTALL = $(BIN)/pip install --quiet 'numpy<2' --editable '.[$(1)]'
+  # ROS's modules are compiled for the Python that `ros2` runs on, and for NumPy 1.
+  PYTHON ?= $(or $(shell sed -n '1s/^..//p' "$$(command -v ros2)" 2>/dev/null),python3)
+  INSTALL = PYTHONPATH= $(BIN)/pip install --quiet 'numpy<2' --editable '.[$(1)]'
 else
   FLAVOUR := wheels
+  PYTHON ?= python3
   INSTALL = $(BIN)/pip install --quiet --editable '.[ros,$(1)]'
 endif
 
-.PHONY: demo test lint bench
+.PHONY: demo install test test-quick lint bench links
 
 demo: .venv/has-demo
 	@out="out/demo_$$(date +%Y-%m-%d_%H%M%S)"; set -e; \
 	export ROS_AUTOMATIC_DISCOVERY_RANGE="$${ROS_AUTOMATIC_DISCOVERY_RANGE:-LOCALHOST}"; \
+	$(if $(filter humble,$(FLAVOUR)),export ROS_LOCALHOST_ONLY="$${ROS_LOCALHOST_ONLY:-1}";) \
 	$(BIN)/kitti-carla record --carla embedded --frames 100 --layouts odometry,object --out "$$out"; \
 	$(BIN)/kitti-carla check "$$out"
 
-test: .venv/has-test
+ifdef ROS_DISTRO
+install: .venv/has-install links
+	@echo "Installed. In each new shell, source ROS and then $(CURDIR)/.venv/setup.bash"
+else
+install:
+	@echo "Source your ROS first, as in: source /opt/ros/jazzy/setup.bash"; exit 1
+endif
+
+test: .venv/has-test links
 	$(BIN)/python -m pytest --numprocesses 3 $(PYTEST_ARGS)
+
+test-quick: .venv/has-test links
+	$(BIN)/python -m pytest --numprocesses 3 --quick $(PYTEST_ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
@@ -37,12 +49,22 @@ bench: .venv/has-bench
 	  { echo "The CARLA client needs Python 3.10 to 3.12: make PYTHON=python3.12"; exit 1; }
 	@! ls .venv/for-* >/dev/null 2>&1 || \
 	  { echo ".venv was made for another ROS, and the two cannot mix: rm -r .venv"; exit 1; }
-	$(PYTHON) -m venv $(VENV_FLAGS) .venv
+	$(PYTHON) -m venv .venv || { echo "On Ubuntu: sudo apt install python3-venv"; exit 1; }
 	@touch $@
 
 EXTRAS_demo := odometry
+EXTRAS_install := odometry,foxglove,detect
 EXTRAS_bench := bench
 EXTRAS_test := test,lint,bench,odometry,foxglove,campaign,detect
+
+# An editable install leaves out setup.py's data files, which make .venv a prefix that ROS knows.
+links: .venv/for-$(FLAVOUR)
+	@rm -rf .venv/share/kitti_carla .venv/lib/kitti_carla
+	@mkdir -p .venv/share/kitti_carla .venv/share/ament_index/resource_index/packages
+	@cp -rs $(foreach name,package.xml launch config rviz,"$(CURDIR)/$(name)") .venv/share/kitti_carla
+	@cp -rs "$(CURDIR)"/scripts .venv/lib/kitti_carla
+	@cp resource/kitti_carla .venv/share/ament_index/resource_index/packages
+	@cp resource/setup.bash .venv
 
 .venv/has-%: setup.py .venv/for-$(FLAVOUR)
 	@echo "Installing into .venv; the first time takes a minute or two."

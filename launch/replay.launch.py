@@ -1,9 +1,11 @@
 """A recording through the accumulator. `--show-args` lists the arguments."""
 
-from kitti_carla_ros.portable.live_plans import REPLAY
-from kitti_carla_ros.portable.ros_launch import launch_description
-from launch import LaunchDescription
+import runpy
+from pathlib import Path
+from typing import Any
 
 
-def generate_launch_description() -> LaunchDescription:
-    return launch_description(REPLAY)
+def generate_launch_description() -> Any:
+    # By path, since launch does not put this folder on sys.path.
+    shared = runpy.run_path(str(Path(__file__).with_name("launch_from_plan.py")))
+    return shared["launch_description"]("replay")

@@ -7,13 +7,15 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 
 from kitti_carla_ros.core.yaml_models import merged
 
 COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
+# Only a hang should run into this, however busy the machine. pytest's own limit is above it.
+PATIENCE_S = 800
 # A drive that costs little, for tests of anything but the rig.
 SMALL = {
     "carla": "embedded",
@@ -34,6 +36,12 @@ def write_settings(path, settings):
 
 def small(**changes):
     return merged(SMALL, changes)
+
+
+def of_process(method, *arguments):
+    """Calls a psutil method. None if the process has ended, as any may at any moment."""
+    with suppress(psutil.NoSuchProcess):
+        return method(*arguments)
 
 
 class Run:
@@ -58,18 +66,19 @@ class Run:
     def family(self):
         """Every process that it was ever seen to have started."""
         if self.process.poll() is None:
-            children = psutil.Process(self.process.pid).children(recursive=True)
+            children = of_process(psutil.Process(self.process.pid).children, True) or []
             self._family |= {child.pid: child for child in children}
         return list(self._family.values())
 
     def member(self, word):
-        return next(p for p in self.family() if any(part.endswith(word) for part in p.cmdline()))
+        commands = {process: of_process(process.cmdline) or [] for process in self.family()}
+        return next(p for p, parts in commands.items() if any(s.endswith(word) for s in parts))
 
-    def strays(self, patience_s=30):
+    def strays(self, patience_s=120):
         _, alive = psutil.wait_procs(self.family(), timeout=patience_s)
-        return [p for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+        return [p for p in alive if of_process(p.status) not in (None, psutil.STATUS_ZOMBIE)]
 
-    def until(self, condition, timeout_s=180):
+    def until(self, condition, timeout_s=PATIENCE_S):
         deadline = time.monotonic() + timeout_s
         while not condition():
             assert self.process.poll() is None or condition(), self.output
@@ -80,7 +89,7 @@ class Run:
     def ctrl_c(self):
         os.killpg(self.process.pid, signal.SIGINT)
 
-    def wait(self, timeout_s=280):
+    def wait(self, timeout_s=PATIENCE_S):
         return self.process.wait(timeout_s)
 
     def __enter__(self):
@@ -88,8 +97,7 @@ class Run:
 
     def __exit__(self, *_):
         for process in self.family():
-            if process.is_running():
-                process.kill()
+            of_process(process.kill)
         self.process.kill()
         self.process.wait()
 

@@ -1,6 +1,5 @@
 """Starting or joining Ray, without a word to anything outside."""
 
-import importlib.util
 import logging
 import os
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.extras import require
 
 # Stated, so that Ray does not look: on finding a TPU it would ask the cloud's metadata service.
 NO_ACCELERATORS = {"num_gpus": 0, "resources": {"TPU": 0}}
@@ -23,17 +23,10 @@ _QUIET = {
 }
 
 
-def require_ray() -> None:
-    if importlib.util.find_spec("ray") is None:
-        raise KittiCarlaError(
-            'this needs Ray. In kitti_carla\'s source folder, run: pip install ".[campaign]"'
-        )
-
-
 @contextmanager
 def quiet_ray() -> Iterator[Any]:
     """Yields the `ray` module, which must not have been imported before."""
-    require_ray()
+    require("campaign", "ray")
     os.environ.update(_QUIET)
     import ray
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.campaign.cluster import connected, require_ray
+from kitti_carla_ros.campaign.cluster import connected
 from kitti_carla_ros.campaign.estimate import estimate
 from kitti_carla_ros.campaign.merge import merge
 from kitti_carla_ros.campaign.plan import Campaign, Drive, samples_a_drive
@@ -17,6 +17,7 @@ from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
 from kitti_carla_ros.convert.conversion import claim, require_unused
 from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.kitti.manifest import read_manifest, write_manifest
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def generate(
 ) -> dict[str, Any]:
     """Returns the manifest. `root` is absolute, and the same on every node."""
     if not _finished(root, drives) and missing_drives(root, drives):
-        require_ray()
+        require("campaign", "ray")
     with claim(root):
         if not _finished(root, drives):
             missing = missing_drives(root, drives)

@@ -117,6 +117,9 @@ def _environment(domain: int) -> dict[str, str]:
     environment.update(ROS_DOMAIN_ID=str(domain), ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
     if environment.get("ROS_DISTRO") == "humble":
         environment["ROS_LOCALHOST_ONLY"] = "1"
+    # Zenoh ignores both variables, and would join the drives of all machines through its routers.
+    if "zenoh" in environment.get("RMW_IMPLEMENTATION", ""):
+        environment["RMW_IMPLEMENTATION"] = "rmw_fastrtps_cpp"
     return environment
 
 

@@ -75,6 +75,7 @@ VIEWING = {
     ),
     "detector": Argument("run the 3D detector on the sweeps", "false"),
     "model": Argument("the detector's ONNX file (default: the shipped one)", metavar="FILE"),
+    "provider": Argument("what the detector runs on (default: cpu)", "cpu", "cpu|cuda|tensorrt"),
 }
 
 
@@ -109,7 +110,8 @@ def host_and_port(address: str) -> tuple[str, int]:
 def viewer_nodes(values: Values) -> list[NodeSpec]:
     nodes = []
     if is_on(values["detector"]):
-        nodes.append(NodeSpec("detector", {"model": values["model"]}, "side"))
+        require("detect", "onnxruntime")
+        nodes.append(NodeSpec("detector", {k: values[k] for k in ("model", "provider")}, "side"))
     if is_on(values["foxglove"]):
         # A viewer's failure does not end a run, so what can be known now is refused now.
         host_and_port(values["foxglove_address"])

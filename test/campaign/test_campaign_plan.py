@@ -108,7 +108,7 @@ def test_a_dry_run_needs_no_ray_and_writes_nothing(tmp_path, capsys, monkeypatch
     said = capsys.readouterr().out
     assert "4 drive(s), 20,000 frames" in said and "Time: about" in said and "Disk: up to" in said
     assert main(command) == 1
-    assert 'pip install ".[campaign]"' in capsys.readouterr().err
+    assert f"{sys.executable} -m pip install 'ray" in capsys.readouterr().err
     assert not any(tmp_path.iterdir())
 
 

@@ -12,7 +12,16 @@ from pathlib import Path
 
 import psutil
 import pytest
-from drives import Run, kitti_digests, manifest_of, server, small, write_settings
+from drives import (
+    PATIENCE_S,
+    Run,
+    kitti_digests,
+    manifest_of,
+    of_process,
+    server,
+    small,
+    write_settings,
+)
 
 from kitti_carla_ros.cli.main import main
 
@@ -27,7 +36,6 @@ CAMPAIGN = {
     "cpus_per_drive": 1,
     "settings": SETTINGS,
 }
-PATIENCE_S = 800
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +140,12 @@ def launchers(cluster, having="."):
     return found
 
 
+def raylets_at_work(cluster):
+    """A drive's launcher is the child of a worker, which is the child of a node's raylet."""
+    lines = [of_process(launcher.parents) or [] for launcher in launchers(cluster)]
+    return {parents[1].pid for parents in lines if len(parents) > 1}
+
+
 def test_two_nodes_survive_a_killed_driver_and_a_killed_worker(undisturbed, tmp_path, env):
     out, script = tmp_path / "out", Path(__file__).with_name("two_node_ray.py")
     with Run(tmp_path / "ray.log", script, env=env, command=[sys.executable]) as cluster:
@@ -139,8 +153,7 @@ def test_two_nodes_survive_a_killed_driver_and_a_killed_worker(undisturbed, tmp_
         address = re.search(r"cluster at (127\.0\.0\.1:\d+)", cluster.output)[1]
 
         with generate(out, CAMPAIGN, env, "--address", address) as driver:
-            # Each drive's launcher is the child of a worker, which is the child of a node's raylet.
-            driver.until(lambda: len({p.parent().ppid() for p in launchers(cluster)}) == 2)
+            driver.until(lambda: len(raylets_at_work(cluster)) == 2)
             driver.until(lambda: done_in(out), PATIENCE_S)
             driver.process.kill()
         kept = [folder.name.split("_")[1] for folder in done_in(out)]

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from drives import small
+from drives import PATIENCE_S, small
 
 import kitti_carla_ros.nodes  # noqa: F401  (puts the ROS packages on the path)
 
@@ -48,7 +48,7 @@ class Graph:
 
     def call(self, service):
         client = self.node.create_client(Trigger, service)
-        assert client.wait_for_service(120)
+        assert client.wait_for_service(PATIENCE_S)
         future = client.call_async(Trigger.Request())
         eventually(future.done)
         return future.result()
@@ -58,7 +58,7 @@ def type_named(msgtype):
     return message_class(msgtype.replace("/", "/msg/"))
 
 
-def eventually(condition, timeout_s=120):
+def eventually(condition, timeout_s=PATIENCE_S):
     deadline = time.monotonic() + timeout_s
     while not condition():
         assert time.monotonic() < deadline

@@ -8,7 +8,6 @@ from drives import Run, manifest_of, scans_in, small, write_settings
 
 from kitti_carla_ros.portable.plan import RECORD
 
-pytest.importorskip("launch_ros")
 if not shutil.which("ros2") or subprocess.run(["ros2", "pkg", "prefix", "kitti_carla"]).returncode:
     pytest.skip("needs ros2 and a sourced kitti_carla", allow_module_level=True)
 
@@ -49,7 +48,7 @@ def test_a_killed_node_fails_the_launch(tmp_path, node):
     out = tmp_path / "out"
     with launch(out, "frames:=5000") as run:
         run.until(lambda: scans_in(out))
-        run.member(f"/{node}").kill()
+        run.member(f"nodes.{node}").kill()
         assert run.wait() == 1 and not run.strays(), run.output
 
 
