@@ -9,6 +9,7 @@ RECORDING = "recording"
 FRAMES = "ground_truth/frames"
 ODOMETRY = "ground_truth/odometry"
 SLICES = "velodyne/slices"
+POINTS, RAW_POINTS = "velodyne/points", "velodyne/points_raw"  # live only
 IMU = "imu"
 GNSS = "gnss"
 TF = "/tf"

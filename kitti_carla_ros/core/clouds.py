@@ -1,9 +1,11 @@
-"""A sweep in the two point layouts that are published."""
+"""A sweep in the point layouts that are published."""
 
 import numpy as np
 
+from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.core.trajectory import Trajectory
 
@@ -18,6 +20,13 @@ RAW_POINT = np.dtype(
         ("time", "<f4"),
     ]
 )
+COLOURED_POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("rgb", "<u4")])
+_PACKED_RGB = COLOURS_RGB.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
+
+
+def raw_sweep_bytes(settings: Settings) -> int:
+    """The size of a raw sweep in which every ray hits."""
+    return settings.rays_per_slice * settings.slices_per_sweep * RAW_POINT.itemsize
 
 
 def raw_points(sweep: Sweep) -> Array:
@@ -38,6 +47,15 @@ def deskewed_points(sample: Sample, T_base_lidar: Array) -> Array:
     points = sweep.slice_points.view(np.uint8).copy().view(SLICE_POINT)
     deskew(sweep, sample.trajectory, T_base_lidar, sample.stamp_ns, out=xyz_of(points))
     return points
+
+
+def coloured_points(points: Array) -> Array:
+    """Slice points in their classes' colours, packed as RViz and PCL read them."""
+    coloured = np.empty(len(points), COLOURED_POINT)
+    for axis in "xyz":
+        coloured[axis] = points[axis]
+    coloured["rgb"] = _PACKED_RGB[points["class"]]
+    return coloured
 
 
 def warm_up() -> None:

@@ -10,15 +10,24 @@ from sensor_msgs_py.point_cloud2 import create_cloud
 from kitti_carla_ros.bags import topics
 from kitti_carla_ros.bags.cdr import POINT_FIELD_TYPES, encode_slice
 from kitti_carla_ros.bags.streams import Streams
-from kitti_carla_ros.core.clouds import deskewed_points, raw_points, warm_up
+from kitti_carla_ros.core.clouds import (
+    coloured_points,
+    deskewed_points,
+    raw_points,
+    raw_sweep_bytes,
+    warm_up,
+)
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.nodes.displays import Displays
 from kitti_carla_ros.nodes.handshake import Consumer
+from kitti_carla_ros.nodes.lockstep import best_effort_subscribers
 from kitti_carla_ros.nodes.outputs import message_class
 from kitti_carla_ros.nodes.pacing import diagnostics
 from kitti_carla_ros.nodes.runtime import Runtime, header_at, kept, run_node
+from kitti_carla_ros.portable.share import share_file
 
 log = logging.getLogger("kitti_carla_ros.nodes.accumulator")
 
@@ -26,6 +35,9 @@ _DEPTH = 5
 # Slices cost less in batches, so the node looks often only for a sweep's last ones.
 _LONG_NAP_S, _SHORT_NAP_S, _NEARLY = 0.008, 0.0003, 0.8
 _REPORT_EVERY_SWEEPS = 10
+# `ros2 bag play` waits for nobody, so hold more than the bridge's window; but less than the
+# assembler's horizon, beyond which one topic that is ahead gives up on the others.
+_DEPTH_FACTOR = 3
 
 
 def cloud_of(points: Array, stamp_ns: int) -> PointCloud2:
@@ -45,18 +57,22 @@ class Accumulator:
         node = runtime.node
         self._runtime = runtime
         # At once, so that subscribers have found them by the first sweep.
-        self._points = node.create_publisher(PointCloud2, "velodyne/points", _DEPTH)
-        self._raw = node.create_publisher(PointCloud2, "velodyne/points_raw", _DEPTH)
+        self._points = node.create_publisher(PointCloud2, topics.POINTS, _DEPTH)
+        self._raw = node.create_publisher(PointCloud2, topics.RAW_POINTS, _DEPTH)
+        self._coloured = node.create_publisher(PointCloud2, "velodyne/points_colour", 1)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._displays = Displays(node)
         self._whole = self._lost = 0
+        self._risk = ""  # of best effort, until it has been told
 
     def follow(self, consumer: Consumer, settings: Settings) -> None:
         streams = Streams(settings, with_images=False)
         specs = topics.data_topics(settings)
         for topic, read in streams.readers.items():
             msgtype, depth = specs[topic]
-            self._runtime.subscribe(message_class(msgtype), topic, read, kept(depth), raw=True)
+            qos = kept(_DEPTH_FACTOR * depth)
+            self._runtime.subscribe(message_class(msgtype), topic, read, qos, raw=True)
+        self._risk = self._runtime.buffers.risk(raw_sweep_bytes(settings))
         T_base_lidar, assembler = settings.calibration.T_base_lidar, streams.assembler
         nap_s = _LONG_NAP_S
         while consumer.listen(assembler.sweeps_done, nap_s):
@@ -68,11 +84,20 @@ class Accumulator:
             self._publish(frame, T_base_lidar)
         for publisher in (self._points, self._raw):
             publisher.wait_for_all_acked(Duration(seconds=1))
+        if self._lost and not self._runtime.interrupted:
+            raise KittiCarlaError(
+                f"{self._lost} of {self._whole + self._lost} sweeps were lost. `kitti-carla replay "
+                "BAG` loses none. For `ros2 bag play`, lower its --rate, and add: --delay 3 "
+                f"--qos-profile-overrides-path {share_file('config/bag_play_qos.yaml')}"
+            )
 
     def _has_subscribers(self) -> bool:
         return bool(self._points.get_subscription_count() or self._raw.get_subscription_count())
 
     def _publish(self, frame: Sample | Gap, T_base_lidar: Array) -> None:
+        if self._risk and (names := best_effort_subscribers(self._runtime.node)):
+            log.warning("%s subscribes best-effort, and may lose sweeps. %s", names[0], self._risk)
+            self._risk = ""
         if isinstance(frame, Gap):
             self._lost += 1
             log.warning("No sweep at %.3f s: %s.", frame.stamp_ns / 1e9, frame.reason)
@@ -83,6 +108,9 @@ class Accumulator:
                 self._points.publish(encode_slice(frame.stamp_ns, points))  # the same fields
             if self._raw.get_subscription_count():
                 self._raw.publish(cloud_of(raw_points(frame.sweep), frame.sweep.stamps_ns[0]))
+            if self._coloured.get_subscription_count():
+                points = coloured_points(deskewed_points(frame, T_base_lidar))
+                self._coloured.publish(cloud_of(points, frame.stamp_ns))
             self._displays.publish(frame)
         if (self._whole + self._lost) % _REPORT_EVERY_SWEEPS == 1:
             values: dict[str, object] = {"whole_sweeps": self._whole, "lost_sweeps": self._lost}
@@ -100,11 +128,15 @@ def _work(runtime: Runtime) -> int:
         accumulator.follow(consumer, start.settings)
     finally:
         consumer.leave()
-    return 0 if consumer.end or runtime.interrupted else 1
+    if not (consumer.end or runtime.interrupted):
+        raise KittiCarlaError(
+            "the drive broke off: its bridge or player stopped early, or its bag was cut off."
+        )
+    return 0
 
 
 def main() -> None:
-    run_node("accumulator", _work)
+    run_node("accumulator", _work, sends_sweeps=True)
 
 
 if __name__ == "__main__":

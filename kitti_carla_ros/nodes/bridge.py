@@ -86,7 +86,7 @@ class Bridge:
             if tick.ends_sweep:
                 pacer.sweeps += 1
                 if pacer.sweeps - pacer.sweeps_lacking_images == self._frames:
-                    pacer.wait_for_estimator(pacer.sweeps - 1)
+                    pacer.wait_for_last_answer()
                     return
                 if not pacer.before_sweep():
                     raise Stopped
@@ -143,7 +143,7 @@ def _work(runtime: Runtime) -> int:
 
 
 def main() -> None:
-    run_node("bridge", _work)
+    run_node("bridge", _work, sends_sweeps=True)
 
 
 if __name__ == "__main__":

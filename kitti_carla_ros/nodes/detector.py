@@ -14,6 +14,7 @@ from sensor_msgs_py.point_cloud2 import read_points
 from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
+from kitti_carla_ros.bags import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.encoding import Detection
@@ -70,7 +71,7 @@ def _work(runtime: Runtime) -> int:
         log.info(SHIPPED_NOTICE)
     # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.
     newest: deque[PointCloud2] = deque(maxlen=1)
-    runtime.subscribe(PointCloud2, "velodyne/points", lambda cloud: newest.append(cloud), 1)
+    runtime.subscribe(PointCloud2, topics.POINTS, lambda cloud: newest.append(cloud), 1)
     sweeps, spent_s = 0, 0.0
     while not runtime.interrupted:
         runtime.step()

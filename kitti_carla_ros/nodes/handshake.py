@@ -83,7 +83,9 @@ class Producer:
             if time.monotonic() > deadline:
                 raise KittiCarlaError(
                     f"found no {' and no '.join(absent)} in {_DISCOVERY_S:.0f} s. Start the nodes "
-                    "in one namespace and ROS_DOMAIN_ID, or list those you run as `consumers`."
+                    "in one namespace and ROS_DOMAIN_ID, or list those you run as `consumers`. "
+                    "Zenoh also needs its router: `ros2 run rmw_zenoh_cpp rmw_zenohd`. "
+                    "`kitti-carla doctor` tests the middleware."
                 )
             self._runtime.step()
         return True

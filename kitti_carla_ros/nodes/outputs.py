@@ -1,6 +1,7 @@
 """Everything that the bridge publishes of a drive."""
 
 import importlib
+import logging
 import time
 
 import numpy as np
@@ -17,6 +18,9 @@ from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.nodes.runtime import header_at, kept
+from kitti_carla_ros.portable.fastdds_profile import users_history_limit
+
+log = logging.getLogger(__name__)
 
 _CLOCK = "/clock"
 _TF_DEPTH = 100  # as tf2's own broadcaster
@@ -81,6 +85,14 @@ class Outputs:
     """The drive's publishers. `publish[topic]` takes a message, or its serialised bytes."""
 
     def __init__(self, node: Node, settings: Settings) -> None:
+        deepest = max(spec.depth for spec in topics.data_topics(settings).values())
+        if (limit := users_history_limit()) and limit < deepest:
+            log.warning(
+                "Your Fast DDS profile keeps %d messages a topic, and a busy machine needs %d or "
+                "frames are lost. Raise its max_samples_per_instance, or leave that out.",
+                limit,
+                deepest,
+            )
         self._data = {
             topic: node.create_publisher(message_class(msgtype), topic, kept(depth))
             for topic, (msgtype, depth) in topics.data_topics(settings).items()

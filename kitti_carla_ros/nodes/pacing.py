@@ -1,33 +1,18 @@
 """When the next tick may go out: the window, lock-step, pause and the real-time factor."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from nav_msgs.msg import Odometry
-from rclpy.exceptions import InvalidTopicNameException
-from rclpy.expand_topic_name import expand_topic_name
-from rclpy.node import Node
-from rclpy.qos import qos_profile_sensor_data
-from rclpy.validate_full_topic_name import validate_full_topic_name
 from std_srvs.srv import Trigger
 
 from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.nodes.handshake import Producer
-from kitti_carla_ros.nodes.runtime import Runtime, header_at, stamp_ns_of
+from kitti_carla_ros.nodes.lockstep import LEAD_SWEEPS, Lockstep
+from kitti_carla_ros.nodes.runtime import Runtime, header_at
 
-log = logging.getLogger(__name__)
-
-# An estimator with an IMU needs readings from after a sweep's end before it can answer.
-_LOCKSTEP_LEAD_SWEEPS = 2
-# Some estimators spend their first sweeps on initialising, and answer none of them.
-_FIRST_ANSWER_S = 3.0
-# That we have discovered the estimator does not mean that it has discovered all our nodes.
-_DISCOVERY_S = 1.0
 _MAX_CATCH_UP_S = 0.1
 _SHORTEST_SLEEP_S, _LONGEST_SLEEP_S = 0.001, 0.1
 
@@ -43,15 +28,6 @@ def diagnostics(stamp_ns: int, name: str, fault: str, values: dict[str, object])
     return DiagnosticArray(header=header_at(stamp_ns, ""), status=[status])
 
 
-def topic_named(node: Node, name: str) -> str:
-    """The full name of a topic that the user typed."""
-    try:
-        validate_full_topic_name(expand_topic_name(name, node.get_name(), node.get_namespace()))
-    except (InvalidTopicNameException, ValueError) as error:
-        raise KittiCarlaError(f"correct the estimator's topic. {error}") from None
-    return str(node.resolve_topic_name(name))
-
-
 class Pacer:
     def __init__(self, runtime: Runtime, producer: Producer, settings: Settings) -> None:
         self._runtime, self._producer, self._settings = runtime, producer, settings
@@ -59,8 +35,6 @@ class Pacer:
         self.sweeps_lacking_images = 0
         self._pause_at: int | None = None
         self._begun = 0
-        self._answered = 0
-        self._unanswered_s = 0.0
         factor = settings.live.real_time_factor
         self._tick_s = settings.simulation.step_s / factor if factor else 0.0
         self._due = time.monotonic()
@@ -70,21 +44,21 @@ class Pacer:
         self._serve("pause", lambda: self._begun)
         self._serve("resume", lambda: None)
         self._serve("step", lambda: max(self._pause_at or 0, self._begun) + 1)
-        self._lockstep = ""
+        self._lockstep: Lockstep | None = None
         if settings.live.lockstep_topic:
-            self._lockstep = lockstep = topic_named(node, settings.live.lockstep_topic)
-            runtime.subscribe(Odometry, lockstep, self._on_estimate, qos_profile_sensor_data)
+            self._lockstep = Lockstep(runtime, settings, self._wait, lambda: self._begun)
 
     def before_sweep(self) -> bool:
         """Waits until the next sweep may begin. False if interrupted."""
         self._runtime.poll()
         self._report()
         if self._lockstep and not self._begun:
-            self._meet_estimator()
+            self._lockstep.meet(lambda: self._producer.acknowledged() != -1)
         # Consumers count -1 until they have subscribed, so nothing is sent before that.
         needed = max(0, self.sweeps + 1 - WINDOW_SWEEPS)
         self._wait(lambda: self._dealt_with(needed))
-        self.wait_for_estimator(self.sweeps + 1 - _LOCKSTEP_LEAD_SWEEPS)
+        if self._lockstep:
+            self._lockstep.wait_for(self.sweeps + 1 - LEAD_SWEEPS)
         self._wait(lambda: self._pause_at is None or self.sweeps < self._pause_at)
         self._begun = self.sweeps + 1
         return not self._runtime.interrupted
@@ -100,30 +74,10 @@ class Pacer:
             # In slow motion a sweep can last longer than a service's caller waits.
             self._runtime.poll()
 
-    def wait_for_estimator(self, sweeps: int) -> None:
-        if not self._lockstep:
-            return
-        topic, timeout_s = self._lockstep, self._settings.simulation.timeout_s
-        patience_s = timeout_s if self._answered else min(timeout_s, _FIRST_ANSWER_S)
-        deadline = time.monotonic() + patience_s
-        self._wait(lambda: self._answered >= sweeps or time.monotonic() > deadline)
-        if self._answered >= sweeps or self._runtime.interrupted:
-            return
-        self._unanswered_s += patience_s
-        if self._unanswered_s >= timeout_s:
-            raise KittiCarlaError(
-                f"nothing has come on {topic} for {timeout_s:g} s. Look at the estimator, or raise "
-                "simulation.timeout_s if it is merely slow."
-            )
-
-    def _meet_estimator(self) -> None:
-        node = self._runtime.node
-        if not node.count_publishers(self._lockstep):
-            log.info("Lock-step: waiting for a node that publishes %s.", self._lockstep)
-            self._wait(lambda: node.count_publishers(self._lockstep) > 0)
-        self._wait(lambda: self._producer.acknowledged() != -1)
-        settled_at = time.monotonic() + _DISCOVERY_S
-        self._wait(lambda: time.monotonic() > settled_at)
+    def wait_for_last_answer(self) -> None:
+        """The last sweep's own pose may need IMU readings that will never come."""
+        if self._lockstep:
+            self._lockstep.wait_for(self.sweeps - 1)
 
     def _dealt_with(self, sweeps: int) -> bool:
         return (done := self._producer.acknowledged()) is None or done >= sweeps
@@ -133,18 +87,6 @@ class Pacer:
             self._runtime.step()
             self._producer.acknowledged()
             self._report()
-
-    def _on_estimate(self, estimate: Odometry) -> None:
-        settings, stamp_ns = self._settings, stamp_ns_of(estimate.header)
-        # An estimator may stamp a sweep's pose with its start, its middle or its last point.
-        sweep = (stamp_ns - START_NS + settings.step_ns // 2) // settings.sweep_ns
-        if sweep > self._begun:
-            raise KittiCarlaError(
-                f"a pose on {self._lockstep} is stamped {stamp_ns / 1e9:.3f} s, which the drive "
-                "has not reached. An estimator must copy the stamps of its input, or set "
-                "use_sim_time; restart one that has seen an earlier drive."
-            )
-        self._answered = max(self._answered, sweep + 1)
 
     def _serve(self, name: str, pause_at: Callable[[], int | None]) -> None:
         def answer(_: Trigger.Request, response: Trigger.Response) -> Trigger.Response:

@@ -103,7 +103,7 @@ class Player:
                 f"{self._bag.path} lacks slices, poses or the record of sweep {pacer.sweeps}, "
                 "so the replay ends there. Replay the recorder's own bag."
             )
-        pacer.wait_for_estimator(pacer.sweeps - 1)
+        pacer.wait_for_last_answer()
         return "complete"
 
     def _sweeps(self) -> Iterator[list[_Message]]:
@@ -151,7 +151,7 @@ def _work(runtime: Runtime) -> int:
 
 
 def main() -> None:
-    run_node("replay", _work)
+    run_node("replay", _work, sends_sweeps=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What every node shares: start-up, parameters, signals, polling, and a truthful exit status."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import signal
@@ -20,6 +21,8 @@ from std_msgs.msg import Header
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.portable.delivery import Buffers
+from kitti_carla_ros.portable.fastdds_profile import tuned_profile
 from kitti_carla_ros.portable.plan import (
     CONFIG,
     DRIVE_SETTINGS,
@@ -27,13 +30,13 @@ from kitti_carla_ros.portable.plan import (
     LIVE_SETTINGS,
     settings_of,
 )
-from kitti_carla_ros.portable.ros import tune_transport
 
 log = logging.getLogger(__name__)
 
 NAP_S, _LONGEST_NAP_S = 0.002, 0.02
 _SERVICE_PERIOD_S = 0.05
 _BATCH = 50  # messages from one topic before the others get their turn
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def kept(depth: int) -> QoSProfile:
@@ -57,6 +60,7 @@ class Runtime:
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.buffers = Buffers.of_this_process(rclpy.get_rmw_implementation_identifier())
         self._subscriptions: list[Any] = []
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
@@ -130,17 +134,24 @@ class _ToRos(logging.Handler):
             self._logger.info(self.format(record))
 
 
-def run_node(name: str, work: Callable[[Runtime], int]) -> NoReturn:
-    """Runs `work` in a node of that name, and exits with its status."""
-    tune_transport()
+def run_node(name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = False) -> NoReturn:
+    """Runs `work` in a node of that name, and exits with its status.
+
+    A node that sends sweeps or images gets a large shared-memory segment.
+    """
+    # Otherwise each image is mapped and unmapped, and its page faults cost more than its copy.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
     # The same share of the CPU, but a thread that a message wakes no longer interrupts its sender.
     with contextlib.suppress(OSError):  # some sandboxes forbid it
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # rclpy's own handlers would close the publishers before the node has said goodbye.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(Runtime, "interrupted", True))
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    runtime = Runtime(Node(name, namespace="/kitti"))
+    with tuned_profile(sends_sweeps=sends_sweeps):
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        runtime = Runtime(Node(name, namespace="/kitti"))
     logger = logging.getLogger("kitti_carla_ros")
     logger.addHandler(_ToRos(runtime.node))
     logger.setLevel(logging.INFO)

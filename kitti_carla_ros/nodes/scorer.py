@@ -9,7 +9,6 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry
-from rclpy.qos import QoSProfile, ReliabilityPolicy
 from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
@@ -22,16 +21,15 @@ from kitti_carla_ros.core.settings import START_NS
 from kitti_carla_ros.kitti.metrics.odometry_score import Links, Score, T_base_of, summary
 from kitti_carla_ros.nodes.displays import PathDisplay
 from kitti_carla_ros.nodes.handshake import Consumer
+from kitti_carla_ros.nodes.lockstep import ESTIMATE_QOS, topic_named
 from kitti_carla_ros.nodes.outputs import static_transforms
-from kitti_carla_ros.nodes.pacing import diagnostics, topic_named
+from kitti_carla_ros.nodes.pacing import diagnostics
 from kitti_carla_ros.nodes.pictures import xyz_quat_of
 from kitti_carla_ros.nodes.runtime import Runtime, kept, run_node, stamp_ns_of
 from kitti_carla_ros.portable.live_plans import KISS_TOPIC, POSE_AT, one_of
 
 log = logging.getLogger("kitti_carla_ros.nodes.scorer")
 
-# Best effort is the one policy that every publisher serves.
-_ESTIMATE_QOS = QoSProfile(depth=2000, reliability=ReliabilityPolicy.BEST_EFFORT)
 # For a static transform to be discovered, and for an estimator's last poses.
 _PATIENCE_S = 5.0
 _REPORT_PERIOD_S, _LOG_PERIOD_S = 1.0, 10.0
@@ -64,7 +62,7 @@ class Scorer:
         self._path = PathDisplay(node, "estimate/path")
         self._drift = node.create_publisher(Float64, "estimate/drift_percent", 1)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        runtime.subscribe(Odometry, self._topic, self._inbox.append, _ESTIMATE_QOS)
+        runtime.subscribe(Odometry, self._topic, self._inbox.append, ESTIMATE_QOS)
         runtime.subscribe(
             TFMessage, topics.TF_STATIC, lambda tf: self._links.update(_links_of(tf)), kept(100)
         )
@@ -112,17 +110,25 @@ class Scorer:
                 else f"nothing came on {self._topic}, so there is no score. Name the estimator's "
                 "nav_msgs/Odometry topic as `estimate`."
             )
+        sweeps = (self._truth_ns - START_NS) // start.settings.sweep_ns + 1
         facts = {
             "estimate": self._topic,
             "body_frame": self._frame,
             "pose_at": self._pose_at,
-            "sweeps": (self._truth_ns - START_NS) // start.settings.sweep_ns + 1,
+            "sweeps": sweeps,
             "simulator": dataclasses.asdict(start.simulator),
             "settings": start.settings.model_dump(mode="json"),
         }
         score.write(folder, facts)
         if skipped:
             log.warning("Some poses on %s were not scored: %s.", self._topic, skipped)
+        if len(score.stamps_ns) < sweeps and not self._runtime.interrupted:
+            log.warning(
+                "The score covers %d poses for %d sweeps. The estimator skipped the others, or "
+                "they did not reach it; `kitti-carla doctor` tests that.",
+                len(score.stamps_ns),
+                sweeps,
+            )
         log.info("%s Both trajectories are in %s.", summary(score.figures()), folder)
 
     def _on_truth(self, data: bytes) -> None:

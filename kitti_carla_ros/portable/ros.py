@@ -1,10 +1,8 @@
 """Makes the ROS that is here, real or from wheels, ready for our nodes."""
 
-import ctypes
 import importlib
 import logging
 import os
-import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,10 +15,6 @@ from kitti_carla_ros.portable.tf_message import build_tf_message
 log = logging.getLogger(__name__)
 
 _HERE = Path(__file__).parent
-_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-# Docker's default of 64 MB cannot hold the profile's segments.
-_MIN_SHARED_MEMORY_BYTES = 512 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def require_ros() -> None:
@@ -35,29 +29,7 @@ def require_ros() -> None:
         os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
         _supply_tf_message()
     elif find_spec("tf2_msgs") is None:
-        raise KittiCarlaError("this ROS lacks tf2_msgs; run `rosdep install` for kitti_carla.")
-
-
-def tune_transport() -> None:
-    """Before `rclpy.init`. A profile or transport of the user's own always stands."""
-    # Otherwise each image is mapped and unmapped, and its page faults cost more than its copy.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-    theirs = (*_PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS", "ROS_DISCOVERY_SERVER")
-    if (
-        any(os.environ.get(name) for name in theirs)
-        or any(Path(f"DEFAULT_{name}_PROFILES.xml").exists() for name in ("FASTRTPS", "FASTDDS"))
-        or shutil.disk_usage("/dev/shm").free < _MIN_SHARED_MEMORY_BYTES
-    ):
-        return
-    # Where ROS is told to stay on this machine it adds its own, suitably limited, UDP transport.
-    local = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or os.environ.get(
-        "ROS_AUTOMATIC_DISCOVERY_RANGE"
-    ) in ("LOCALHOST", "OFF")
-    old_name = os.environ.get("ROS_DISTRO", "jazzy") < "kilted"
-    profile = _HERE / ("fastdds_local.xml" if local else "fastdds.xml")
-    os.environ[_PROFILE_VARIABLES[0 if old_name else 1]] = str(profile)
+        raise KittiCarlaError("this ROS lacks tf2_msgs; install ros-$ROS_DISTRO-tf2-msgs.")
 
 
 def _supply_tf_message() -> None:

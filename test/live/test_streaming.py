@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from drives import Run, scans_in, small, write_settings
+from drives import Run, record, scans_in, small, write_settings
 from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
@@ -14,10 +14,18 @@ from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.core.yaml_models import read_yaml
 from kitti_carla_ros.nodes.outputs import message_class
 from kitti_carla_ros.nodes.runtime import kept
+from kitti_carla_ros.portable.share import share_file
 
 POINTS = "sensor_msgs/PointCloud2", "/kitti/velodyne/points"
+
+
+@pytest.fixture(scope="module")
+def short_drive(tmp_path_factory):
+    """No longer than what the player and the accumulator hold."""
+    return record(tmp_path_factory.mktemp("short") / "drive", small(frames=12))
 
 
 def assert_are_the_scans(clouds, drive):
@@ -73,28 +81,39 @@ def test_a_replay_gives_every_recorded_sweep(rig_drive, tmp_path, graph):
     assert_are_the_scans(clouds, rig_drive)
 
 
-def test_the_accumulator_follows_a_player_that_never_waits(rig_drive, tmp_path, graph):
-    """As rosbag2's player: by log time, with the stored durability and a history of 10."""
-    clouds = graph.collect(*POINTS)
-    with Run(tmp_path / "log", "replay") as run, Reader(rig_drive / "bag") as bag:
+def play(drive, graph, run, keep=lambda topic, log_ns: True):
+    """As rosbag2's player with the QoS file that we ship, but at once, which is its worst case."""
+    overrides = read_yaml(share_file("config/bag_play_qos.yaml"))
+    with Reader(drive / "bag") as bag:
         publishers = {}
         for connection in bag.connections:
             latched = connection.ext.offered_qos_profiles[0].durability.name == "TRANSIENT_LOCAL"
+            depth = overrides.get(connection.topic, {"depth": 10})["depth"]
             publishers[connection.topic] = graph.node.create_publisher(
-                message_class(connection.msgtype), connection.topic, kept(10) if latched else 10
+                message_class(connection.msgtype), connection.topic, kept(depth) if latched else 10
             )
+        assert set(overrides) < set(publishers)
         run.until(publishers["/kitti/recording"].get_subscription_count)
-        previous_ns = 10**9
         for connection, log_ns, data in sorted(bag.messages(), key=lambda message: message[1]):
-            time.sleep((log_ns - previous_ns) / 1e9)
-            previous_ns = log_ns
-            publishers[connection.topic].publish(bytes(data))
-            if log_ns == 1_500_000_000:  # so that a busy machine cannot miss the whole bag
-                run.until(publishers["/kitti/velodyne/slices"].get_subscription_count)
+            if keep(connection.topic, log_ns):
+                publishers[connection.topic].publish(bytes(data))
+
+
+def test_the_accumulator_follows_a_player_that_never_waits(short_drive, tmp_path, graph):
+    clouds = graph.collect(*POINTS)
+    with Run(tmp_path / "log", "replay") as run:
+        run.until(lambda: graph.node.count_publishers(POINTS[1]))
+        play(short_drive, graph, run)
         assert run.wait() == 0, run.output
-    eventually(lambda: len(clouds) + run.output.count("No sweep at") == FRAMES)
-    assert len(clouds) >= FRAMES - 5
-    assert_are_the_scans(clouds, rig_drive)
+    eventually(lambda: len(clouds) == len(scans_in(short_drive)))
+    assert_are_the_scans(clouds, short_drive)
+
+
+def test_a_sweep_that_a_player_loses_fails_the_replay(short_drive, tmp_path, graph):
+    with Run(tmp_path / "log", "replay") as run:
+        play(short_drive, graph, run, lambda topic, ns: ns != 1.25e9 or "slices" not in topic)
+        assert run.wait() == 1, run.output
+    assert "1 of 12 sweeps were lost" in run.output and "bag_play_qos.yaml" in run.output
 
 
 def test_a_cut_off_bag_plays_its_whole_sweeps(rig_drive, tmp_path):

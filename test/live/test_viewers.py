@@ -106,11 +106,12 @@ def test_rviz_knows_every_key(file):
     manager = config["Visualization Manager"]
     assert set(config) == {"Panels", "Visualization Manager", "Window Geometry"}
     assert set(manager) == {"Global Options", "Displays", "Tools", "Views"}
-    assert manager["Global Options"] == {"Fixed Frame": "map"}
+    assert manager["Global Options"] == {"Fixed Frame": "map", "Background Color": "232; 234; 238"}
     assert {"Class": "rviz_default_plugins/MoveCamera"} in manager["Tools"]
     view = manager["Views"]["Current"]
     assert set(view) == {"Class", "Target Frame", "Distance", "Pitch", "Yaw"}
-    assert (view["Class"], view["Target Frame"]) == ("rviz_default_plugins/Orbit", "base_link")
+    assert view["Class"] == "rviz_default_plugins/ThirdPersonFollower"
+    assert view["Target Frame"] == "base_link"
     for kind, display in displays_of(file):
         required = {"Class", "Name", "Enabled", "Value"}
         assert required <= set(display) <= required | set(DISPLAYS[kind][1].split(","))
@@ -163,11 +164,15 @@ def test_every_rviz_display_gets_what_it_can_show(show):
         parts = message.markers if kind == "MarkerArray" else [message]
         assert {part.header.frame_id for part in parts} <= frames
         if kind == "PointCloud2":
-            assert display["Channel Name"] in {field.name for field in message.fields}
+            assert display.get("Channel Name", "rgb") in {field.name for field in message.fields}
         elif kind == "Image":
             assert message.encoding in ("rgb8", "32FC1")
         elif kind == "MarkerArray":
             assert len({(marker.ns, marker.id) for marker in parts}) == len(parts) > 1
+        if display["Name"] == "Sweep by class":
+            bgr = np.frombuffer(message.data, np.uint8).reshape(-1, 16)[:, 12:15]
+            colours = set(map(tuple, bgr[:, ::-1].tolist()))
+            assert (128, 64, 128) in colours and colours <= set(map(tuple, COLOURS_RGB.tolist()))
         if display["Name"] == "Segmentation":
             (source,) = (image for image in classes if stamp_ms(image) == stamp_ms(message))
             np.testing.assert_array_equal(
