@@ -11,6 +11,7 @@ from kitti_carla_ros import __version__
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 COMMANDS = {
+    "doctor": "test this machine's set-up, and say what to change",
     "record": "drive in CARLA and write a bag and KITTI data",
     "convert": "turn any bag into KITTI data",
     "check": "prove a KITTI folder right, or say what is wrong",

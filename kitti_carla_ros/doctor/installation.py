@@ -1,0 +1,51 @@
+"""Tests Python and ROS. It imports neither ROS nor our dependencies, which may be broken."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from kitti_carla_ros.doctor.findings import Finding
+
+_PACKAGES = "numpy, numba, scipy, cv2, pydantic, rosbags, shapely, carla, embreex"
+_REINSTALL = "In kitti_carla's folder, with your ROS sourced: rm -r .venv && make install"
+
+
+def check_python() -> Finding:
+    where = f"{platform.python_version()} at {sys.executable}"
+    if error := _error_of(sys.executable, "-c", f"import {_PACKAGES}"):
+        return Finding("PROBLEM", "Python", f"{where} cannot load a package. {error}", _REINSTALL)
+    return Finding("ok", "Python", f"{where}, with all the packages")
+
+
+def check_ros() -> Finding:
+    distro = os.environ.get("ROS_DISTRO")
+    if error := _error_of(sys.executable, "-c", "import kitti_carla_ros.nodes.accumulator"):
+        cure = _REINSTALL if distro else "Source your ROS: source /opt/ros/jazzy/setup.bash"
+        return Finding("PROBLEM", "ROS", f"The nodes do not load. {error}", cure)
+    return Finding("ok", "ROS", distro or "the Jazzy wheels from PyPI")
+
+
+def check_tools() -> Iterator[Finding]:
+    if not shutil.which("ros2"):
+        yield Finding("note", "ros2 launch", "There is no `ros2`; use `kitti-carla record`.")
+    elif error := _error_of("ros2", "launch", "kitti_carla", "record.launch.py", "--show-args"):
+        cure = "In kitti_carla's folder: make install && source .venv/setup.bash"
+        yield Finding("PROBLEM", "ros2 launch", error, cure)
+    else:
+        yield Finding("ok", "ros2 launch", "loads record.launch.py")
+    if path := shutil.which("rviz2"):
+        yield Finding("ok", "RViz", path)
+    else:
+        cure = "Use --foxglove, or: sudo apt install ros-$ROS_DISTRO-rviz2"
+        yield Finding("note", "RViz", "rviz2 is not on the PATH.", cure)
+
+
+def _error_of(*command: str) -> str:
+    """The last line that a failing command printed; empty if it succeeds."""
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode == 0:
+        return ""
+    return result.stdout.strip().rpartition("\n")[2] or f"It ended with {result.returncode}."
