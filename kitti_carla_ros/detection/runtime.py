@@ -1,6 +1,8 @@
 """Runs an exported detector through ONNX Runtime, with no need of PyTorch."""
 
+import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,7 +54,7 @@ class Detector:
         metadata = validated(Metadata, json.loads(text), f"settings in {model}")
         self.grid = metadata.settings.grid
         if provider != "cpu":
-            self._session = _open(model, provider, _options(metadata, provider), threads)
+            self._session = _open(model, provider, _options(model, metadata, provider), threads)
         # Compile and allocate now, not on the first sweep.
         self.detect(np.zeros((1, 4), np.float32), 0.5)
 
@@ -64,20 +66,27 @@ class Detector:
         return decode(self.heads(bird_eye_map(points_lidar, self.grid)), self.grid, min_score)
 
 
-def _options(metadata: Metadata, provider: str) -> dict[str, bool]:
+def _options(model: Path, metadata: Metadata, provider: str) -> dict[str, bool | str]:
     if provider != "tensorrt":
         return {}
     if metadata.precision == "int8" and not metadata.for_tensorrt:
         raise KittiCarlaError(
             "TensorRT needs symmetric INT8; export the model again with --for-tensorrt."
         )
+    # An engine takes minutes to build. TensorRT names it by the graph and not by the weights, so
+    # each model gets a folder of its own.
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    engines = caches / "kitti_carla/tensorrt" / hashlib.sha256(model.read_bytes()).hexdigest()
+    engines.mkdir(parents=True, exist_ok=True)
     return {
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(engines),
         "trt_fp16_enable": metadata.precision != "fp32",
         "trt_int8_enable": metadata.precision == "int8",
     }
 
 
-def _open(model: Path, provider: str, options: dict[str, bool], threads: int) -> Any:
+def _open(model: Path, provider: str, options: dict[str, bool | str], threads: int) -> Any:
     import onnxruntime
 
     installed = [
@@ -94,9 +103,11 @@ def _open(model: Path, provider: str, options: dict[str, bool], threads: int) ->
     # Threads that spin between sweeps would take a core from the simulator.
     session_options.add_session_config_entry("session.force_spinning_stop", "1")
     data = model.read_bytes()
+    # What TensorRT lacks would otherwise run on the CPU.
+    behind = [PROVIDERS["cuda"]] if provider == "tensorrt" else []
     try:
         session = onnxruntime.InferenceSession(
-            data, session_options, providers=[(PROVIDERS[provider], options)]
+            data, session_options, providers=[(PROVIDERS[provider], options), *behind]
         )
     except Exception as error:  # its error types share no other base
         raise KittiCarlaError(

@@ -145,6 +145,25 @@ def test_an_absent_provider_is_an_error(provider):
         Detector(provider=provider)
 
 
+def test_tensorrt_keeps_its_engines_and_has_cuda_behind_it(monkeypatch, tmp_path):
+    """Of the request only: the session itself runs on the CPU."""
+    requests, session = [], onnxruntime.InferenceSession
+
+    def on_the_cpu(data, options, providers):
+        requests.append(providers)
+        return session(data, options, providers=[PROVIDERS["cpu"]])
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(onnxruntime, "get_available_providers", PROVIDERS.values)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
+    with pytest.raises(KittiCarlaError, match="did not start"):
+        Detector(provider="tensorrt")
+    (_, options), behind = requests[-1]
+    (folder,) = tmp_path.glob("kitti_carla/tensorrt/*")
+    assert options["trt_engine_cache_enable"] and options["trt_engine_cache_path"] == str(folder)
+    assert behind == PROVIDERS["cuda"]
+
+
 def test_other_files_are_refused(tmp_path):
     onnx = pytest.importorskip("onnx")
     with pytest.raises(KittiCarlaError, match="cannot load"):
