@@ -38,6 +38,9 @@ class BagWriter:
         if compress:
             self._writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
         self._writer.open()
+        # `ros2 bag reindex` finds only numbered files, and a bag that is not closed needs it.
+        self._finished_path = self._storage.path
+        self._storage.path = self._finished_path.rename(path / f"{path.name}_0.mcap")
         typestore = get_typestore(Stores.ROS2_JAZZY)
         self._connections = {}
         for topic, (msgtype, depth) in topics.items():
@@ -49,18 +52,24 @@ class BagWriter:
                 offered_qos_profiles=[_qos(depth, durability)],
             )
 
+    @property
+    def _storage(self) -> McapStorage:
+        assert isinstance(self._writer.storage, McapStorage)
+        return self._writer.storage
+
     def write(self, topic: str, stamp_ns: int, data: bytes) -> None:
         self._writer.write(self._connections[topic], stamp_ns, data)
 
     def flush(self) -> None:
         """rosbags would keep up to 1 MB in memory, which for a small rig is many seconds."""
-        storage = self._writer.storage
-        assert isinstance(storage, McapStorage)
+        storage = self._storage
         storage.close_chunk()
         storage.bio.flush()
         release(storage.path)
 
     def close(self) -> None:
+        self.flush()  # first, since this is where a full disk fails
+        self._storage.path = self._storage.path.rename(self._finished_path)
         self._writer.close()
 
     def abandon(self) -> None:

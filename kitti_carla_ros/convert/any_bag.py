@@ -64,7 +64,7 @@ def plan_conversion(
     changes = {name: value for name, value in export_changes.items() if value is not None}
     export = validated(Export, changes, "options")
     chosen = validated(Choices, choices, "options")
-    recording = open_recording(bag)
+    recording = open_recording(bag, lidar_named=bool(chosen.lidar_topic))
     if recording is None:
         return open_foreign(bag, chosen), export
     if given := chosen.model_dump(exclude_defaults=True):

@@ -89,16 +89,22 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
     return None
 
 
-def open_recording(bag: Bag) -> tuple[Source, Export] | None:
-    """None for a bag that is not ours. The `Export` is what the recording was made with."""
+def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Export] | None:
+    """The source, and the `Export` that the recording was made with.
+
+    None for a bag that is not ours, or that holds only part of a drive and has its LiDAR named.
+    """
     if (found := find_start(bag)) is None:
         return None
     namespace, start = found
     recording, settings, simulator = Recording(start), start.settings, start.simulator
     needed = [topics.full_name(namespace, topic) for topic in recording.streams.readers]
     if absent := [name for name in needed if name not in bag.topics]:
+        if lidar_named:
+            return None
         raise KittiCarlaError(
-            f"this kitti_carla recording lacks {', '.join(absent)}; convert the recorder's own bag."
+            f"this kitti_carla recording lacks {', '.join(absent)}. Convert the recorder's own "
+            f"bag, or read it as any other bag: --lidar-topic {namespace}/{topics.RAW_POINTS}"
         )
     source = Source(
         calibration=settings.calibration,

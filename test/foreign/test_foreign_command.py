@@ -95,6 +95,17 @@ def test_our_own_recording_keeps_its_options_and_refuses_foreign_ones(convert, t
     assert export == Export(layouts=("raw",), sequence=9, skewed_scans=True)
 
 
+def test_a_recording_without_slices_converts_from_its_sweeps(convert, tmp_path):
+    simulator = Simulator("carla", "0.9.16", "Town01")
+    start = StartRecord(run="a", settings=Settings(), simulator=simulator, warnings=[])
+    bag = drive()
+    bag.add("/kitti/recording", 1, bag.make("std_msgs/String", start.model_dump_json()))
+    status, text = convert(bag)
+    assert status == 1 and "--lidar-topic /kitti/velodyne/points_raw" in text
+    assert convert(bag, "--lidar-topic", "/points")[0] == 0
+    assert len(list(tmp_path.glob("out/odometry/sequences/00/velodyne/*.bin"))) == 3
+
+
 def test_a_folder_in_use_is_left_alone(convert, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/thesis.tex").write_text("mine")

@@ -7,7 +7,7 @@ import time
 
 import pykitti
 import pytest
-from drives import Run, kitti_digests, manifest_of, record, scans_in, small, start_recording
+from drives import kitti_digests, manifest_of, record, scans_in, small, start_recording
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.convert.conversion import claim
@@ -83,11 +83,12 @@ def test_ctrl_c_leaves_a_valid_shorter_dataset(tmp_path, reference):
 
 def test_a_slow_recorder_slows_the_simulation_and_loses_nothing(tmp_path, reference):
     out = tmp_path / "out"
-    with start_recording(out, small(frames=40, bag={"compress": True})) as run:
+    settings = small(frames=40, bag={"compress": True})
+    # Slowed, so that the drive cannot be over before the test has caught the recorder.
+    with start_recording(out, settings, "--real-time-factor", 0.3) as run:
         run.until(lambda: scans_in(out))
         recorder = run.member("nodes.recorder")
         recorder.suspend()
-        assert len(scans_in(out)) < 30
         time.sleep(4)
         recorder.resume()
         assert run.wait() == 0
@@ -110,6 +111,7 @@ def test_after_a_kill_all_stop_and_the_bag_converts(tmp_path, reference, victim)
     seen = len(scans_in(out))
     if victim in ("recorder", "all"):
         assert manifest_of(out)["status"] == "unfinished"
+        assert os.listdir(out / "bag") == ["bag_0.mcap"]  # the name that `ros2 bag reindex` wants
         assert not (out / "odometry/sequences/00/calib.txt").exists()
     convert_bag(out / "bag", out)
     assert_whole(out, reference, seen)
@@ -118,10 +120,23 @@ def test_after_a_kill_all_stop_and_the_bag_converts(tmp_path, reference, victim)
 
 def test_an_interrupted_conversion_resumes_and_layouts_can_be_added(recording, tmp_path):
     out = tmp_path / "out"
-    with Run(
-        tmp_path / "log", "convert", recording / "bag", "--out", out, "--layouts", "odometry,raw"
-    ) as run:
-        run.until(lambda: len(scans_in(out)) >= 2)
+    # It kills itself, since a test that watched it might come too late.
+    program = """
+import os, sys, time
+from pathlib import Path
+from kitti_carla_ros import convert_bag
+from kitti_carla_ros.convert.conversion import Conversion
+add, added = Conversion.add, []
+def add_or_die(self, frame):
+    if len(added) == 4:
+        while len(list(Path(sys.argv[2]).glob("odometry/*/*/velodyne/*.bin"))) < 2:
+            time.sleep(0.01)
+        os.kill(os.getpid(), 9)
+    added.append(add(self, frame))
+Conversion.add = add_or_die
+convert_bag(*sys.argv[1:], layouts="odometry,raw")
+"""
+    assert subprocess.run([sys.executable, "-c", program, recording / "bag", out]).returncode == -9
     assert (
         manifest_of(out)["status"] == "unfinished" and not (out / "odometry/poses/00.txt").exists()
     )
@@ -161,7 +176,7 @@ def test_the_recorder_node_converts_an_existing_bag(reference, tmp_path):
 
 def test_two_recordings_at_once_never_mix(tmp_path, reference):
     first, other = tmp_path / "first", tmp_path / "other"
-    with start_recording(first, small(frames=40)) as run:
+    with start_recording(first, small(frames=40), "--real-time-factor", 0.3) as run:
         run.until(lambda: scans_in(first))
         run.member("nodes.recorder").suspend()
         with start_recording(tmp_path / "same", small(seed=9)) as refused:

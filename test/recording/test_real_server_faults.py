@@ -107,7 +107,7 @@ def test_a_dead_server_keeps_what_was_recorded(tmp_path):
     out = tmp_path / "out"
     with start_recording(out, small(frames=5000)) as run:
         run.until(lambda: len(scans_in(out)) >= 5)
-        next(p for p in run.family() if "sim" in p.cmdline()).kill()
+        run.member("sim").kill()
         assert run.wait() == 1 and not run.strays()
     assert "has vanished" in run.output and manifest_of(out)["outcome"] == "failed"
     assert convert_bag(out / "bag", tmp_path / "again")["frames_written"] == len(scans_in(out))
