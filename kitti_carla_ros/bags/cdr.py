@@ -15,7 +15,7 @@ from kitti_carla_ros.core.settings import Imu
 from kitti_carla_ros.core.sweep import SLICE_POINT
 
 Data = bytes | memoryview
-POINT_FIELD_TYPES = {"u1": 2, "u2": 4, "f4": 7}
+POINT_FIELD_TYPES = {"u1": 2, "u2": 4, "u4": 6, "f4": 7}
 
 _LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 _SECOND = 1_000_000_000
