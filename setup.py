@@ -46,7 +46,7 @@ setup(
         ("lib/kitti_carla", glob("scripts/*")),
     ],
     install_requires=[
-        "carla==0.9.16; platform_machine == 'x86_64'",
+        "carla>=0.9.15,<=0.9.16; platform_machine == 'x86_64'",
         # Not used here: numba fails to import beside the older one that Ubuntu's colcon brings.
         "coverage>=7.6.1",
         "embreex>=4.4; platform_machine == 'x86_64'",

@@ -27,7 +27,7 @@ cameras:
   instance: false
 
 imu:                          # derived from the true motion, at base_link
-  rate_hz: 200.0              # rounded to a whole number of ticks
+  rate_hz: 200.0              # rounded to a whole number of slices
   accel_noise_mps2: 0.0       # standard deviation of one reading
   gyro_noise_radps: 0.0
   accel_bias_mps2: 0.0        # standard deviation of a constant that is drawn once an axis
@@ -54,9 +54,9 @@ ego:
   obey_lights: true
 
 simulation:
-  step_s: 0.001               # must divide the LiDAR's period
-  tick_every_step: false      # true is plain world.tick(), one at a time; see docs/carla.md
-  draw_spectator: true        # false saves a real server most of its drawing; see docs/carla.md
+  step_s: 0.001               # must divide the LiDAR's period; quick.yaml has the step for slow servers
+  tick_every_step: false      # true is plain world.tick() on every step; see docs/carla.md
+  draw_spectator: true        # with cameras; false saves a real server much drawing; see docs/carla.md
   settle_s: 2.0               # simulated time for the vehicles to come to rest before the drive
   timeout_s: 60.0             # wall time after which a silent server counts as hung
   image_timeout_s: 20.0       # wall time after which an image counts as absent
@@ -74,5 +74,6 @@ object_stride: 1              # object: keep every Nth frame
 val_share: 0.2                # object: the stretch at the end of the drive that is for validation
 
 bag:
-  compress: false             # lossless zstd
+  compress: auto              # lossless zstd: true, false, or auto for when it does not slow the drive
+  keep: true                  # false deletes the bag once the layouts are whole, as --drop-bag does
   keep_free_gb: 0.5           # recording stops before less than this is free

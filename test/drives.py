@@ -26,6 +26,7 @@ SMALL = {
     "lidar": {"channels": 16, "points_per_second": 160_000},
     "cameras": {"width": 160, "height": 96},
     "simulation": {"step_s": 0.01, "settle_s": 0.2},
+    "bag": {"compress": False},
 }
 
 

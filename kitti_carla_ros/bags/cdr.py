@@ -12,7 +12,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.inertial import ImuReading
 from kitti_carla_ros.core.records import Motion
 from kitti_carla_ros.core.settings import Imu
-from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, recast
 
 Data = bytes | memoryview
 POINT_FIELD_TYPES = {"u1": 2, "u2": 4, "u4": 6, "f4": 7}
@@ -106,21 +106,24 @@ def _point_fields(dtype: np.dtype[np.void]) -> bytes:
 
 
 _SLICE_NAME = _string("velodyne")
-_SLICE_FIELDS = _point_fields(SLICE_POINT)
-_SLICE = struct.Struct(f"<4siI{len(_SLICE_NAME)}sII{len(_SLICE_FIELDS)}sII")
+_FIELDS = {dtype: _point_fields(dtype) for dtype in (SLICE_POINT, UNTIMED_POINT)}
+_CLOUD = struct.Struct(f"<4siI{len(_SLICE_NAME)}sII")
 
 
 def encode_slice(stamp_ns: int, points: Array) -> bytes:
-    stamp, size = divmod(stamp_ns, _SECOND), points.nbytes
-    head = _SLICE.pack(
-        _LITTLE_ENDIAN, *stamp, _SLICE_NAME, 1, len(points), _SLICE_FIELDS, size, size
-    )
-    return b"".join((head, points.view(np.uint8).data, b"\x01"))
+    """A slice, or a de-skewed sweep."""
+    head = _CLOUD.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, _SECOND), _SLICE_NAME, 1, len(points))
+    sizes = struct.pack("<II", points.nbytes, points.nbytes)
+    return b"".join((head, _FIELDS[points.dtype], sizes, points.view(np.uint8).data, b"\x01"))
 
 
 def decode_slice(data: Data) -> tuple[int, Array]:
-    _, seconds, nanoseconds, _, _, count, *_ = _SLICE.unpack_from(data)
-    return seconds * _SECOND + nanoseconds, np.frombuffer(data, SLICE_POINT, count, _SLICE.size)
+    """Also one of format 1, whose points all get the time of the slice."""
+    _, seconds, nanoseconds, _, _, count = _CLOUD.unpack_from(data)
+    timed = data[_CLOUD.size] == _FIELDS[SLICE_POINT][0]  # the number of fields
+    dtype = SLICE_POINT if timed else UNTIMED_POINT
+    points = np.frombuffer(data, dtype, count, _CLOUD.size + len(_FIELDS[dtype]) + 8)
+    return seconds * _SECOND + nanoseconds, points if timed else recast(points, SLICE_POINT)
 
 
 def encode_image(stamp_ns: int, frame_id: str, image: Array) -> bytes:

@@ -3,6 +3,7 @@
 The original copies each message four times, which was a third of the recorder's work.
 """
 
+import os
 import struct
 from collections import defaultdict
 from io import BytesIO
@@ -12,16 +13,27 @@ from pathlib import Path
 from rosbags.interfaces import Connection
 from rosbags.rosbag2 import CompressionMode
 from rosbags.rosbag2.storage_mcap import McapWriter
+from zstandard import ZstdCompressionParameters, ZstdCompressor
 
 _MESSAGE, _CHUNK, _MESSAGE_INDEX = 5, 6, 7
 _MESSAGE_HEAD = struct.Struct("<BQHIQQ")
 _RECORD_HEAD = struct.Struct("<BQ")
 _CHUNK_BYTES = 2**20
+_MOST_THREADS = 4
 
 
 class McapStorage(McapWriter):
     def __init__(self, path: Path, compression: CompressionMode) -> None:
         super().__init__(path, compression)
+        if self.compression:
+            # Level 2 is 7 % larger than zstd's default on our data, and a quarter quicker.
+            threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)) // 2)
+            parameters = ZstdCompressionParameters.from_level(
+                2,
+                threads=threads if threads > 1 else 0,
+                job_size=_CHUNK_BYTES if threads > 1 else 0,
+            )
+            self.compressor = ZstdCompressor(compression_params=parameters).compress
         self._begin_chunk()
 
     def write(self, connection: Connection, timestamp: int, data: bytes | memoryview) -> None:

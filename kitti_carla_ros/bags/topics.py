@@ -36,15 +36,15 @@ def info_topic(side: str) -> str:
 def data_topics(settings: Settings) -> dict[str, TopicSpec]:
     """What the bridge publishes for the recorder, in the order in which that reads it."""
     sweeps = WINDOW_SWEEPS + 1
-    ticks = sweeps * settings.slices_per_sweep
+    slices = sweeps * settings.timing.slices_per_sweep
     cameras = settings.cameras
     return {
-        ODOMETRY: TopicSpec("nav_msgs/msg/Odometry", ticks),
-        SLICES: TopicSpec("sensor_msgs/msg/PointCloud2", ticks),
+        ODOMETRY: TopicSpec("nav_msgs/msg/Odometry", slices),
+        SLICES: TopicSpec("sensor_msgs/msg/PointCloud2", slices),
         FRAMES: TopicSpec("std_msgs/msg/String", sweeps),
         **{image_topic(s): TopicSpec("sensor_msgs/msg/Image", sweeps) for s in cameras.streams},
         **{info_topic(s): TopicSpec("sensor_msgs/msg/CameraInfo", sweeps) for s in cameras.sides},
-        IMU: TopicSpec("sensor_msgs/msg/Imu", ticks),
+        IMU: TopicSpec("sensor_msgs/msg/Imu", slices),
         GNSS: TopicSpec("sensor_msgs/msg/NavSatFix", sweeps),
     }
 

@@ -19,8 +19,8 @@ _CARLA_TICKS_PER_S = 100
 def drive_seconds(campaign: Campaign) -> float:
     settings, cameras = campaign.settings, campaign.settings.cameras
     if campaign.servers:
-        return _START_S + settings.frames * settings.slices_per_sweep / _CARLA_TICKS_PER_S
-    frame_s = settings.slices_per_sweep * (_TICK_S + settings.rays_per_slice * _RAY_S)
+        return _START_S + settings.frames * settings.timing.ticks_per_sweep / _CARLA_TICKS_PER_S
+    frame_s = settings.timing.ticks_per_sweep * _TICK_S + settings.rays_per_sweep * _RAY_S
     frame_s += len(cameras.sides) * cameras.width * cameras.height * _PIXEL_S
     return _START_S + settings.frames * frame_s
 

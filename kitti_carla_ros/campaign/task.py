@@ -56,7 +56,8 @@ def record_drive(root: Path, drive: Drive, server: str, keep_bag: bool) -> None:
 
 def _record(attempt: Path, log: Path, drive: Drive, server: str, lock: int) -> None:
     config = attempt / "settings.yaml"
-    settings = drive.settings.model_copy(update={"carla": server})
+    bag = drive.settings.bag.model_copy(update={"keep": True})  # keep_bags decides that
+    settings = drive.settings.model_copy(update={"carla": server, "bag": bag})
     config.write_text(settings.model_dump_json(), encoding="utf-8")
     command = [sys.executable, "-m", "kitti_carla_ros", "record"]
     command += ["--config", str(config), "--out", str(attempt / "out")]

@@ -1,25 +1,53 @@
 """`kitti-carla doctor`: tests this machine's set-up, and prints the cure for each problem."""
 
 import argparse
+import os
+import platform
+import textwrap
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
+from kitti_carla_ros import __version__
 from kitti_carla_ros.doctor.findings import Finding
 from kitti_carla_ros.doctor.installation import check_python, check_ros, check_tools
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--carla",
+        metavar="HOST[:PORT]",
+        help="also test this server with a short drive, and write a report",
+    )
     parser.add_argument("--config", metavar="FILE", help="the settings of the drives to come")
-    parser.add_argument("--out", default=".", metavar="DIR", help="where they go (default: here)")
+    parser.add_argument(
+        "--out", default=".", metavar="DIR", help="where they and the report go (default: here)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    problems = 0
+    findings = []
     for finding in _findings(args):
         print(finding, flush=True)
-        problems += finding.level == "PROBLEM"
+        findings.append(finding)
+    problems = sum(finding.level == "PROBLEM" for finding in findings)
     print(f"\n{problems} problem(s)." if problems else "\nNo problem found.")
+    if args.carla:
+        print(f"The report is {_write_report(findings, args)}")
     return 1 if problems else 0
+
+
+def _write_report(findings: list[Finding], args: argparse.Namespace) -> Path:
+    folder = Path(args.out).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"doctor_{datetime.now():%Y-%m-%d_%H%M%S}.md"
+    system = f"{platform.platform()}, {os.cpu_count()} cores"
+    parts = [f"kitti_carla {__version__} on {system}", "\n".join(map(str, findings))]
+    if args.config:
+        parts.append(Path(args.config).expanduser().read_text("utf-8-sig", errors="replace"))
+    blocks = (textwrap.indent(part, "    ") for part in parts)
+    path.write_text("\n\n".join(["# kitti-carla doctor", *blocks]) + "\n", encoding="utf-8")
+    return path
 
 
 def _findings(args: argparse.Namespace) -> Iterator[Finding]:
@@ -36,3 +64,7 @@ def _findings(args: argparse.Namespace) -> Iterator[Finding]:
         yield from check_tools()
         yield from check_middleware(settings)
     yield check_disk(Path(args.out).expanduser(), settings)
+    if args.carla:
+        from kitti_carla_ros.doctor.server import check_server
+
+        yield from check_server(args.carla, settings)

@@ -8,7 +8,7 @@ from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.kitti.dataset import WORKERS
 
-_BYTES_A_TICK = 1300  # odometry, TF, IMU and the slice's own header
+_BYTES_A_SLICE = 1300  # odometry, TF, IMU and the slice's own header
 _BYTES_AN_OBJECT = 450
 _SCENERY_OBJECTS = 150
 _BAG_BYTES_A_PIXEL = {"": 3, "depth": 4, "semantic": 1, "instance": 2}
@@ -19,7 +19,7 @@ _LAYOUT_BYTES_A_POINT = {"odometry": 4, "object": 0, "tracking": 0, "raw": 19, "
 
 def bytes_a_frame(settings: Settings) -> int:
     """An upper estimate for the bag and the layouts: as if every ray hit, uncompressed."""
-    points = settings.rays_per_slice * settings.slices_per_sweep
+    points = settings.rays_per_sweep
     cameras = settings.cameras
     images = (
         cameras.width
@@ -28,7 +28,7 @@ def bytes_a_frame(settings: Settings) -> int:
     )
     objects = settings.vehicles + settings.cyclists + settings.pedestrians + _SCENERY_OBJECTS
     bag = points * SLICE_POINT.itemsize + images + objects * _BYTES_AN_OBJECT
-    bag += settings.slices_per_sweep * _BYTES_A_TICK
+    bag += settings.timing.slices_per_sweep * _BYTES_A_SLICE
     if not settings.layouts:
         return bag
     a_point = (

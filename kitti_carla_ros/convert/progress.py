@@ -33,13 +33,17 @@ class Progress:
         )
         lines = [
             outcome,
-            f"{frames} frames of {settings.slices_per_sweep} slices "
+            f"{frames} frames of {settings.timing.slices_per_sweep} slices "
             f"over {manifest['distance_m']:.0f} m "
             f"in {time.monotonic() - self._began:.1f} s ({self._rate(frames)})",
             f"{len(manifest['gaps'])} gaps, {len(manifest['camera_slips'])} images off mid-sweep",
-            f"skew error of the {settings.simulation.step_s * 1000:g} ms step: "
+            f"viewpoint error of the {settings.simulation.step_s * 1000:g} ms step: "
             f"up to {manifest['skew_error_m'] * 1000:.0f} mm",
-            *(f"{name}: {folder / name}" for name in ("bag", *settings.layouts) if frames),
+            *(
+                f"{name}: {folder / name}"
+                for name in ("bag", *settings.layouts)
+                if (folder / name).exists() and frames
+            ),
             *manifest["remarks"],
             *manifest["warnings"],
         ]
@@ -48,4 +52,6 @@ class Progress:
     def _rate(self, frames: int) -> str:
         settings, per_second = self._settings, frames / (time.monotonic() - self._began)
         factor = per_second * settings.sweep_ns / 1e9
-        return f"{per_second * settings.slices_per_sweep:.0f} ticks/s, {factor:.2f} x real time"
+        return (
+            f"{per_second * settings.timing.ticks_per_sweep:.0f} ticks/s, {factor:.2f} x real time"
+        )

@@ -23,7 +23,8 @@ class Recording:
 
     def __init__(self, start: StartRecord) -> None:
         self.settings = settings = start.settings
-        self.streams = Streams(settings, with_images=True)
+        self.timing = start.timing
+        self.streams = Streams(start, with_images=True)
         self.facts: dict[str, Any] = {
             "simulator": dataclasses.asdict(start.simulator),
             "seed": settings.seed,
@@ -33,7 +34,7 @@ class Recording:
                 *start.warnings,
                 *[EMBEDDED_NOTICE] * (start.simulator.name == "embedded"),
             ],
-            "slices_per_frame": settings.slices_per_sweep,
+            "slices_per_frame": self.timing.slices_per_sweep,
             "slices": 0,
             "distance_m": 0.0,
             "skew_error_m": 0.0,
@@ -49,6 +50,7 @@ class Recording:
     def finish(self, end: EndRecord | None) -> Iterator[Sample | Gap]:
         if end is not None:
             self.facts.update(outcome=end.outcome, reason=end.reason)
+        self.facts["warnings"] = list(dict.fromkeys(self.facts["warnings"] + self.streams.warnings))
         return self._noted(self.streams.assembler.finish(end.sweeps if end else None))
 
     def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
@@ -58,22 +60,20 @@ class Recording:
             yield frame
 
     def _note(self, sample: Sample) -> None:
-        settings, facts = self.settings, self.facts
+        timing, facts = self.timing, self.facts
         assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
-        moves_m = np.linalg.norm(sample.trajectory.velocity_base, axis=1) * settings.step_ns / 1e9
-        facts["slices"] += len(sample.sweep.stamps_ns)
-        facts["distance_m"] += float(moves_m.sum())
-        # A real LiDAR moves on within a slice, and the simulated one does not.
-        facts["skew_error_m"] = max(facts["skew_error_m"], float(moves_m.max()))
+        speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)
+        facts["slices"] += timing.slices_per_sweep
+        facts["distance_m"] += float(speeds.sum()) * timing.slice_ns / 1e9
+        # A real LiDAR moves on within a tick, and the simulated one looks from one place.
+        furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
+        facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
         facts["seam_drift_deg"] = self.streams.seam_deg
         for stream, stamp_ns in sample.image_stamps_ns.items():
-            ticks = (
-                stamp_ns - START_NS
-            ) % settings.sweep_ns // settings.step_ns - settings.camera_slice
-            if ticks:
-                facts["camera_slips"].append(
-                    {"frame": self._index, "image": stream, "ticks": ticks}
-                )
+            late_ns = (stamp_ns - START_NS) % timing.sweep_ns - timing.camera_offset_ns
+            if late_ns:
+                slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}
+                facts["camera_slips"].append(slip)
         self._index += 1
 
 
@@ -113,7 +113,7 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
         identity=start.run,
         plan=[
             f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
-            f"seed {settings.seed}, {settings.slices_per_sweep} slices a frame.",
+            f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
             *recording.facts["warnings"],
             *bag.warnings,
         ],

@@ -9,8 +9,9 @@ import numpy as np
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.records import FrameRecord
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.core.settings import START_NS
 from kitti_carla_ros.core.sweep import Sweep
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 
 # Each stream arrives in order, so a message is lost once its stream is this many sweeps further.
@@ -32,12 +33,11 @@ class _Parts:
 class Assembler:
     """Sweeps are cut by stamp, so a doubled or reordered message changes nothing."""
 
-    def __init__(self, settings: Settings, *, with_images: bool) -> None:
+    def __init__(self, timing: Timing, *, with_images: bool) -> None:
         self.sweeps_done = 0
-        self._step_ns = settings.step_ns
-        self._sweep_ns = settings.sweep_ns
-        self._slices = settings.slices_per_sweep
-        self._camera_offset_ns = settings.camera_slice * settings.step_ns
+        self._timing = timing
+        self._sweep_ns = timing.sweep_ns
+        self._slices = timing.slices_per_sweep
         self._with_images = with_images
         self._parts: dict[int, _Parts] = defaultdict(_Parts)
         self._reached: dict[str, int] = defaultdict(lambda: -1)
@@ -104,16 +104,18 @@ class Assembler:
         if record and self._with_images:
             reasons += [f"the server sent no {stream} image" for stream in record.missing]
         if reasons or record is None:
-            return Gap(start_ns + self._camera_offset_ns, "; ".join(reasons))
-        stamps = range(start_ns, start_ns + self._sweep_ns, self._step_ns)
+            return Gap(start_ns + self._timing.camera_offset_ns, "; ".join(reasons))
+        stamps = range(start_ns, start_ns + self._sweep_ns, self._timing.slice_ns)
         stamps_ns = np.array(stamps, np.int64)
         motions = np.array([parts.motions[stamp] for stamp in stamps])
         poses = pose_matrix(motions[:, :3], motions[:, 3:7])
+        sweep = Sweep.from_slices(start_ns, [parts.slices[stamp] for stamp in stamps], self._timing)
+        trajectory = Trajectory(stamps_ns, poses, motions[:, 7:10], motions[:, 10:13])
         image_stamps_ns = record.image_stamps_ns if self._with_images else {}
         return Sample(
             stamp_ns=record.camera_ns,
-            sweep=Sweep.from_slices(stamps_ns, [parts.slices[stamp] for stamp in stamps]),
-            trajectory=Trajectory(stamps_ns, poses, motions[:, 7:10], motions[:, 10:13]),
+            sweep=sweep,
+            trajectory=trajectory.extended() if sweep.stamps_ns[-1] > stamps[-1] else trajectory,
             images={name: parts.images[name][stamp] for name, stamp in image_stamps_ns.items()},
             image_stamps_ns=image_stamps_ns,
             objects=tuple(record.objects),

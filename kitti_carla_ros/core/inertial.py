@@ -27,14 +27,15 @@ class ImuModel:
 
     def __init__(self, settings: Settings) -> None:
         imu = self._imu = settings.imu
-        self._period_ns = settings.step_ns * max(1, round(1e9 / imu.rate_hz / settings.step_ns))
+        slice_ns = settings.timing.slice_ns
+        self._period_ns = slice_ns * max(1, round(1e9 / imu.rate_hz / slice_ns))
         self._random = np.random.default_rng([settings.seed, 2])
         self._gyro_bias = self._random.normal(0, imu.gyro_bias_radps, 3)
         self._accel_bias = self._random.normal(0, imu.accel_bias_mps2, 3)
         self._last: tuple[int, Motion] | None = None
 
     def read(self, stamp_ns: int, motion: Motion) -> ImuReading | None:
-        """Called on every tick; answers at the IMU's rate."""
+        """Called on every slice; answers at the IMU's rate."""
         if self._last is None:
             self._last = stamp_ns, motion
         if stamp_ns - self._last[0] < self._period_ns:

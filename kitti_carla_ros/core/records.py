@@ -8,13 +8,14 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import TrueObject, Vector
 from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.timing import Timing
 
-BAG_FORMAT = 1
+BAG_FORMAT = 2
 Outcome = Literal["complete", "interrupted", "failed"]
 
 
 class Motion(NamedTuple):
-    """The ego's true state at one tick."""
+    """The ego's true state at one instant."""
 
     position_map: Vector
     quat_xyzw: tuple[float, float, float, float]
@@ -36,6 +37,14 @@ class StartRecord(BaseModel):
     settings: Settings
     simulator: Simulator
     warnings: list[str]
+    ticks_per_s: float = 0.0  # of wall time, while the server warmed up
+
+    @property
+    def timing(self) -> Timing:
+        settings = self.settings
+        if self.kitti_carla_bag_format == 1:  # a slice was a tick, and its points had one time
+            return Timing(settings.sweep_ns, settings.step_ns, settings.step_ns, 1)
+        return settings.timing
 
 
 class EndRecord(BaseModel):
@@ -54,6 +63,7 @@ class FrameRecord(BaseModel):
     missing: list[str]  # images that the server never sent
     seam_deg: float  # how far the sweep's start has drifted clockwise from the rear
     objects: list[TrueObject]
+    warnings: list[str] = []  # that have come up since the record before
 
 
 def parse_run_record(text: str) -> StartRecord | EndRecord | None:
@@ -65,9 +75,9 @@ def parse_run_record(text: str) -> StartRecord | EndRecord | None:
     version = values.get("kitti_carla_bag_format")
     if version is None:
         return None
-    if version != BAG_FORMAT:
+    if version not in range(1, BAG_FORMAT + 1):
         raise KittiCarlaError(
-            f"this recording has format {version}, and this release reads {BAG_FORMAT}; "
+            f"this recording has format {version}, and this release reads up to {BAG_FORMAT}; "
             "upgrade kitti_carla."
         )
     return (StartRecord if values.get("event") == "start" else EndRecord).model_validate(values)

@@ -1,14 +1,14 @@
 """Every setting and its default. config/default.yaml explains them, and a test compares the two."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from kitti_carla_ros.core.rig import Cameras, Lidar, rig_calibration
 from kitti_carla_ros.core.sample import Calibration
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.yaml_models import Model, merged, read_yaml, suggestion, validated
 
 SETTINGS_FORMAT = 1
@@ -71,7 +71,8 @@ class Live(Model):
 
 
 class Bag(Model):
-    compress: bool = False
+    compress: bool | Literal["auto"] = "auto"
+    keep: bool = True
     keep_free_gb: float = Field(default=0.5, ge=0)
 
 
@@ -100,23 +101,18 @@ class Settings(Export):
         return round(self.simulation.step_s * 1e9)
 
     @property
-    def slices_per_sweep(self) -> int:
-        return round(1 / (self.lidar.rotation_hz * self.simulation.step_s))
-
-    @property
     def sweep_ns(self) -> int:
-        return self.step_ns * self.slices_per_sweep
+        return self.step_ns * round(1 / (self.lidar.rotation_hz * self.simulation.step_s))
 
     @property
-    def camera_slice(self) -> int:
-        """The slice that begins straight ahead, when KITTI's cameras fire."""
-        return self.slices_per_sweep // 2
+    def timing(self) -> Timing:
+        """Of a new drive. A recording has its own, in its start record."""
+        columns_per_s = self.lidar.points_per_second / self.lidar.channels
+        return Timing.of(self.step_ns, self.sweep_ns // self.step_ns, columns_per_s)
 
     @property
-    def rays_per_slice(self) -> int:
-        """CARLA rounds each channel's rays to a whole number a tick, and carries nothing over."""
-        per_channel = self.lidar.points_per_second * self.simulation.step_s / self.lidar.channels
-        return math.floor(per_channel + 0.5) * self.lidar.channels
+    def rays_per_sweep(self) -> int:
+        return self.timing.columns_per_sweep * self.lidar.channels
 
     @property
     def calibration(self) -> Calibration:
@@ -142,11 +138,13 @@ class Settings(Export):
                 f"{period_s:g} s, so sweeps would overlap or have gaps; use a step that does, "
                 f"such as {period_s / 100:g} or {period_s / 10:g}"
             )
-        if self.rays_per_slice == 0:
+        if self.rays_per_sweep == 0:
             raise ValueError(
                 "at this step CARLA would cast no ray; raise lidar.points_per_second to at least "
                 f"{self.lidar.channels / step_s:.0f}"
             )
+        if not self.layouts and not self.bag.keep:
+            raise ValueError("with no layouts and no bag nothing would be left; keep one of them")
         needing_images = [name for name in self.layouts if name in ("object", "tracking")]
         if needing_images and not self.cameras.enabled:
             raise ValueError(

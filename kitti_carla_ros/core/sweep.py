@@ -6,10 +6,11 @@ import numba
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, invert
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 
-# One tick's points, as they travel and as the bag holds them.
-SLICE_POINT = np.dtype(
+# A de-skewed point, and a slice's point in a bag of format 1.
+UNTIMED_POINT = np.dtype(
     [
         ("x", "<f4"),
         ("y", "<f4"),
@@ -21,11 +22,24 @@ SLICE_POINT = np.dtype(
         ("class", "u1"),
     ]
 )
+# As slices travel and as the bag holds them. `time` is seconds after the slice's stamp.
+SLICE_POINT = np.dtype([*UNTIMED_POINT.descr, ("time", "<f4")])
+
+
+def recast(points: Array, dtype: np.dtype[np.void]) -> Array:
+    """A copy without the time field, or with one that is zero."""
+    result, words = np.zeros(len(points), dtype), UNTIMED_POINT.itemsize // 4
+    _words_of(result)[:, :words] = _words_of(points)[:, :words]
+    return result
+
+
+def _words_of(points: Array) -> Array:
+    return points.view("<f4").reshape(-1, points.itemsize // 4)
 
 
 def xyz_of(slice_points: Array) -> Array:
     """A view (N, 3)."""
-    return slice_points.view("<f4").reshape(-1, SLICE_POINT.itemsize // 4)[:, :3]
+    return _words_of(slice_points)[:, :3]
 
 
 @dataclass(frozen=True)
@@ -43,14 +57,21 @@ class Sweep:
     slice_points: Array | None = None  # of a sweep made from slices: what the others are views of
 
     @classmethod
-    def from_slices(cls, stamps_ns: Array, slices: list[Array]) -> "Sweep":
+    def from_slices(cls, start_ns: int, slices: list[Array], timing: Timing) -> "Sweep":
+        """Its instants are all the LiDAR's columns, also those that hit nothing."""
         # As bytes, because NumPy joins structured arrays one field at a time.
         points = np.concatenate([part.view(np.uint8) for part in slices]).view(SLICE_POINT)
+        offsets_ns = timing.column_offsets_ns
+        # In columns after the first one: when each slice begins, and then each point's time.
+        begins = (np.arange(len(slices)) * timing.slice_ns - offsets_ns[0]) / timing.column_ns
+        columns = np.repeat(begins.astype(np.float32), [len(part) for part in slices])
+        columns += points["time"] * np.float32(1e9 / timing.column_ns)
         return cls(
             points_lidar=xyz_of(points),
             intensity=points["intensity"],
-            stamps_ns=stamps_ns,
-            instant=np.repeat(np.arange(len(slices), dtype=np.int32), [len(s) for s in slices]),
+            stamps_ns=start_ns + offsets_ns,
+            # Clipped, since the de-skew uses it as an index unchecked.
+            instant=np.rint(columns).astype(np.int32).clip(0, len(offsets_ns) - 1),
             ring=points["ring"],
             cos_incidence=points["cos_incidence"],
             instance=points["instance"],

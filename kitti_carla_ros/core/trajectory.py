@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.geometry import Array, invert
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,20 @@ class Trajectory:
         if between.any():
             poses[between] = self._interpolate(before[between], wanted[between])
         return poses
+
+    def extended(self) -> "Trajectory":
+        """With one more pose, at constant velocity, for the points after a sweep's last pose."""
+        (before_ns, last_ns), (before, last) = self.stamps_ns[-2:], self.T_map_base[-2:]
+
+        def held(rates: Array | None) -> Array | None:
+            return None if rates is None else np.concatenate([rates, rates[-1:]])
+
+        return Trajectory(
+            np.append(self.stamps_ns, 2 * last_ns - before_ns),
+            np.concatenate([self.T_map_base, [last @ invert(before) @ last]]),
+            held(self.velocity_base),
+            held(self.angular_velocity_base),
+        )
 
     def _interpolate(self, before: Array, stamps_ns: Array) -> Array:
         start_ns, end_ns = self.stamps_ns[before], self.stamps_ns[before + 1]

@@ -120,13 +120,17 @@ class Actors:
             body["kind"], body["direction"] = WALKER, (1, 0, 0)
             if self._faults.lidar_misses_walkers:
                 body["scenes"] = 0
+            radius, half_height = model.capsule
+            centre_z, extent = half_height - extent[2], [radius, radius, half_height]
         else:
             body["kind"], body["centre_z"] = VEHICLE, extent[2]
             body["two_wheeler"], body["power"] = model.wheels == 2, _POWER.get(model.base_type, 4)
+            centre_z = extent[2]
+            body["power"] *= not self._faults.stuck_vehicles
             body["colour"] = attributes["color"].split(",") if "color" in attributes else PAINTS[0]
             if self._faults.zero_width_bikes and model.wheels == 2:
                 extent[1] = 0.0
-        actor.box = [[0, 0, float(body["centre_z"])], extent, [0, 0, 0], actor.id]
+        actor.box = [[0, 0, centre_z], extent, [0, 0, 0], actor.id]
 
     def _collides(self, body: Any, fixtures: list[Fixture]) -> bool:
         """Whether its upright box overlaps that of an actor or a parked car."""
@@ -175,6 +179,8 @@ class Actors:
     def set_transform(self, actor_id: int, transform: Wire) -> None:
         """An attached sensor's transform is relative to its parent. A vehicle keeps its speed."""
         body, pose = self.body(actor_id), _pose(transform)
+        if self._faults.frozen_walkers and body["kind"] == WALKER:
+            return
         body["position"], body["angles"], body["mount"] = pose[:3], pose[3:], pose
         body["dropped"], body["held"], body["rates"] = True, False, 0
         if body["kind"] == VEHICLE:

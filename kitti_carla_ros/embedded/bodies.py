@@ -8,6 +8,8 @@ from kitti_carla_ros.embedded.jit import Array, allocating_kernel, kernel
 from kitti_carla_ros.embedded.people import GAIT_POSES
 
 OTHER, VEHICLE, WALKER = 0, 1, 2
+# In a vehicle's own axes. As in CARLA, the reported velocity is this point's, not the origin's.
+CENTRE_OF_MASS = (0.45, 0.0, 0.35)
 
 # Angles are pitch, yaw and roll, in radians.
 BODY = np.dtype(
@@ -132,18 +134,22 @@ def report(bodies: Array, records: Array, step_s: float) -> None:
         if body["parent"] >= 0:
             _follow(body, bodies[body["parent"]])
         record["id"], record["state"] = body["id"], 1
-        for axis in range(3):
-            record["pose"][axis] = body["position"][axis]
-            record["pose"][3 + axis] = math.degrees(body["angles"][axis])
-            speed = np.float32(body["velocity"][axis])
-            record["acceleration"][axis] = (speed - record["velocity"][axis]) / step_s
-            record["velocity"][axis] = speed
         # The world-frame vector w for which dR/dt = w x R.
         pitch, yaw, rates = body["angles"][0], body["angles"][1], body["rates"]
         cy, sy, level_roll = math.cos(yaw), math.sin(yaw), rates[2] * math.cos(pitch)
-        record["spin_deg"][0] = math.degrees(rates[0] * sy - level_roll * cy)
-        record["spin_deg"][1] = math.degrees(-rates[0] * cy - level_roll * sy)
-        record["spin_deg"][2] = math.degrees(rates[1] - rates[2] * math.sin(pitch))
+        wx, wy = rates[0] * sy - level_roll * cy, -rates[0] * cy - level_roll * sy
+        wz = rates[1] - rates[2] * math.sin(pitch)
+        x = y = z = 0.0
+        if body["kind"] == VEHICLE and not body["resting"]:
+            x, y, z = apply(rotation(pitch, yaw, body["angles"][2]), *CENTRE_OF_MASS)
+        spin, swing = (wx, wy, wz), (wy * z - wz * y, wz * x - wx * z, wx * y - wy * x)
+        for axis in range(3):
+            record["pose"][axis] = body["position"][axis]
+            record["pose"][3 + axis] = math.degrees(body["angles"][axis])
+            record["spin_deg"][axis] = math.degrees(spin[axis])
+            speed = np.float32(body["velocity"][axis] + swing[axis])
+            record["acceleration"][axis] = (speed - record["velocity"][axis]) / step_s
+            record["velocity"][axis] = speed
         if body["kind"] == VEHICLE:
             control = record["control"]
             control[0], control[1], control[2] = body["throttle"], body["steer"], body["brake"]

@@ -107,7 +107,7 @@ class Calls:
         if name == "apply_batch":
             results = [self._command(*command[0]) for command in arguments[0]]
             if arguments[1]:
-                self._world.tick()
+                self._world.cue()
             return results
         try:
             if name in self._valued:
@@ -144,7 +144,7 @@ class Calls:
 
     def _cue(self) -> int:
         self._manager_due = bool(self._managers)
-        return self._world.tick()
+        return self._world.cue()
 
     def _spawn(self, description: Wire, transform: Wire, parent: int = 0, *_: Any) -> Wire:
         fixtures = self._world.town.scenery.fixtures if description[1] in MODELS else []
@@ -165,6 +165,7 @@ class Calls:
             raise KittiCarlaError(f"fixed_delta_seconds is {step_s}; set it from 1e-6 to 10")
         self._settings = settings
         self._world.synchronous, self._world.fixed_step_s = settings[0], step_s
+        self._world.longest_substep_s = settings[4] if settings[3] else math.inf
         return self._world.frame
 
     def _set_weather(self, values: Wire) -> None:
@@ -197,8 +198,11 @@ class Calls:
         return [MAP_PREFIX + town.name, points]
 
     def _environment(self, tag: int) -> Wire:
-        fixtures = enumerate(self._world.town.scenery.fixtures)
-        return [_environment_object(n, f) for n, f in fixtures if tag in (f.tag, _ANY_TAG)]
+        fixtures = self._world.town.scenery.fixtures
+        # CARLA lists each mesh, so the first parked car has its windows as a second object.
+        cars = [fixture for fixture in fixtures if fixture.tag == Tag.CAR]
+        listed = enumerate([*fixtures, *(car._replace(extent=car.extent / 2) for car in cars[:1])])
+        return [_environment_object(n, f) for n, f in listed if tag in (f.tag, _ANY_TAG)]
 
     def _light_states(self) -> Any:
         """The Traffic Manager asks this in each step. Only steps that follow a cue are counted."""

@@ -40,6 +40,13 @@ class Walker(NamedTuple):
         """Long enough for a full stride."""
         return 0.42 * self.height, 0.33 * self.height, self.height
 
+    @property
+    def capsule(self) -> tuple[float, float]:
+        """The radius and half-height that CARLA reports as the box. One child has an adult's."""
+        if self.id.endswith("0011"):
+            return 0.188, 0.93
+        return 0.188 if self.height > 1.5 else 0.25, self.height / 2
+
 
 VEHICLES = [
     Vehicle("vehicle.tesla.model3", "car", "saloon", (4.79, 2.16, 1.49)),

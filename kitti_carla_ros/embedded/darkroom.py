@@ -3,10 +3,12 @@
 import queue
 import struct
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from kitti_carla_ros.embedded.faults import Faults
@@ -15,6 +17,7 @@ from kitti_carla_ros.embedded.renderer import Instant, Renderer
 from kitti_carla_ros.embedded.sensors import Camera
 
 _LATE_S = (0.02, 0.25)
+_READ_BACK_S = 0.05
 
 
 class Exposure(NamedTuple):
@@ -22,11 +25,12 @@ class Exposure(NamedTuple):
     seconds: float
     renderer: Renderer
     instant: Instant
-    cameras: list[tuple[Camera, Array]]  # Each with its pose.
+    cameras: list[tuple[Camera, Array, float]]  # Each with its pose and its gain.
 
 
 class Darkroom:
-    def __init__(self, faults: Faults, canned: bool) -> None:
+    def __init__(self, faults: Faults, canned: bool, frame_now: Callable[[], int]) -> None:
+        self._frame_now = frame_now
         self._faults, self._canned = faults, canned
         self._pending: queue.Queue[Exposure] = queue.Queue(maxsize=2)
         self._delays = np.random.default_rng(3)
@@ -49,14 +53,20 @@ class Darkroom:
                 self._failure = error
 
     def _develop(self, exposure: Exposure) -> None:
-        if any(camera.canned is None for camera, _ in exposure.cameras):
+        frame = exposure.frame
+        if self._faults.late_headers:
+            time.sleep(_READ_BACK_S)
+            frame = min(self._frame_now(), frame + 1)
+        if any(camera.canned is None for camera, *_ in exposure.cameras):
             exposure.renderer.stage(exposure.instant)
-        for camera, pose in sorted(exposure.cameras, key=lambda shot: shot[1].tobytes()):
+        for camera, pose, gain in sorted(exposure.cameras, key=lambda shot: shot[1].tobytes()):
             image = camera.canned
             if image is None:
                 image = exposure.renderer.image(camera.kind, pose, camera.lens)
                 camera.canned = image if self._canned else None
-            header = camera.kind, exposure.frame, exposure.seconds, pose.tobytes()
+            if gain != 1 and not self._canned:
+                image = _brightened(image, gain)
+            header = camera.kind, frame, exposure.seconds, pose.tobytes()
             payload = struct.pack("<IIf", *camera.lens), image.data.cast("B")
             send = partial(camera.stream.send, *header, *payload)
             for _ in range(2 if self._faults.doubled_images else 1):
@@ -77,3 +87,9 @@ class Darkroom:
         timer = self._late[stream] = threading.Timer(self._delays.uniform(*_LATE_S), deliver)
         timer.daemon = True
         timer.start()
+
+
+def _brightened(image: Array, gain: float) -> Array:
+    pixels = image.view(np.uint8).reshape(*image.shape, 4)
+    scaled = cv2.multiply(pixels, (gain, gain, gain, 1.0))
+    return np.asarray(scaled).view(np.uint32).reshape(image.shape)

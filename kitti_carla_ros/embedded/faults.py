@@ -7,7 +7,7 @@ from typing import Any
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 
-_COUNTED = ("absent-image", "hung-traffic-manager", "vanish")
+_COUNTED = ("absent-image", "hung-traffic-manager", "vanish", "slow-ticks", "moving-origin")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,17 @@ class Faults:
     zero_width_bikes: bool = False
     lidar_misses_walkers: bool = False
     lidar_misses_buildings: bool = False
+    slow_ticks: int = 0
+    collapsed_cues: bool = False
+    late_headers: bool = False
+    moving_origin: int = 0
+    wrong_headers: bool = False
+    phantom_yaw_rate: bool = False
+    frozen_walkers: bool = False
+    stuck_vehicles: bool = False
+    blind_lidar: bool = False
+    black_images: bool = False
+    blown_images: bool = False
 
 
 def _form(name: str) -> str:
@@ -44,7 +55,7 @@ def parse_faults(words: Iterable[str]) -> Faults:
             raise KittiCarlaError(f"unknown fault {name!r}; choose from {FORMS}")
         if name in _COUNTED and re.fullmatch(r"[1-9][0-9]*", text):
             value = int(text)
-        elif name == "version" and re.fullmatch(r"[0-9]+(\.[0-9]+)+", text):
+        elif name == "version" and re.fullmatch(r"[0-9a-z][0-9a-z.-]*", text):
             value = text
         elif _form(name) == word.strip() == name:
             value = True

@@ -1,7 +1,7 @@
 """Motion: a kinematic bicycle under a sprung body, and walkers. Nothing collides.
 
-Positions and angles advance by the mean of the old and new rates, so that integrating the
-reported rates gives back the reported pose. Whatever stands still is not touched at all.
+A vehicle advances by the mean of its old and new rates, so that integrating them gives back its
+pose. Whatever stands still is not touched at all.
 """
 
 import math
@@ -24,6 +24,8 @@ _PEDAL_LAG_S, _STEERING_LAG_S, _TYRE_LAG_S, _WALKER_LAG_S = 0.08, 0.1, 0.06, 0.1
 _SPRING, _DAMPING = 9.0, 0.7  # Natural frequency in rad/s, and share of critical damping.
 _SQUAT, _SWAY, _LEAN = 0.0035, 0.006, 0.05  # Radians for each m/s^2.
 _JUNCTION_LIMIT_KMH = 40.0
+# CARLA scales Unreal's acceleration of 20.48 m/s^2 by the speed asked for over 40.96 m/s.
+_WALKER_GAIN, _LEAST_MOVE_M = 0.5, 4e-6
 
 # Embree's entry point, the ground scene, and a packet as floats and as integers.
 Probe = tuple[int, int, Array, Array]
@@ -154,21 +156,36 @@ def _floor_under(body: Array, probe: Probe) -> float:
 
 @kernel
 def _walk(body: Array, probe: Probe, dt: float) -> None:
-    velocity, angles, blend = body["velocity"], body["angles"], dt / _WALKER_LAG_S
-    wish_x, wish_y = body["direction"][0] * body["pace"], body["direction"][1] * body["pace"]
-    if wish_x == 0 and wish_y == 0 and abs(velocity[0]) + abs(velocity[1]) < 0.01:
+    """As Unreal does it, which never gets a walker going at a step of 1 ms."""
+    position, velocity, angles, pace = (
+        body["position"],
+        body["velocity"],
+        body["angles"],
+        body["pace"],
+    )
+    dx, dy = body["direction"][0], body["direction"][1]
+    speed = min(math.hypot(velocity[0], velocity[1]) + _WALKER_GAIN * pace * dt, pace)
+    if speed * math.hypot(dx, dy) * dt < _LEAST_MOVE_M:
         velocity[0] = velocity[1] = velocity[2] = body["rates"][1] = body["walked"] = 0.0
         body["pose"] = 0
         return
-    vx = velocity[0] + (wish_x - velocity[0]) * blend
-    vy = velocity[1] + (wish_y - velocity[1]) * blend
-    vz = (_floor_under(body, probe) - body["position"][2]) / _TYRE_LAG_S
-    _advance(body["position"], velocity, (vx, vy, vz), dt)
-    error = (math.atan2(vy, vx) - angles[1] + math.pi) % (2 * math.pi) - math.pi
+    for axis in range(2):
+        # Its position is float32 centimetres, and its velocity whatever move that allows.
+        old_cm = np.float32(100 * position[axis])
+        new_cm = old_cm + np.float32(100 * speed * body["direction"][axis] * dt)
+        position[axis], velocity[axis] = new_cm / 100, (new_cm - old_cm) / 100 / dt
+    velocity[2] = (_floor_under(body, probe) - position[2]) / _TYRE_LAG_S
+    position[2] += velocity[2] * dt
+    error = (math.atan2(dy, dx) - angles[1] + math.pi) % (2 * math.pi) - math.pi
     _advance(angles, body["rates"], (0.0, min(max(error / _WALKER_LAG_S, -6.0), 6.0), 0.0), dt)
     if abs(angles[1]) > math.pi:
         angles[1] -= math.copysign(2 * math.pi, angles[1])
-    body["walked"] += math.hypot(vx, vy) * dt
+    _stride(body, float(speed * dt))
+
+
+@kernel
+def _stride(body: Array, metres: float) -> None:
+    body["walked"] += metres
     body["pose"] = int(body["walked"] / (1.5 * body["extent"][2]) * GAIT_POSES) % GAIT_POSES
 
 
@@ -220,5 +237,7 @@ def step(
                     _drive(body, probe, step_s / substeps)
                 else:
                     _walk(body, probe, step_s / substeps)
+        elif body["kind"] == WALKER:  # With physics off, its control still moves its limbs.
+            _stride(body, body["pace"] * step_s)
         if body["kind"] == VEHICLE:
             _obey(body, stop_lines, lights, limit_kmh)

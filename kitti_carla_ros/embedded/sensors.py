@@ -25,6 +25,7 @@ KINDS = {
 
 _SLIPS = (0, 0, 0, 1, 0, -1, 0)  # Ticks by which successive images miss, under `slipping-tick`.
 _FAULTY_DRIFT = 1e-3  # 0.36 degrees a revolution, 400 times the real drift.
+_FIRST_EXCESS_STOPS, _ADAPTED_STOPS, _GAMMA = 2.0, 0.1, 2.2
 _TO_DEGREES = np.float32(180) / np.float32(np.pi)
 _TO_RADIANS = np.float32(np.pi) / np.float32(180)
 
@@ -67,6 +68,18 @@ class Camera(Sensor):
         self.lens = Lens(width, height, number(attributes, "fov", 0.1, 179))
         self.images = 0
         self.canned: Array | None = None
+        automatic = attributes.get("exposure_mode") == "histogram"
+        self._excess_stops = _FIRST_EXCESS_STOPS if automatic else 0.0
+        self._speed = number(attributes, "exposure_speed_up", 0, 1e6) if automatic else 0.0
+
+    def expose(self, step_s: float) -> float:
+        """This image's gain. Exposure adapts by one world step an image, however rare those are."""
+        self._excess_stops *= 2 ** (-self._speed * step_s)
+        if self._excess_stops < _ADAPTED_STOPS:
+            self._excess_stops = 0.0
+        if self.kind == RGB and (self.faults.black_images or self.faults.blown_images):
+            return 255.0 * self.faults.blown_images
+        return float(2 ** (self._excess_stops / _GAMMA))
 
 
 class Lidar(Sensor):
@@ -75,7 +88,7 @@ class Lidar(Sensor):
     def __init__(self, kind: int, attributes: Mapping[str, str], stream: Stream, faults: Faults):
         super().__init__(kind, attributes, stream, faults)
         self._channels = int(number(attributes, "channels", 1, 1024))
-        self._range_m = number(attributes, "range", 0, 1e6)
+        self._range_m = 1e-3 if faults.blind_lidar else number(attributes, "range", 0, 1e6)
         self._rate = np.float32(int(number(attributes, "points_per_second", 0, 1e8)))
         self._frequency = np.float32(number(attributes, "rotation_frequency", 0, 1e4))
         self._fov = np.float32(number(attributes, "horizontal_fov", 1e-3, 360))

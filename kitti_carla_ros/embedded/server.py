@@ -46,10 +46,16 @@ class Server:
     def serve(self) -> NoReturn:
         world, due = self._world, 0.0
         while True:
-            timeout = None if world.synchronous else max(0.0, due - time.monotonic())
+            # Calls are taken as they arrive, ahead of any ticks that are waiting.
+            timeout: float | None = max(0.0, due - time.monotonic())
+            if world.synchronous:
+                timeout = 0.0 if world.cues.waiting else None
             for key, _ in self._selector.select(timeout):
                 key.data()
-            if not world.synchronous and time.monotonic() >= due:
+            if world.synchronous and world.cues.waiting:
+                world.cues.waiting -= 1
+                world.tick()
+            elif not world.synchronous and time.monotonic() >= due:
                 due = time.monotonic() + min(world.step_s, 0.1)
                 world.tick()
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.embedded import bodies, embree, physics, signals
 from kitti_carla_ros.embedded.actors import Actors
+from kitti_carla_ros.embedded.cues import Cues
 from kitti_carla_ros.embedded.darkroom import Darkroom, Exposure
 from kitti_carla_ros.embedded.faults import Faults
 from kitti_carla_ros.embedded.jit import Array
@@ -21,6 +22,9 @@ from kitti_carla_ros.embedded.weather import Weather
 _STATE = 17
 _STATE_PREAMBLE = struct.Struct("<Qdf12xI")
 _FREE_STEP_S = 0.05
+_SHORTEST_STEP_S = 0.0005  # Unreal's, which it applies without a word.
+_PHANTOM_DEG_PER_S, _PHANTOM_FROM_S = 0.9, 0.004
+_TILE_M = 2000.0
 _LIGHTS_EVERY_NS = 50_000_000
 
 
@@ -29,12 +33,14 @@ class World:
         self.streams, self.faults, self._canned = streams, faults, canned
         self.synchronous = False
         self.fixed_step_s: float | None = None
+        self.longest_substep_s = 0.01
+        self.cues = Cues(faults)
         self.frame = 0
         self.episode = time.time_ns() % 2**48  # So that a client notices a restarted server.
         self.town = town
         self.actors = Actors(streams, faults)
         self._renderer: Renderer | None = None
-        self._darkroom = Darkroom(faults, canned)
+        self._darkroom = Darkroom(faults, canned, lambda: self.frame)
         self._wheels, self._beams = (
             (packet, packet.view(np.int32)) for packet in (embree.new_packet(), embree.new_packet())
         )
@@ -54,7 +60,7 @@ class World:
 
     @property
     def step_s(self) -> float:
-        return self.fixed_step_s or _FREE_STEP_S
+        return max(self.fixed_step_s or _FREE_STEP_S, _SHORTEST_STEP_S)
 
     def restart_clock(self) -> None:
         """From here on, nothing depends on how long the world has already run."""
@@ -63,12 +69,19 @@ class World:
         for sensor, _ in self.actors.sensors:
             sensor.restart(self.step_s)
 
-    def tick(self) -> int:
+    def cue(self) -> int:
+        """Returns the next frame's number, whether or not earlier cues are waiting."""
+        self.cues.add(self.step_s)
+        return self.frame + 1
+
+    def tick(self) -> None:
+        if self.faults.slow_ticks:
+            time.sleep(self.faults.slow_ticks / 1000)
         self.frame += 1
         if self.faults.vanish and self.frame >= self.faults.vanish:
             os._exit(1)
         actors, step_s = self.actors, self.step_s
-        step_ns = round(step_s * 1e9)
+        step_ns = round(step_s * 1e7) * 100  # The same for a step that was rounded to float32.
         self._seconds += float(np.float32(step_s))
         self._clock_ns += step_ns
         self._ticks += 1
@@ -78,6 +91,8 @@ class World:
             limit = float(town.style.speed_limit_kmh)
             physics.step(actors.bodies, probe, town.stop_lines, self._lights(), limit, step_s)
         bodies.report(actors.bodies, actors.records, step_s)
+        if self.faults.phantom_yaw_rate and min(step_s, self.longest_substep_s) > _PHANTOM_FROM_S:
+            actors.records["spin_deg"][actors.bodies["speed"] > 1, 2] += _PHANTOM_DEG_PER_S
         preamble = _STATE_PREAMBLE.pack(self.episode, time.monotonic(), step_s, self._map_changed)
         state = preamble, actors.records.tobytes()
         self.streams.state.send(_STATE, self.frame, self._seconds, bytes(24), *state)
@@ -89,10 +104,9 @@ class World:
             if isinstance(sensor, Lidar):
                 self._scan(sensor, pose)
             elif isinstance(sensor, Camera) and not self._withholds(sensor):
-                cameras.append((sensor, pose.copy()))
+                cameras.append((sensor, pose.copy(), sensor.expose(step_s)))
         if cameras:
             self._expose(cameras)
-        return self.frame
 
     def _lights(self) -> Array:
         period = self._clock_ns // _LIGHTS_EVERY_NS
@@ -109,7 +123,16 @@ class World:
             probe, self.actors.bodies, pose.astype(float), self.step_s, self._canned
         )
         if payload:
-            lidar.stream.send(lidar.kind, self.frame, self._seconds, pose.tobytes(), *payload)
+            header = self._header(pose)
+            lidar.stream.send(lidar.kind, self.frame, self._seconds, header, *payload)
+
+    def _header(self, pose: Array) -> bytes:
+        """The pose that a LiDAR reports, which on a large map is from a local origin."""
+        if not (self.faults.moving_origin or self.faults.wrong_headers):
+            return pose.tobytes()
+        moves = 1 + (self._ticks >= self.faults.moving_origin) if self.faults.moving_origin else 0
+        shift = np.array([0.1 * self.faults.wrong_headers - moves * _TILE_M, 0, 0, 0, 0, 0])
+        return bytes((pose + shift).astype(np.float32).tobytes())
 
     def _withholds(self, camera: Camera) -> bool:
         camera.images += 1
@@ -117,7 +140,7 @@ class World:
             return False
         return [camera] == [sensor for sensor, _ in self.actors.sensors if sensor.kind == RGB][-1:]
 
-    def _expose(self, cameras: list[tuple[Camera, Array]]) -> None:
+    def _expose(self, cameras: list[tuple[Camera, Array, float]]) -> None:
         self._renderer = self._renderer or Renderer(self.town.triangles)
         solid = self.actors.bodies[self.actors.bodies["kind"] != bodies.OTHER]
         meshes = [a.meshes[pose] for a, pose in zip(self.actors.solid, solid["pose"], strict=True)]

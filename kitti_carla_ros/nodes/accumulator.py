@@ -19,8 +19,8 @@ from kitti_carla_ros.core.clouds import (
 )
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.records import StartRecord
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.nodes.displays import Displays
 from kitti_carla_ros.nodes.handshake import Consumer
 from kitti_carla_ros.nodes.lockstep import best_effort_subscribers
@@ -65,8 +65,8 @@ class Accumulator:
         self._whole = self._lost = 0
         self._risk = ""  # of best effort, until it has been told
 
-    def follow(self, consumer: Consumer, settings: Settings) -> None:
-        streams = Streams(settings, with_images=False)
+    def follow(self, consumer: Consumer, start: StartRecord) -> None:
+        settings, streams = start.settings, Streams(start, with_images=False)
         specs = topics.data_topics(settings)
         for topic, read in streams.readers.items():
             msgtype, depth = specs[topic]
@@ -105,7 +105,7 @@ class Accumulator:
             self._whole += 1
             if self._points.get_subscription_count():
                 points = deskewed_points(frame, T_base_lidar)
-                self._points.publish(encode_slice(frame.stamp_ns, points))  # the same fields
+                self._points.publish(encode_slice(frame.stamp_ns, points))
             if self._raw.get_subscription_count():
                 self._raw.publish(cloud_of(raw_points(frame.sweep), frame.sweep.stamps_ns[0]))
             if self._coloured.get_subscription_count():
@@ -125,7 +125,7 @@ def _work(runtime: Runtime) -> int:
     if (start := consumer.wait_for_start()) is None:
         return 0
     try:
-        accumulator.follow(consumer, start.settings)
+        accumulator.follow(consumer, start)
     finally:
         consumer.leave()
     if not (consumer.end or runtime.interrupted):

@@ -3,6 +3,7 @@
 import logging
 import os
 import uuid
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 from kitti_carla_ros.bags import cdr, topics
@@ -10,15 +11,17 @@ from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.inertial import GnssModel, ImuModel
 from kitti_carla_ros.core.records import EndRecord, Outcome, StartRecord
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
 from kitti_carla_ros.nodes.outputs import Outputs, camera_info, gnss_fix
 from kitti_carla_ros.nodes.pacing import Pacer
 from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, run_node
 from kitti_carla_ros.portable.plan import is_on
-from kitti_carla_ros.simulator.drive import Capture, Drive, Tick
+from kitti_carla_ros.simulator.capture import Capture
+from kitti_carla_ros.simulator.drive import Drive, Slice
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session, weather_named
+from kitti_carla_ros.simulator.speed import slow_server_advice
 from kitti_carla_ros.simulator.ticker import Stopped
 
 log = logging.getLogger("kitti_carla_ros.nodes.bridge")
@@ -30,7 +33,7 @@ class Bridge:
         consumers = runtime.parameter("consumers", "accumulator,recorder").replace(",", " ").split()
         self._producer = Producer(runtime, runtime.parameter("run") or uuid.uuid4().hex, consumers)
         self._frames = None if is_on(runtime.parameter("endless")) else settings.frames
-        self._pacer = Pacer(runtime, self._producer, settings)
+        self._pacer = Pacer(runtime, self._producer, settings, settings.timing)
         self._imu, self._gnss = ImuModel(settings), GnssModel(settings)
 
     def run(self) -> None:
@@ -67,6 +70,8 @@ class Bridge:
         log.info("Warming up in %s.", simulator.town)
         drive = Drive(session, lambda: runtime.interrupted, lambda why: self._abort(session, why))
         cleanup.callback(drive.close)
+        if self._frames and (advice := slow_server_advice(self._settings, drive.ticks_per_s)):
+            log.info(advice)
         require_no_other_clock(runtime)
         outputs = Outputs(runtime.node, self._settings)
         cleanup.callback(outputs.close)
@@ -76,33 +81,45 @@ class Bridge:
                 settings=self._settings,
                 simulator=simulator,
                 warnings=session.warnings,
+                ticks_per_s=drive.ticks_per_s,
             )
         )
         if not pacer.before_sweep():
             raise Stopped
-        for tick in drive.ticks():
-            pacer.before_tick()
-            self._publish(tick, outputs)
-            if tick.ends_sweep:
+        slices = drive.slices()
+        for part in slices:
+            pacer.before_slice()
+            self._publish(part, outputs)
+            if part.ends_sweep:
                 pacer.sweeps += 1
                 if pacer.sweeps - pacer.sweeps_lacking_images == self._frames:
+                    self._publish_last_reading(slices, outputs)
                     pacer.wait_for_last_answer()
                     return
                 if not pacer.before_sweep():
                     raise Stopped
 
-    def _publish(self, tick: Tick, outputs: Outputs) -> None:
-        stamp_ns, motion, publish = tick.stamp_ns, tick.motion, outputs.publish
+    def _publish(self, part: Slice, outputs: Outputs) -> None:
+        stamp_ns, motion, publish = part.stamp_ns, part.motion, outputs.publish
         outputs.publish_time_and_pose(stamp_ns, motion.position_map + motion.quat_xyzw)
         if reading := self._imu.read(stamp_ns, motion):
             publish[topics.IMU](cdr.encode_imu(reading, self._settings.imu))
-        if tick.capture:
-            self._publish_capture(tick.capture, outputs)
-        if tick.ends_sweep:
+        if part.capture:
+            self._publish_capture(part.capture, outputs)
+        if part.ends_sweep:
             publish[topics.GNSS](gnss_fix(self._settings, stamp_ns, self._gnss.read(motion)))
         # These two last, so that whoever has a whole sweep has been sent all the rest.
         publish[topics.ODOMETRY](cdr.encode_odometry(stamp_ns, motion))
-        publish[topics.SLICES](cdr.encode_slice(stamp_ns, tick.points))
+        publish[topics.SLICES](cdr.encode_slice(stamp_ns, part.points))
+
+    def _publish_last_reading(self, slices: Iterator[Slice], outputs: Outputs) -> None:
+        """An inertial estimator answers a sweep only once it has a reading from after its end."""
+        end_ns = START_NS + self._pacer.sweeps * self._settings.sweep_ns
+        for part in slices:
+            if reading := self._imu.read(part.stamp_ns, part.motion):
+                outputs.publish[topics.IMU](cdr.encode_imu(reading, self._settings.imu))
+            if part.ends_sweep or (reading and reading.stamp_ns >= end_ns):
+                return
 
     def _publish_capture(self, capture: Capture, outputs: Outputs) -> None:
         record, publish = capture.record, outputs.publish

@@ -29,6 +29,7 @@ _FIRST_ANSWER_S = 3.0
 _TIMEOUT_AT_RISK_S = 10.0
 # That we have discovered the estimator does not mean that it has discovered all our nodes.
 _DISCOVERY_S = 1.0
+_ROUNDING_NS = 1000  # of a stamp that has been through floating-point seconds
 
 Condition = Callable[[], bool]
 
@@ -115,7 +116,7 @@ class Lockstep:
     def _on_estimate(self, estimate: Odometry) -> None:
         settings, stamp_ns = self._settings, stamp_ns_of(estimate.header)
         # An estimator may stamp a sweep's pose with its start, its middle or its last point.
-        sweep = (stamp_ns - START_NS + settings.step_ns // 2) // settings.sweep_ns
+        sweep = (stamp_ns - START_NS + _ROUNDING_NS) // settings.sweep_ns
         if sweep > self._sweeps_begun():
             raise KittiCarlaError(
                 f"a pose on {self._topic} is stamped {stamp_ns / 1e9:.3f} s, which the drive "

@@ -1,4 +1,4 @@
-"""When the next tick may go out: the window, lock-step, pause and the real-time factor."""
+"""When the next slice may go out: the window, lock-step, pause and the real-time factor."""
 
 import time
 from collections import deque
@@ -9,6 +9,7 @@ from std_srvs.srv import Trigger
 
 from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.nodes.handshake import Producer
 from kitti_carla_ros.nodes.lockstep import LEAD_SWEEPS, Lockstep
 from kitti_carla_ros.nodes.runtime import Runtime, header_at
@@ -29,14 +30,17 @@ def diagnostics(stamp_ns: int, name: str, fault: str, values: dict[str, object])
 
 
 class Pacer:
-    def __init__(self, runtime: Runtime, producer: Producer, settings: Settings) -> None:
+    def __init__(
+        self, runtime: Runtime, producer: Producer, settings: Settings, timing: Timing
+    ) -> None:
         self._runtime, self._producer, self._settings = runtime, producer, settings
+        self._timing = timing
         self.sweeps = 0  # published to their last slice
         self.sweeps_lacking_images = 0
         self._pause_at: int | None = None
         self._begun = 0
         factor = settings.live.real_time_factor
-        self._tick_s = settings.simulation.step_s / factor if factor else 0.0
+        self._slice_s = timing.slice_ns / 1e9 / factor if factor else 0.0
         self._due = time.monotonic()
         self._history = deque([(self._due, 0)], maxlen=3)
         node = runtime.node
@@ -63,10 +67,10 @@ class Pacer:
         self._begun = self.sweeps + 1
         return not self._runtime.interrupted
 
-    def before_tick(self) -> None:
-        if not self._tick_s:
+    def before_slice(self) -> None:
+        if not self._slice_s:
             return
-        self._due = max(self._due, time.monotonic() - _MAX_CATCH_UP_S) + self._tick_s
+        self._due = max(self._due, time.monotonic() - _MAX_CATCH_UP_S) + self._slice_s
         while (early_s := self._due - time.monotonic()) > _SHORTEST_SLEEP_S:
             if self._runtime.interrupted:
                 return
@@ -75,7 +79,7 @@ class Pacer:
             self._runtime.poll()
 
     def wait_for_last_answer(self) -> None:
-        """The last sweep's own pose may need IMU readings that will never come."""
+        """For all sweeps but the last, whose IMU readings an old bag lacks."""
         if self._lockstep:
             self._lockstep.wait_for(self.sweeps - 1)
 
@@ -109,7 +113,7 @@ class Pacer:
         values: dict[str, object] = {
             "sweeps": self.sweeps,
             "sweeps_per_wall_second": f"{rate_hz:.2f}",
-            "ticks_per_wall_second": f"{rate_hz * settings.slices_per_sweep:.0f}",
+            "ticks_per_wall_second": f"{rate_hz * self._timing.ticks_per_sweep:.0f}",
             "real_time_factor": f"{rate_hz * settings.sweep_ns / 1e9:.3f}",
             "paused": self._pause_at is not None and self.sweeps >= self._pause_at,
             "sweeps_lacking_images": self.sweeps_lacking_images,

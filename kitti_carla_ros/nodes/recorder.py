@@ -3,6 +3,8 @@
 import errno
 import functools
 import logging
+import os
+import shutil
 import signal
 from collections.abc import Iterable
 from datetime import datetime
@@ -31,6 +33,8 @@ from kitti_carla_ros.portable.plan import EXPORT_SETTINGS, INTERRUPTED
 log = logging.getLogger("kitti_carla_ros.nodes.recorder")
 
 _NAP_S = 0.015  # nobody waits for it, and messages cost less in batches
+# Compressing a default frame takes about 0.15 s of one core.
+_SPARE_CORES, _SPARE_SWEEP_S = 4, 1.0
 _TF_SPECS = {
     topics.TF: topics.TopicSpec("tf2_msgs/msg/TFMessage", 100),
     topics.TF_STATIC: topics.TopicSpec("tf2_msgs/msg/TFMessage", 1),
@@ -51,7 +55,7 @@ class Recorder:
             folder / "bag",
             runtime.node.get_namespace(),
             {**specs, **_TF_SPECS, topics.RECORDING: topics.RECORDING_SPEC},
-            compress=settings.bag.compress,
+            compress=_compresses(start),
         )
         self._bag.write(topics.RECORDING, START_NS, cdr.encode_string(start.model_dump_json()))
         # TF is made from the truth, not recorded, so that no foreign publisher gets into the bag.
@@ -83,6 +87,8 @@ class Recorder:
             self._bag.abandon()
             raise
         manifest = self._conversion.finish()
+        if not settings.bag.keep:
+            self._drop_bag(manifest)
         log.info(progress.summary(self._folder, manifest))
         if manifest["outcome"] == "interrupted":
             return INTERRUPTED
@@ -91,6 +97,12 @@ class Recorder:
             if manifest["outcome"] == "complete" and manifest["frames_written"] == settings.frames
             else 1
         )
+
+    def _drop_bag(self, manifest: dict[str, Any]) -> None:
+        if manifest["status"] == "finished" and manifest["outcome"] in ("complete", "interrupted"):
+            shutil.rmtree(self._folder / "bag")
+        else:
+            log.warning("The bag is kept, since the recording did not end well.")
 
     def _store(self, topic: str, data: bytes) -> None:
         if topic == topics.FRAMES:  # no header, and one a sweep
@@ -117,6 +129,14 @@ class Recorder:
             self._conversion.add(frame)
             any_frame = True
         return any_frame
+
+
+def _compresses(start: StartRecord) -> bool:
+    """`auto` compresses unless that would take CPU time from the drive."""
+    if start.settings.bag.compress != "auto":
+        return start.settings.bag.compress
+    sweep_s = start.timing.ticks_per_sweep / start.ticks_per_s
+    return len(os.sched_getaffinity(0)) >= _SPARE_CORES or sweep_s >= _SPARE_SWEEP_S
 
 
 def _check_disk(folder: Path, settings: Settings) -> None:

@@ -25,7 +25,7 @@ from kitti_carla_ros.portable.plan import LIVE_SETTINGS, settings_of
 
 log = logging.getLogger("kitti_carla_ros.nodes.replay")
 
-# Within one tick these go last, as they do from the bridge.
+# Within one slice these go last, as they do from the bridge.
 _RANKS = {topics.ODOMETRY: 1, topics.SLICES: 2}
 _NEEDED = {topics.ODOMETRY, topics.SLICES, topics.FRAMES}
 _DISCOVERY_S = 3.0  # the period at which Fast DDS announces a process
@@ -55,7 +55,7 @@ class Player:
         self._start = start.model_copy(update={"run": run, "settings": self._settings})
         consumers = runtime.parameter("consumers", "accumulator").replace(",", " ").split()
         self._producer = Producer(runtime, run, consumers)
-        self._pacer = Pacer(runtime, self._producer, self._settings)
+        self._pacer = Pacer(runtime, self._producer, self._settings, start.timing)
 
     def run(self) -> None:
         for warning in self._bag.warnings:
@@ -83,16 +83,19 @@ class Player:
         self._producer.end(self._end(outcome, ""))
 
     def _play(self, outputs: Outputs) -> Outcome:
-        pacer, settings = self._pacer, self._settings
+        pacer, timing = self._pacer, self._start.timing
         for messages in self._sweeps():
-            last_ns = START_NS + (pacer.sweeps + 1) * settings.sweep_ns - settings.step_ns
+            last_ns = START_NS + (pacer.sweeps + 1) * timing.sweep_ns - timing.slice_ns
             if not _NEEDED.issubset(m.topic for m in messages) or messages[-1].stamp_ns < last_ns:
+                for message in messages:  # the reading that follows the last sweep
+                    if message.topic == topics.IMU:
+                        outputs.publish[topics.IMU](message.data)
                 break
             if not pacer.before_sweep():
                 return "interrupted"
-            for _, tick in itertools.groupby(messages, lambda m: m.stamp_ns // settings.step_ns):
-                pacer.before_tick()
-                for message in tick:
+            for _, group in itertools.groupby(messages, lambda m: m.stamp_ns // timing.slice_ns):
+                pacer.before_slice()
+                for message in group:
                     if message.topic == topics.ODOMETRY:
                         pose = cdr.decode_odometry(message.data)[1][:7]
                         outputs.publish_time_and_pose(message.stamp_ns, pose)

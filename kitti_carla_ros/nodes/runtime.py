@@ -24,6 +24,7 @@ from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.portable.delivery import Buffers
 from kitti_carla_ros.portable.fastdds_profile import tuned_profile
 from kitti_carla_ros.portable.plan import (
+    BAG_SETTINGS,
     CONFIG,
     DRIVE_SETTINGS,
     EXPORT_SETTINGS,
@@ -115,7 +116,7 @@ class Runtime:
 
 
 def drive_settings(runtime: Runtime) -> Settings:
-    names = (*DRIVE_SETTINGS, *EXPORT_SETTINGS, *CONFIG, *LIVE_SETTINGS)
+    names = (*DRIVE_SETTINGS, *EXPORT_SETTINGS, *BAG_SETTINGS, *CONFIG, *LIVE_SETTINGS)
     return settings_of({name: runtime.parameter(name) for name in names})
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry
 from std_msgs.msg import Float64
@@ -70,16 +71,17 @@ class Scorer:
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
         settings, runtime = start.settings, self._runtime
         rig = _links_of(static_transforms(settings))
-        offset_ns = round(POSE_AT[self._pose_at] * (settings.sweep_ns - settings.step_ns))
+        offset_ns = round(POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
         depth = topics.data_topics(settings)[topics.ODOMETRY].depth
         runtime.subscribe(Odometry, topics.ODOMETRY, self._on_truth, kept(depth), raw=True)
         # In lock-step the drive waits for us, so the estimator's first poses need not be missed.
         while settings.live.lockstep_topic and not runtime.node.count_publishers(self._topic):
             if not consumer.listen(-1):
                 break
-        first_ns = START_NS - settings.step_ns
+        first_ns = START_NS - start.timing.slice_ns
         while consumer.listen(max(0, (self._truth_ns - first_ns) // settings.sweep_ns)):
             self._update(rig, offset_ns)
+        self._score.extend_truth()
         # The estimator is still at work on the last sweep.
         ended_at = time.monotonic()
         while not runtime.interrupted:

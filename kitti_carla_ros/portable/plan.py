@@ -65,6 +65,7 @@ LIVE_SETTINGS = {
     "publish_tf": Argument("false leaves odom to base_link to an estimator", "", "true|false"),
     "lockstep_topic": Argument("wait for this Odometry topic to answer each sweep", "", "TOPIC"),
 }
+BAG_SETTINGS = {"drop_bag": Argument("delete the bag once the layouts are whole", "false")}
 CONFIG = {"config": Argument("a settings file such as config/default.yaml", metavar="FILE")}
 VIEWING = {
     "namespace": Argument("of the nodes and their topics (default: /kitti)", "/kitti", "NAME"),
@@ -84,17 +85,19 @@ def is_on(value: str) -> bool:
 
 
 def settings_of(values: Values) -> Settings:
-    changes = {
+    changes: dict[str, object] = {
         name: values[name] for name in (*DRIVE_SETTINGS, *EXPORT_SETTINGS) if values.get(name)
     }
     live = {name: values[name] for name in LIVE_SETTINGS if values.get(name)}
+    if is_on(values.get("drop_bag", "")):
+        changes["bag"] = {"keep": False}
     return load_settings(values.get("config"), {**changes, "live": live} if live else changes)
 
 
 def drive_parameters(values: Values) -> dict[str, str]:
     """What every node of one drive is told. By `run` they know each other from another drive's."""
     settings_of(values)  # a bad setting is refused once, before any node starts
-    names = [*DRIVE_SETTINGS, *EXPORT_SETTINGS, *LIVE_SETTINGS, *CONFIG]
+    names = [*DRIVE_SETTINGS, *EXPORT_SETTINGS, *BAG_SETTINGS, *LIVE_SETTINGS, *CONFIG]
     return {name: values[name] for name in names if values.get(name)} | {"run": uuid.uuid4().hex}
 
 
@@ -135,6 +138,7 @@ RECORD = Plan(
         "out": Argument("a new or empty folder (default: out/DATE_TIME)", metavar="DIR"),
         **DRIVE_SETTINGS,
         **EXPORT_SETTINGS,
+        **BAG_SETTINGS,
         **LIVE_SETTINGS,
         **CONFIG,
         **VIEWING,

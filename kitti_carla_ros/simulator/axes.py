@@ -36,6 +36,6 @@ def quat_of(rotation: carla.Rotation) -> Quat:
     )
 
 
-def mount_at(position_base: Vector) -> carla.Transform:
+def mount_at(position_base: Vector, yaw_rad: float = 0.0) -> carla.Transform:
     x, y, z = position_base
-    return carla.Transform(carla.Location(x, -y, z))
+    return carla.Transform(carla.Location(x, -y, z), carla.Rotation(yaw=-math.degrees(yaw_rad)))

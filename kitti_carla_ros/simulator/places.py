@@ -37,13 +37,17 @@ class Places:
         ego: carla.Transform,
         ring_m: tuple[float, float],
         taken: Array,
+        braking_m: Array,
         random: np.random.Generator,
     ) -> int | None:
-        """A free place in a ring round the ego; in front of it, if there is one."""
+        """A free place in a ring round the ego; in front of it, if there is one.
+
+        `braking_m` is the further room that each of `taken` needs.
+        """
         offsets = self.xyz - xyz_of(ego.location)
         distance_m = np.linalg.norm(offsets, axis=1)
         ring = np.flatnonzero((distance_m > ring_m[0]) & (distance_m < ring_m[1]))
-        free = ring[cdist(self.xyz[ring], taken).min(axis=1) > self._clearance_m]
+        free = ring[(cdist(self.xyz[ring], taken) - braking_m).min(axis=1) > self._clearance_m]
         ahead = free[offsets[free] @ xyz_of(ego.get_forward_vector()) > 0]
         return int(random.choice(ahead if len(ahead) else free)) if len(free) else None
 

@@ -7,11 +7,12 @@ import time
 import carla
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.rig import Cameras
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.simulator.axes import mount_at
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
+from kitti_carla_ros.simulator.versions import stamps_images_late
 
 _BLUEPRINTS = {
     "": "sensor.camera.rgb",
@@ -36,6 +37,14 @@ _PROBE_TICKS = 6  # after these, a new LiDAR is surely running
 _CONNECT_S = 0.1  # `listen` returns before its stream is connected
 _PROBE_TIMEOUT_S = 5.0
 _ATTEMPTS = 12
+_EXPOSURE_S = 2.0
+_RENDER_S = 2.0
+_LATEST_HEADER_TICKS = 3  # Unreal's render thread is at most two frames behind
+
+
+def lidar_yaw(timing: Timing) -> float:
+    """The LiDAR's mount is turned so that the sweep starts at the rear when its fan does not."""
+    return -math.tau * timing.first_fan_offset_ns / timing.sweep_ns
 
 
 def camera_streams(cameras: Cameras) -> tuple[str, ...]:
@@ -45,18 +54,21 @@ def camera_streams(cameras: Cameras) -> tuple[str, ...]:
 
 
 class Sensors:
-    """On return from the constructor, the next frame is the first slice of a sweep."""
+    """On return from the constructor, the next frame is the first tick of a sweep."""
 
     def __init__(self, session: Session, ticker: Ticker, ego: carla.Actor) -> None:
         self._session, self._ticker, self._ego = session, ticker, ego
         self._settings = settings = session.settings
-        self._slices = settings.slices_per_sweep
+        self._ticks = settings.timing.ticks_per_sweep
+        self._camera_tick = settings.timing.camera_tick
+        self._late_headers = bool(settings.cameras.enabled and stamps_images_late(session.version))
         self._inboxes = {
             name: self._mount_camera(name) for name in camera_streams(settings.cameras)
         }
         self._images: dict[str, dict[int, carla.Image]] = {name: {} for name in self._inboxes}
+        self._warm_up()
         # The cameras' phase cannot be chosen or foretold, so it is learnt and the LiDAR follows.
-        sweep_phase = self._camera_phase() - settings.camera_slice if self._inboxes else 0
+        sweep_phase = self._camera_phase() - self._camera_tick if self._inboxes else 0
         self._lidar = self._mount_lidar_in_phase(sweep_phase)
 
     def lidar(self, frame: int) -> carla.SemanticLidarMeasurement:
@@ -68,7 +80,7 @@ class Sensors:
         None while some are still due. With `wait`, those that came before the timeout.
         """
         frames = range(first_frame, first_frame + ticks)
-        middle = first_frame + self._settings.camera_slice
+        middle = first_frame + self._camera_tick
         deadline = time.monotonic() + (self._settings.simulation.image_timeout_s if wait else 0)
         chosen = {}
         for name, images in self._images.items():
@@ -82,6 +94,13 @@ class Sensors:
                 del images[frame]
         return chosen
 
+    def let_images_leave(self) -> None:
+        """Holds the next cue after a camera tick, on a server that would otherwise misdate it."""
+        if self._late_headers:
+            deadline = time.monotonic() + _RENDER_S
+            for name in self._inboxes:
+                self._collect(name, self._ticker.frame - self._ticks // 2, deadline)
+
     def _collect(self, name: str, from_frame: int, deadline: float) -> bool:
         """Empties a camera's inbox, and waits until it has delivered `from_frame` or later."""
         inbox, images = self._inboxes[name], self._images[name]
@@ -93,27 +112,50 @@ class Sensors:
             images[image.frame] = image
         return True
 
-    def _camera_phase(self) -> int:
+    def _warm_up(self) -> None:
+        """Lets the vehicles come to rest, and the cameras' exposure adapt."""
+        settings = self._settings
+        seconds = max(settings.simulation.settle_s, _EXPOSURE_S * settings.cameras.enabled)
+        sweeps = math.ceil(seconds * 1e9 / settings.sweep_ns)
         time.sleep(_CONNECT_S)
-        self._ticker.advance(_PHASE_SWEEPS * self._slices + 2)
+        for _ in range(max(sweeps, _PHASE_SWEEPS * settings.cameras.enabled)):
+            self._ticker.advance(self._ticks)
+            for name, images in self._images.items():
+                self._collect(name, 0, deadline=0)
+                self._images[name] = dict(sorted(images.items())[-_PHASE_SWEEPS:])
+        self._ticker.advance(2)
+
+    def _camera_phase(self) -> int:
         deadline = time.monotonic() + self._settings.simulation.timeout_s
         for name in self._inboxes:
-            if not self._collect(name, self._ticker.frame - self._slices - 2, deadline):
+            if not self._collect(name, self._ticker.frame - self._ticks - 2, deadline):
                 raise KittiCarlaError(
                     f"the server sends no {name} image. It must be able to render (no -nullrhi); "
                     "or set cameras.enabled to false."
                 )
         frames = sorted(self._images["left"])[1 - _PHASE_SWEEPS :]
-        half = self._slices // 2
-        slips = [(frame - frames[-1] + half) % self._slices - half for frame in frames]
-        return frames[-1] + statistics.median_low(slips)
+        half = self._ticks // 2
+        slips = [(frame - frames[-1] + half) % self._ticks - half for frame in frames]
+        phase = frames[-1] + statistics.median_low(slips)
+        return self._phase_at_leisure(phase) if self._late_headers else phase
+
+    def _phase_at_leisure(self, late_phase: int) -> int:
+        """Ticks slowly round the next image, so that its frame cannot be a later tick's."""
+        ticker, ticks = self._ticker, min(_LATEST_HEADER_TICKS + 1, self._ticks)
+        ticker.advance((late_phase - ticks - ticker.frame) % self._ticks)
+        for _ in range(ticks):
+            ticker.advance(1)
+            time.sleep(_RENDER_S / ticks)
+        deadline = time.monotonic() + self._settings.simulation.image_timeout_s
+        self._collect("left", ticker.frame - ticks + 1, deadline)
+        return max(self._images["left"])
 
     def _mount_lidar_in_phase(self, sweep_phase: int) -> Inbox:
         """A LiDAR starts turning when its listener connects, which can take a tick or two."""
-        ticker, slices, delay = self._ticker, self._slices, 0
+        ticker, ticks, delay = self._ticker, self._ticks, 0
         delays = []
         for attempt in range(1, _ATTEMPTS + 1):
-            ticker.advance((sweep_phase - delay - 1 - ticker.frame) % slices)
+            ticker.advance((sweep_phase - delay - 1 - ticker.frame) % ticks)
             due = ticker.frame + 1 + delay
             sensor, inbox = self._mount_lidar()
             time.sleep(_CONNECT_S * attempt)
@@ -123,14 +165,14 @@ class Sensors:
                 self._session.remove_sensor(sensor)
                 continue
             angle = measurement.horizontal_angle
-            late = (ticker.frame + 1 - due - round(angle / math.tau * slices)) % slices
+            late = (ticker.frame + 1 - due - round(angle / math.tau * ticks)) % ticks
             if late == 0:
-                # Always the same age at the first kept slice, so that its seam has drifted alike.
-                ticker.advance(-_PROBE_TICKS % slices)
+                # Always the same age at the first kept tick, so that its seam has drifted alike.
+                ticker.advance(-_PROBE_TICKS % ticks)
                 return inbox
             self._session.remove_sensor(sensor)
             # The commonest, not the latest, which would forever miss a delay that alternates.
-            delays.append((delay + late) % slices)
+            delays.append((delay + late) % ticks)
             delay = statistics.mode(delays)
         raise KittiCarlaError(
             "the LiDAR could not be brought in phase with the cameras, because its stream "
@@ -147,7 +189,8 @@ class Sensors:
             "upper_fov": lidar.upper_fov_deg,
             "lower_fov": lidar.lower_fov_deg,
         }
-        return self._mount("sensor.lidar.ray_cast_semantic", lidar.position_m, attributes)
+        at = mount_at(lidar.position_m, lidar_yaw(self._settings.timing))
+        return self._mount("sensor.lidar.ray_cast_semantic", at, attributes)
 
     def _mount_camera(self, stream: str) -> Inbox:
         cameras = self._settings.cameras
@@ -156,19 +199,24 @@ class Sensors:
             "image_size_x": cameras.width,
             "image_size_y": cameras.height,
             "fov": cameras.fov_deg,
-            "sensor_tick": self._settings.sweep_ns / 1e9 if self._slices > 1 else 0,
+            "sensor_tick": self._settings.sweep_ns / 1e9 if self._ticks > 1 else 0,
         }
+        if not kind:
+            # Exposure adapts by one tick's worth with each image, however rare the images are.
+            blueprint = self._session.blueprints.find(_BLUEPRINTS[kind])
+            for name in "exposure_speed_up", "exposure_speed_down":
+                attributes[name] = blueprint.get_attribute(name).as_float() * self._ticks
         x, y, z = cameras.T_base_camera(side)[:3, 3].tolist()
-        return self._mount(_BLUEPRINTS[kind], (x, y, z), attributes)[1]
+        return self._mount(_BLUEPRINTS[kind], mount_at((x, y, z)), attributes)[1]
 
     def _mount(
-        self, name: str, position_base: Vector, attributes: dict[str, float]
+        self, name: str, at: carla.Transform, attributes: dict[str, float]
     ) -> tuple[carla.Sensor, Inbox]:
         blueprint = self._session.blueprints.find(name)
         ideal = {key: value for key, value in _IDEAL_CAMERA.items() if blueprint.has_attribute(key)}
         for key, value in (ideal | attributes).items():
             blueprint.set_attribute(key, str(value))
-        sensor = self._session.spawn(blueprint, mount_at(position_base), self._ego)
+        sensor = self._session.spawn(blueprint, at, self._ego)
         if sensor is None:
             raise KittiCarlaError(f"the server refused to spawn {name}; its own log says why.")
         inbox = Inbox()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import carla
+import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.records import Simulator
@@ -28,6 +29,9 @@ log = logging.getLogger(__name__)
 _MIN_LOAD_TIMEOUT_S = 180.0
 # Python aborts at exit if an image callback is still in flight.
 _DRAIN_S = 0.3
+# With CARLA's default of 10 ms, vehicles report a yaw rate that they do not have.
+_SUBSTEP_S, _MOST_SUBSTEPS = 0.002, 16
+_REST_S = 0.25
 
 
 def weather_named(name: str) -> carla.WeatherParameters:
@@ -43,6 +47,7 @@ class Session:
         self.address = address
         self.settings = settings
         self.warnings: list[str] = []
+        self._warned_of: set[str] = set()
         self.traffic_manager: carla.TrafficManager | None = None
         self._actor_ids: list[int] = []
         self._sensors: list[carla.Sensor] = []
@@ -68,20 +73,38 @@ class Session:
         log.warning(warning)
         self.warnings.append(warning)
 
+    def warn_once(self, subject: str, warning: str) -> None:
+        if subject not in self._warned_of:
+            self._warned_of.add(subject)
+            self.warn(warning)
+
+    def other_clients_actors(self) -> int:
+        """How many vehicles and walkers a load would remove. A killed run's own do not count."""
+        if not self.world.get_settings().synchronous_mode:
+            self.world.wait_for_tick()  # a new client knows no actors before its first frame
+        actors = [a for a in self.world.get_actors() if a.type_id.startswith(("vehicle", "walker"))]
+        ours = any(actor.attributes.get("role_name") == "kitti_carla" for actor in actors)
+        return 0 if ours else len(actors)
+
     def load_world(self) -> Simulator:
         """A fresh world, which also rids the server of a killed run's actors."""
-        simulation = self.settings.simulation
+        settings = self.settings
+        # Unreal's step is a float32. Builds after 0.9.16 tick twice to reach a longer double.
+        tick_s = float(np.float32(settings.timing.tick_ns / 1e9))
         weather, load = weather_named(self.settings.weather), self._loader()
         synchronous = {
             "synchronous_mode": True,
-            "fixed_delta_seconds": simulation.step_s,
-            "no_rendering_mode": not simulation.draw_spectator,
+            "fixed_delta_seconds": tick_s,
+            "no_rendering_mode": not (
+                settings.simulation.draw_spectator and settings.cameras.enabled
+            ),
             "substepping": True,
-            "max_substep_delta_time": 0.01,
-            "max_substeps": 10,
+            "max_substep_delta_time": max(_SUBSTEP_S, tick_s / (_MOST_SUBSTEPS - 1)),
+            "max_substeps": _MOST_SUBSTEPS,
         }
         # Before the load as well as after it, or runs would not repeat.
         apply_settings(self.world, synchronous)
+        self._wait_for_rest()
         self.world = load()
         apply_settings(self.world, synchronous)
         self.world.set_weather(weather)
@@ -144,6 +167,17 @@ class Session:
         if not address.private and address.answers():
             restored = restore_from_outside(address.host, address.port, self._actor_ids, original)
             self._lease.release(restored=restored)
+
+    def _wait_for_rest(self) -> None:
+        """An asynchronous server saves up the cues that it gets, and now works them off."""
+        deadline, frame = time.monotonic() + self.settings.simulation.timeout_s, -1
+        while frame != (frame := self.world.get_snapshot().frame):
+            if time.monotonic() > deadline:
+                raise KittiCarlaError(
+                    f"the server at {self.address} keeps ticking. Stop the other client that "
+                    "ticks it, or restart it."
+                )
+            time.sleep(_REST_S)
 
     def _loader(self) -> Callable[[], carla.World]:
         town = self.settings.town

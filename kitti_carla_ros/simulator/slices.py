@@ -1,6 +1,12 @@
-"""One semantic LiDAR measurement becomes one slice."""
+"""One tick's LiDAR measurement becomes slices, in which every point has its own time.
+
+The server casts a tick's whole fan from one pose. Each point is given the time at which a real
+LiDAR would have fired its column, and is expressed in the pose of that time. So it stays exactly
+on the surface that it hit.
+"""
 
 import math
+from typing import Any
 
 import carla
 import numba
@@ -10,71 +16,102 @@ from kitti_carla_ros.core.classes import REFLECTIVITY
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
-from kitti_carla_ros.core.quaternions import Quat, rotate
+from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
+from kitti_carla_ros.core.records import Motion
 from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.simulator.identities import Boxes, instance_containing, is_object
+from kitti_carla_ros.simulator.sensors import lidar_yaw
 
 _CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
 )
 _ATTENUATION_PER_M = 0.004  # that of CARLA's plain LiDAR
 _GRAZING_SHARE = 0.5  # of the head-on return, that is left at grazing incidence
-_rotate = numba.njit(cache=True, nogil=True)(rotate)
+_kernel = numba.njit(cache=True, nogil=True)
+_rotate, _multiply, _conjugate = map(_kernel, (rotate, multiply, conjugate))
 
 
 class SliceMaker:
     def __init__(self, settings: Settings, ego_id: int, class_table: Array) -> None:
-        self._lidar = settings.lidar
+        self._lidar, timing = settings.lidar, settings.timing
         self._ego_id = ego_id
         self._class_table = class_table
         self._random = np.random.default_rng([settings.seed, 1])
         self._channels = range(settings.lidar.channels)
         self._none = np.empty(0)
+        self._column_rad = math.tau / timing.columns_per_sweep
+        half_yaw = lidar_yaw(timing) / 2
+        self._mount = settings.lidar.position_m, (0.0, 0.0, math.sin(half_yaw), math.cos(half_yaw))
+        slices, columns = timing.slices_per_tick, np.arange(timing.columns_per_tick)
+        slice_of_column = columns * slices // len(columns)
+        self._first_columns = np.searchsorted(slice_of_column, np.arange(slices + 1))
+        self._times_s = (columns * timing.column_ns - slice_of_column * timing.slice_ns) / 1e9
+        # In ticks after the fan's own: when each column fires, and when each slice begins.
+        self._column_ticks = columns / len(columns) - timing.lead_slices / slices
+        self._slice_ticks = (np.arange(slices) - timing.lead_slices) / slices
 
     def make(
         self,
         measurement: carla.SemanticLidarMeasurement,
-        lidar_in_map: tuple[Vector, Quat],
+        motions: tuple[Motion, Motion, Motion],
         actors: Array,
         scenery: Boxes,
-    ) -> Array:
-        """`actors` is (2, N): rising actor ids, and their instances."""
+    ) -> list[tuple[Motion, Array]]:
+        """Each slice's motion and points.
+
+        `motions` are of the tick before, this tick and the next. `actors` is (2, N): rising actor
+        ids, and their instances.
+        """
         hits = np.frombuffer(measurement.raw_data, _CARLA_POINT)
         counts = np.fromiter(map(measurement.get_point_count, self._channels), np.int64)
         lidar, random = self._lidar, self._random
         noise_m = (
             random.normal(0, lidar.range_noise_m, len(hits)) if lidar.range_noise_m else self._none
         )
-        luck = random.random(len(hits)) - lidar.dropout if lidar.dropout else self._none
-        points = np.empty(len(hits), SLICE_POINT)
-        kept = _convert(
-            hits, counts, self._ego_id, self._class_table, actors, *scenery, *lidar_in_map,
-            noise_m, luck, points,
+        keep = random.random(len(hits)) - lidar.dropout if lidar.dropout else self._none
+        rows = np.array([p + q + v + w for p, q, v, w in motions])
+        points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
+        ends = _convert(
+            hits, counts, measurement.horizontal_angle, self._column_rad, self._ego_id, keep,
+            rows, *self._mount, self._column_ticks, self._times_s, self._slice_ticks,
+            self._class_table, actors, *scenery, noise_m, points, states,
         )  # fmt: skip
-        if kept < 0:
+        if not len(ends):
             raise KittiCarlaError(
                 "the LiDAR's counts per ring do not add up to its points, as on CARLA 0.9.11 and "
                 "before; use a 0.9.16 server."
             )
-        return points[:kept]
+        edges = ends[self._first_columns].tolist()
+        numbers: list[Any] = [tuple(state) for state in states.tolist()]
+        return [
+            (Motion(s[:3], s[3:7], s[7:10], s[10:]), points[edges[i] : edges[i + 1]])
+            for i, s in enumerate(numbers)
+        ]
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@_kernel  # type: ignore[untyped-decorator]
 def _convert(
-    hits: Array, counts: Array, ego_id: int, class_table: Array, actors: Array,
-    box_instances: Array, T_box_map: Array, halves_m: Array, position: Vector, quat: Quat,
-    noise_m: Array, luck: Array, points: Array,
-) -> int:  # fmt: skip
+    hits: Array, counts: Array, end_rad: float, column_rad: float, ego_id: int, keep: Array,
+    motions: Array, lidar_base: Vector, quat_base_sensor: Quat, column_ticks: Array,
+    times_s: Array, slice_ticks: Array, class_table: Array, actors: Array, box_instances: Array,
+    T_box_map: Array, halves_m: Array, noise_m: Array, points: Array, states: Array,
+) -> Array:  # fmt: skip
+    """Fills `points` in order of time, and `states`. Returns where each column's points begin."""
     if counts.sum() != len(hits):
-        return -1
-    scenery = Boxes(box_instances, T_box_map, halves_m)
-    kept, end = 0, 0
+        return np.empty(0, np.int64)
+    for i in range(len(slice_ticks)):
+        _interpolate(motions, slice_ticks[i], states[i])
+    columns, starts = _columns(hits, end_rad, column_rad, len(column_ticks), ego_id, keep)
+    origin_map, quat = _lidar_in_map(motions[1], lidar_base)
+    quat_map_sensor = _multiply(quat, quat_base_sensor)
+    moves = _moves(motions, column_ticks, lidar_base, origin_map, quat_map_sensor)
+    scenery, places, end = Boxes(box_instances, T_box_map, halves_m), starts.copy(), 0
     for channel in range(len(counts)):
         start, end = end, end + counts[channel]
         for i in range(start, end):
-            hit = hits[i]
-            if hit["actor"] == ego_id or (len(luck) and luck[i] < 0):
+            hit, column = hits[i], columns[i]
+            if column < 0:
                 continue
             x, y, z = np.float64(hit["x"]), -np.float64(hit["y"]), np.float64(hit["z"])
             point_class, instance = class_table[hit["tag"] & 255], 0
@@ -83,15 +120,17 @@ def _convert(
                 instance = actors[1, at]
             elif is_object(point_class):
                 # The map's parked vehicles are no actors, so the server gives them all id 0.
-                dx, dy, dz = _rotate(quat, (x, y, z))
-                px, py, pz = position
+                (dx, dy, dz), (px, py, pz) = _rotate(quat_map_sensor, (x, y, z)), origin_map
                 instance = instance_containing(scenery, px + dx, py + dy, pz + dz)
             range_m = math.sqrt(x * x + y * y + z * z)
             cos = min(abs(hit["cos"]), 1.0)
             strength = REFLECTIVITY[point_class] * (_GRAZING_SHARE + (1 - _GRAZING_SHARE) * cos)
             scale = max(1 + noise_m[i] / range_m, 0.0) if len(noise_m) and range_m else 1.0
-            point = points[kept]
-            point["x"], point["y"], point["z"] = x * scale, y * scale, z * scale
+            m = moves[column]
+            x, y, z = _rotate((m[3], m[4], m[5], m[6]), (x * scale, y * scale, z * scale))
+            point = points[places[column]]
+            places[column] += 1
+            point["x"], point["y"], point["z"] = x + m[0], y + m[1], z + m[2]
             point["intensity"] = (
                 round(100 * strength * math.exp(-_ATTENUATION_PER_M * range_m)) / 100
             )
@@ -99,5 +138,62 @@ def _convert(
             point["instance"] = instance
             point["ring"] = len(counts) - 1 - channel
             point["class"] = point_class
-            kept += 1
-    return kept
+            point["time"] = times_s[column]
+    return np.asarray(starts)
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _columns(
+    hits: Array, end_rad: float, column_rad: float, count: int, ego_id: int, keep: Array
+) -> tuple[Array, Array]:
+    """Each hit's column, or -1 to drop it; and how many kept hits come before each column.
+
+    The server leaves out the rays that miss, so a hit's column has to be read from its azimuth.
+    """
+    # CARLA's angle is that after the fan, and counts from the rear.
+    middle_rad = end_rad - math.pi - (count + 1) / 2 * column_rad
+    cos, sin = math.cos(middle_rad), math.sin(middle_rad)
+    columns, starts = np.full(len(hits), -1), np.zeros(count + 1, np.int64)
+    for i in range(len(hits)):
+        hit = hits[i]
+        if hit["actor"] != ego_id and not (len(keep) and keep[i] < 0):
+            aside_rad = math.atan2(hit["y"] * cos - hit["x"] * sin, hit["x"] * cos + hit["y"] * sin)
+            columns[i] = min(max(round(aside_rad / column_rad + (count - 1) / 2), 0), count - 1)
+            starts[columns[i] + 1] += 1
+    return columns, np.cumsum(starts)
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _moves(
+    motions: Array, column_ticks: Array, lidar_base: Vector, origin: Vector, quat_map_sensor: Quat
+) -> Array:
+    """For each column, the fan's sensor frame in the LiDAR frame of that time: xyz, quaternion."""
+    moves, state = np.empty((len(column_ticks), 7)), np.empty(13)
+    for column in range(len(column_ticks)):
+        _interpolate(motions, column_ticks[column], state)
+        (x, y, z), quat = _lidar_in_map(state, lidar_base)
+        back, move = _conjugate(quat), moves[column]
+        move[0], move[1], move[2] = _rotate(back, (origin[0] - x, origin[1] - y, origin[2] - z))
+        move[3], move[4], move[5], move[6] = _multiply(back, quat_map_sensor)
+    return moves
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _lidar_in_map(state: Array, lidar_base: Vector) -> tuple[Vector, Quat]:
+    quat = state[3], state[4], state[5], state[6]
+    dx, dy, dz = _rotate(quat, lidar_base)
+    return (state[0] + dx, state[1] + dy, state[2] + dz), quat
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _interpolate(motions: Array, ticks: float, state: Array) -> None:
+    """The motion so many ticks, from -1 to 1, after the middle one of `motions`."""
+    own, other, share = motions[1], motions[2 if ticks > 0 else 0], abs(ticks)
+    # q and -q are the same rotation, so take the nearer.
+    dot = own[3] * other[3] + own[4] * other[4] + own[5] * other[5] + own[6] * other[6]
+    for i in range(13):
+        target = -other[i] if dot < 0 and 3 <= i < 7 else other[i]
+        state[i] = own[i] + share * (target - own[i])
+    norm = math.sqrt(state[3] ** 2 + state[4] ** 2 + state[5] ** 2 + state[6] ** 2)
+    for i in range(3, 7):
+        state[i] /= norm

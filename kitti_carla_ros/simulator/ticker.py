@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import carla
@@ -17,13 +17,12 @@ log = logging.getLogger(__name__)
 
 # The Traffic Manager's controller assumes this step, whatever the real one is.
 _TRAFFIC_MANAGER_STEP_S = 0.05
-# The server counts cues. With several in hand it need not sleep between ticks, nor the client.
-TICKS_AHEAD = 25
 _POLL_S = 0.2
 # After this long without an answer, look whether the server is still there.
 _SUSPICIOUS_S = 1.0
 # A step takes milliseconds. Waking one that is merely slow would add a step.
 _ASLEEP_S = 5.0
+_LAST_FRAME_S = 2.0
 Inbox = queue.SimpleQueue[Any]
 
 
@@ -43,7 +42,9 @@ class Ticker:
         simulation = session.settings.simulation
         self._timeout_s = simulation.timeout_s
         self._always_tick = simulation.tick_every_step
-        self._period = max(1, round(_TRAFFIC_MANAGER_STEP_S / simulation.step_s))
+        self._period = max(
+            1, round(_TRAFFIC_MANAGER_STEP_S * 1e9 / session.settings.timing.tick_ns)
+        )
         self._blocked_since: float | None = None
         self._closed = threading.Event()
         self._snapshots = Inbox()
@@ -51,28 +52,26 @@ class Ticker:
         session.on_tick(self._snapshots.put)
         self.frame: int = self._tick()  # the last one asked for
 
-    def cue(self, *, with_traffic_manager: bool = False) -> None:
-        """Asks for the next frame. Returns before it is ready, where it can."""
+    def cue(self, commands: Sequence[object] = (), tick: int | None = None) -> None:
+        """Applies `commands` and asks for the next frame. The one before must have arrived.
+
+        Only one cue is ever in flight: builds after 0.9.16 merge those that wait, and commands do
+        not queue with them. `tick` counts a drive's ticks, and is None during the warm-up.
+        """
         self.frame += 1
+        client = self._session.client
+        # It steps in mid-period, so that its blocking never delays the end of a sweep.
+        with_traffic_manager = tick is not None and tick % self._period == self._period // 2
         if not (with_traffic_manager or self._always_tick):
-            self._session.client.apply_batch([], True)
-        elif (frame := self._tick()) != self.frame:
+            client.apply_batch(commands, True)  # returns before the frame is ready
+            return
+        if commands:
+            client.apply_batch_sync(commands, False)  # or the cue could overtake them
+        if (frame := self._tick()) != self.frame:
             raise KittiCarlaError(
                 f"the world is at frame {frame} where {self.frame} was due: another client is "
                 "ticking this server. Stop it, and record again."
             )
-
-    def cue_ahead(self, tick: int, most: int) -> range:
-        """Asks for a drive's ticks from `tick` on, and returns their frames.
-
-        All earlier ones must have arrived, since the Traffic Manager reads the latest state.
-        """
-        # It steps in mid-period, so that its blocking never delays the end of a sweep.
-        until_traffic = (self._period // 2 - tick) % self._period
-        count = 1 if self._always_tick else min(most, TICKS_AHEAD, until_traffic or self._period)
-        for ahead in range(count):
-            self.cue(with_traffic_manager=ahead == until_traffic)
-        return range(self.frame + 1 - count, self.frame + 1)
 
     def advance(self, ticks: int) -> None:
         for _ in range(ticks):
@@ -113,7 +112,11 @@ class Ticker:
         return None
 
     def close(self) -> None:
+        """Waits for the frame in flight: an unused cue would tick the next client's world."""
         self._closed.set()
+        deadline = time.monotonic() + _LAST_FRAME_S
+        while self._session.world.get_snapshot().frame < self.frame and time.monotonic() < deadline:
+            time.sleep(0.005)
 
     def _require_server(self) -> None:
         if not self._session.address.answers():

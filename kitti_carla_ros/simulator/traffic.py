@@ -23,6 +23,16 @@ _CLEAR_AHEAD_M = 45  # of the ego's lane at the start, so that a drive does not 
 # Beyond the LiDAR's range: where traffic is put back, and how far it may then stray.
 _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _MOVES_PER_SWEEP = 3
+_HEADWAY_S = 1.8
+_WALK_PERIOD_NS = 20_000_000  # 3 cm of walking; each move is a command for the server
+# Of a walker's origin above the sidewalk. One outside these has fallen, or stands on something.
+_LIFTS_M, _USUAL_LIFT_M = (0.4, 1.3), 1.08
+
+
+def _behind(ego: carla.Transform) -> carla.Transform:
+    """For the spectator, since Unreal loads sharp textures only near it."""
+    location = ego.transform(carla.Location(-8, 0, 4))
+    return carla.Transform(location, carla.Rotation(pitch=-15, yaw=ego.rotation.yaw))
 
 
 def kind_of(blueprint: carla.ActorBlueprint) -> str:
@@ -40,6 +50,10 @@ class Traffic:
         self._random = np.random.default_rng([settings.seed, 0])
         self._vehicles: dict[int, tuple[carla.Actor, Kind]] = {}
         self._walkers: dict[int, Walker] = {}
+        self._moved: list[int] = []  # by the latest commands, and so new objects
+        self._timing = settings.timing
+        self._walk_period = max(1, _WALK_PERIOD_NS // self._timing.tick_ns)
+        self._spectator_id = session.world.get_spectator().id
         self._return_m = settings.lidar.range_m + _UNSEEN_M
         self.ego, self._start = self._spawn_ego()
         anyone = settings.vehicles or settings.cyclists or settings.pedestrians
@@ -51,9 +65,12 @@ class Traffic:
         self._spawn_walkers()
         brake = carla.VehicleControl(brake=1.0, hand_brake=True)
         parked = [self.ego.id, *self._vehicles]
-        session.client.apply_batch([carla.command.ApplyVehicleControl(i, brake) for i in parked])
+        session.client.apply_batch_sync(
+            [carla.command.ApplyVehicleControl(i, brake) for i in parked]
+        )
 
-    def release(self) -> None:
+    def release(self) -> list[object]:
+        """Starts the traffic. Returns the commands for the drive's first cue."""
         manager, ego = self._session.traffic_manager, self._settings.ego
         assert manager is not None
         manager.set_random_device_seed(self._settings.seed)  # restarts the traffic lights too
@@ -67,43 +84,72 @@ class Traffic:
             if kind == "bicycle":
                 manager.set_desired_speed(vehicle, self._random.uniform(*_CYCLIST_KMH))
             vehicle.set_autopilot(True, manager.get_port())
+        snapshot = self._session.world.get_snapshot()
+        return [*self._take_over_walkers(snapshot), *self.commands(0, snapshot)]
 
-    def update(self, snapshot: carla.WorldSnapshot) -> None:
-        """Once a sweep: steers the walkers, and brings back what has strayed out of sight."""
-        places = {
-            actor_id: state.get_transform().location
-            for actor_id in (*self._vehicles, *self._walkers)
-            if (state := snapshot.find(actor_id)) is not None
-        }
-        commands = list(self._bring_back(snapshot.find(self.ego.id).get_transform(), places))
+    def begin_sweep(self) -> None:
+        """Brings the truth up to the commands that went out for this sweep's first tick."""
+        for actor_id in self._moved:
+            self._truth.renew(actor_id)
+        self._moved.clear()
+        velocities = {actor_id: walker.velocity for actor_id, walker in self._walkers.items()}
+        self._truth.velocities_map = {i: (x, -y, z) for i, (x, y, z) in velocities.items()}
+
+    def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
+        """What goes with the cue of a sweep's `tick`. `snapshot` is of the tick before."""
+        timing = self._timing
+        commands: list[object] = []
+        if tick == 0:
+            commands += self._bring_back(snapshot)
+            for actor_id, walker in self._walkers.items():
+                was_walking = any(walker.velocity)
+                walker.steer(timing.sweep_ns / 1e9)
+                if any(walker.velocity) != was_walking:
+                    commands.append(carla.command.ApplyWalkerControl(actor_id, walker.control()))
+            ego = snapshot.find(self.ego.id).get_transform()
+            commands.append(carla.command.ApplyTransform(self._spectator_id, _behind(ego)))
+        # In step with the cameras, so that they see each walker exactly on its path.
+        if (tick - timing.camera_tick) % self._walk_period == 0 or (tick == 0 and self._moved):
+            after_s = tick * timing.tick_ns / 1e9
+            commands += [
+                carla.command.ApplyTransform(actor_id, walker.transform(after_s))
+                for actor_id, walker in self._walkers.items()
+            ]
+        return commands
+
+    def _take_over_walkers(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
+        """They have come to rest by physics, which shows how high their origins are."""
         for actor_id, walker in self._walkers.items():
-            if actor_id in places and (
-                control := walker.control(places[actor_id], self._settings.sweep_ns / 1e9)
-            ):
-                commands.append(carla.command.ApplyWalkerControl(actor_id, control))
-        if commands:
-            self._session.client.apply_batch(commands)
+            if (state := snapshot.find(actor_id)) is not None:
+                lift_m = state.get_transform().location.z - walker.target.transform.location.z
+                walker.lift_m = lift_m if _LIFTS_M[0] < lift_m < _LIFTS_M[1] else _USUAL_LIFT_M
+            walker.put(walker.target)
+            yield carla.command.SetSimulatePhysics(actor_id, False)
 
-    def _bring_back(
-        self, ego: carla.Transform, places: dict[int, carla.Location]
-    ) -> Iterator[object]:
+    def _bring_back(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
+        """Moves what has strayed out of sight to just beyond the LiDAR's range."""
+        ego = snapshot.find(self.ego.id).get_transform()
+        states = {i: s for i in (*self._vehicles, *self._walkers) if (s := snapshot.find(i))}
+        places = {actor_id: state.get_transform().location for actor_id, state in states.items()}
         far_m = self._return_m + _STRAY_M
         strays = [i for i, location in places.items() if location.distance(ego.location) > far_m]
         for actor_id in self._random.permutation(strays)[:_MOVES_PER_SWEEP].tolist():
             walker = self._walkers.get(actor_id)
             choice = self._sidewalks if walker else self._lanes
-            peers = self._walkers if walker else self._vehicles
-            taken = np.array([xyz_of(places[i]) for i in peers if i in places])
+            peers = [i for i in (self._walkers if walker else self._vehicles) if i in places]
+            taken = np.array([xyz_of(places[i]) for i in peers])
+            # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
+            braking_m = np.array([states[i].get_velocity().length() * _HEADWAY_S for i in peers])
             ring_m = (self._return_m, far_m - _UNSEEN_M)
-            if (index := choice.free_in_ring(ego, ring_m, taken, self._random)) is None:
+            if (index := choice.free_in_ring(ego, ring_m, taken, braking_m, self._random)) is None:
                 continue
-            transform = choice.transform(index, _WALKER_LIFT_M if walker else _DROP_M)
+            transform = choice.transform(index, _DROP_M)
             places[actor_id] = transform.location
-            self._truth.renew(actor_id)
-            yield carla.command.ApplyTransform(actor_id, transform)
+            self._moved.append(actor_id)
             if walker:
-                walker.target, walker.steered = choice.waypoints[index], False
+                walker.put(choice.waypoints[index])
             else:
+                yield carla.command.ApplyTransform(actor_id, transform)
                 yield carla.command.ApplyTargetVelocity(actor_id, carla.Vector3D())
 
     def _spawn_ego(self) -> tuple[carla.Actor, carla.Transform]:

@@ -1,5 +1,6 @@
 """The world's objects: their kinds, boxes and stable 16-bit ids."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from dataclasses import dataclass
 import carla
 import numpy as np
 
-from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
-from kitti_carla_ros.core.objects import Kind, TrueObject, Vector
+from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
+from kitti_carla_ros.core.objects import UNIT_CORNERS, Kind, TrueObject, Vector
 from kitti_carla_ros.core.quaternions import Quat, multiply, rotate
 from kitti_carla_ros.simulator.axes import quat_of, vector_of
 from kitti_carla_ros.simulator.identities import Boxes
@@ -25,6 +26,11 @@ _VAN_HEIGHT_M = 1.95  # scenery has one tag for cars and vans
 _RIDDEN_LWH = {"bicycle": (1.75, 0.65, 1.8), "motorcycle": (2.1, 0.85, 1.7)}
 _LOWEST_WITH_RIDER_M = 1.3
 _FLAT_M = 0.1
+# A walker's length and width over its height. For CARLA's adults that gives KITTI's mean.
+_BODY_LENGTH, _BODY_WIDTH = 0.45, 0.35
+_CHILD_M, _ADULT_M = 1.2, 1.5
+_NO_TURN = (0.0, 0.0, 0.0, 1.0)
+_INSIDE_M = 0.1
 _QUARTER_TURN = (0.0, 0.0, math.sqrt(0.5), math.sqrt(0.5))
 
 
@@ -56,6 +62,7 @@ class Truth:
         self._scenery_boxes = boxes_of(self._scenery)
         self._scenery_centres = np.array([o.centre_map for o in self._scenery]).reshape(-1, 3)
         self._ids = itertools.cycle(range(len(self._scenery) + 1, 2**16))
+        self.velocities_map: dict[int, Vector] = {}  # of actors that we move, which report none
         self.actor_table = np.empty((2, 0), np.int64)  # rising actor ids, and their instances
 
     def add(self, actor: carla.Actor, kind: Kind) -> None:
@@ -63,7 +70,10 @@ class Truth:
         centre, size = vector_of(box.location), _size_of(box)
         if kind in _RIDDEN_LWH and (min(size) < _FLAT_M or size[2] < _LOWEST_WITH_RIDER_M):
             centre, size = self._repair(actor.type_id, _RIDDEN_LWH[kind], centre, size)
-        self._actors[actor.id] = _Actor(0, kind, centre, quat_of(box.rotation), size)
+        quat = quat_of(box.rotation)
+        if kind == "pedestrian":
+            (centre, size), quat = _body_box(actor, centre, size), _NO_TURN
+        self._actors[actor.id] = _Actor(0, kind, centre, quat, size)
         self.renew(actor.id)
 
     def renew(self, actor_id: int) -> None:
@@ -99,7 +109,8 @@ class Truth:
                     centre_map=(x + dx, y + dy, z + dz),
                     quat_xyzw=multiply(quat, actor.quat_actor_box),
                     size_lwh=actor.size_lwh,
-                    velocity_map=vector_of(state.get_velocity()),
+                    velocity_map=self.velocities_map.get(actor_id)
+                    or vector_of(state.get_velocity()),
                 )
             )
             actor_ids.append(actor_id)
@@ -120,6 +131,13 @@ class Truth:
             found, used = (" x ".join(f"{m:.2f}" for m in lwh) for lwh in (size, repaired))
             self._session.warn(f"Repaired the box of {model} from {found} m to {used} m.")
         return (0.0 if flat else centre[0], 0.0, repaired[2] / 2), repaired
+
+
+def _body_box(walker: carla.Actor, centre: Vector, size: Vector) -> tuple[Vector, Vector]:
+    """The server's box is the collision capsule, 0.38 m square, and some children's an adult's."""
+    too_tall = walker.attributes.get("age") == "child" and size[2] > _ADULT_M
+    height, feet = _CHILD_M if too_tall else size[2], centre[2] - size[2] / 2
+    return (0.0, 0.0, feet + height / 2), (_BODY_LENGTH * height, _BODY_WIDTH * height, height)
 
 
 def _size_of(box: carla.BoundingBox) -> Vector:
@@ -152,4 +170,21 @@ def _read_scenery(world: carla.World) -> list[TrueObject]:
                 velocity_map=(0.0, 0.0, 0.0),
             )
         )
-    return objects
+    whole = _without_parts(objects)
+    return [dataclasses.replace(item, instance=n) for n, item in enumerate(whole, 1)]
+
+
+def _without_parts(objects: list[TrueObject]) -> list[TrueObject]:
+    """A parked vehicle of several meshes is listed once for each, such as its windows."""
+    kept: list[TrueObject] = []
+    for item in sorted(objects, key=lambda o: -math.prod(o.size_lwh)):
+        near = [o for o in kept if math.dist(o.centre_map, item.centre_map) < o.size_lwh[0]]
+        if not any(_contains(other, item) for other in near):
+            kept.append(item)
+    return sorted(kept, key=lambda o: o.instance)
+
+
+def _contains(outer: TrueObject, inner: TrueObject) -> bool:
+    T_outer_inner = invert(outer.T_map_box) @ inner.T_map_box
+    corners = transform_points(T_outer_inner, UNIT_CORNERS * inner.size_lwh)
+    return bool((np.abs(corners) < np.array(outer.size_lwh) / 2 + _INSIDE_M).all())

@@ -15,14 +15,9 @@ _FAULTS = [
     ((0, 9, 0), (0, 9, 10), "the sweep starts ahead, and image stamps are a tick late"),
     ((0, 9, 0), (0, 9, 11), "sensors ignore sensor_tick, and per-ring counts are wrong"),
     ((0, 9, 0), (0, 9, 13), "all vehicles share one class, and the ego's speed cannot be set"),
-    ((0, 9, 11), (0, 9, 15), "two-wheelers' boxes can have no width"),
-    (
-        (0, 9, 14),
-        (0, 9, 15),
-        "an image's frame and pose can belong to a later tick than its pixels",
-    ),
-    ((0, 9, 15), (0, 9, 15), "the LiDAR can miss pedestrians"),
-    ((0, 10, 0), (0, 99, 0), "Town01 to Town07 are absent, and blueprints have other names"),
+    ((0, 9, 11), (0, 9, 15), "two-wheelers' boxes can have no width, and are then replaced"),
+    ((0, 9, 14), (0, 9, 14), "on Windows, images are corrupt unless 64 divides their width"),
+    ((0, 9, 14), (0, 9, 15), "cameras leak the server's memory, so restart it between drives"),
 ]
 # `PointClass` for each tag of 0.9.13 and before.
 _OLD_TAGS = [0, 3, 5, 22, 12, 6, 24, 1, 2, 9, 14, 4, 8, 11, 25, 26, 27, 28, 7, 20, 21, 23, 10]
@@ -37,6 +32,12 @@ def parse_version(text: str) -> Version | None:
 def version_warnings(client: str, server: str) -> list[str]:
     """Raises where the two are known to differ, since a wrong layout crashes the client."""
     ours, theirs = parse_version(client), parse_version(server)
+    if theirs and theirs >= (0, 10):
+        raise KittiCarlaError(
+            f"CARLA {server} would give wrong data: its LiDAR misses pedestrians and some other "
+            "classes, its weather cannot be set, and it lacks the default ego, two-wheelers and "
+            "Town01 to Town07. Use a 0.9.16 server."
+        )
     if ours and theirs and ours != theirs:
         release = ".".join(map(str, theirs))
         raise KittiCarlaError(
@@ -47,6 +48,11 @@ def version_warnings(client: str, server: str) -> list[str]:
     if theirs is None:
         return [f"The server calls itself {server!r}; it is taken to match the {client} client."]
     return _known_faults(theirs, server)
+
+
+def stamps_images_late(version: str) -> bool:
+    """Whether an image gets the frame at which it is read back. A commit's may, so it counts."""
+    return (parse_version(version) or ()) < SUPPORTED
 
 
 def class_table(version: str) -> Array:

@@ -1,6 +1,8 @@
 """Pedestrians who walk along the sidewalks.
 
-CARLA's AI walkers move only on `world.tick()`, so at one tick in fifty they would crawl.
+They are put in place with their physics off, as CARLA's own AI walkers are. Those move only on
+`world.tick()`, and a walker that is merely told a speed never starts at a step of 1 ms: Unreal
+rounds its first move to nothing, and takes its speed from that move.
 """
 
 import math
@@ -8,37 +10,71 @@ from dataclasses import dataclass
 
 import carla
 
+from kitti_carla_ros.core.objects import Vector
+
 _STRIDE_M = 2.0
 _REACHED_M = 1.0
-_PATIENCE_S = 5.0
+_KEEP_RIGHT_M = 0.35  # nothing stops them from walking through each other
+_TURN_RADPS = 5.0
 
 
 @dataclass
 class Walker:
+    """Walks straight within a sweep. Everything is in CARLA's axes."""
+
     target: carla.Waypoint
     forwards: bool  # along the lane, or against it
     speed_mps: float
-    stalled_s: float = 0.0
-    steered: bool = False
+    lift_m: float = 0.0  # of its origin above the sidewalk's waypoints
+    start: Vector = (0.0, 0.0, 0.0)  # where this sweep's stretch begins
+    velocity: Vector = (0.0, 0.0, 0.0)
+    heading_rad: float = 0.0
+    _goal: Vector = (0.0, 0.0, 0.0)
 
-    def control(self, at: carla.Location, elapsed_s: float) -> carla.WalkerControl | None:
-        """None while the control in force is still right."""
-        goal = self.target.transform.location
-        self.stalled_s += elapsed_s
-        if self.stalled_s > _PATIENCE_S:
-            self.forwards = not self.forwards  # something stands in the way
-        elif self.steered and math.hypot(goal.x - at.x, goal.y - at.y) > _REACHED_M:
-            return None
-        onward = self._onward()
-        if not onward:
+    def put(self, waypoint: carla.Waypoint) -> None:
+        at = waypoint.transform
+        self.target, self.velocity = waypoint, (0.0, 0.0, 0.0)
+        self.start = at.location.x, at.location.y, at.location.z + self.lift_m
+        self.heading_rad = math.radians(at.rotation.yaw + 180 * (not self.forwards))
+        self._goal = self.start
+
+    def position(self, after_s: float) -> Vector:
+        (x, y, z), (vx, vy, vz) = self.start, self.velocity
+        return x + vx * after_s, y + vy * after_s, z + vz * after_s
+
+    def transform(self, after_s: float) -> carla.Transform:
+        rotation = carla.Rotation(0.0, math.degrees(self.heading_rad), 0.0)
+        return carla.Transform(carla.Location(*self.position(after_s)), rotation)
+
+    def control(self) -> carla.WalkerControl:
+        """With physics off, this only drives the animation."""
+        direction = carla.Vector3D(math.cos(self.heading_rad), math.sin(self.heading_rad), 0)
+        return carla.WalkerControl(direction, math.hypot(*self.velocity[:2]))
+
+    def steer(self, sweep_s: float) -> None:
+        """Begins the next sweep's stretch where the last one ends."""
+        self.start = x, y, z = self.position(sweep_s)
+        if math.dist(self._goal[:2], (x, y)) < _REACHED_M and not self._choose_goal():
+            self.velocity = 0.0, 0.0, 0.0
+            return
+        dx, dy, dz = self._goal[0] - x, self._goal[1] - y, self._goal[2] - z
+        turn, most = math.atan2(dy, dx) - self.heading_rad, _TURN_RADPS * sweep_s
+        self.heading_rad += min(max(math.remainder(turn, math.tau), -most), most)
+        self.heading_rad = heading = math.remainder(self.heading_rad, math.tau)
+        speed, slope = self.speed_mps, dz / max(math.hypot(dx, dy), _REACHED_M)
+        self.velocity = speed * math.cos(heading), speed * math.sin(heading), speed * slope
+
+    def _choose_goal(self) -> bool:
+        """False on a stub of sidewalk that leads nowhere."""
+        if not (onward := self._onward()):
             self.forwards = not self.forwards
-            onward = self._onward()
-        self.target = onward[0] if onward else self.target
-        self.stalled_s, self.steered = 0.0, True
-        goal = self.target.transform.location
-        heading = math.atan2(goal.y - at.y, goal.x - at.x)
-        direction = carla.Vector3D(math.cos(heading), math.sin(heading), 0)
-        return carla.WalkerControl(direction, self.speed_mps if onward else 0.0)
+            if not (onward := self._onward()):
+                return False
+        self.target = onward[0]
+        right_m = _KEEP_RIGHT_M if self.forwards else -_KEEP_RIGHT_M
+        goal = self.target.transform.transform(carla.Location(0, right_m, 0))
+        self._goal = goal.x, goal.y, goal.z + self.lift_m
+        return True
 
     def _onward(self) -> list[carla.Waypoint]:
         step = self.target.next if self.forwards else self.target.previous

@@ -118,11 +118,14 @@ def test_every_model_fills_its_box_and_carries_its_id_and_tags(embedded_port):
             cloud = points(scan)
             own = cloud[cloud["actor"] == actor.id]
             world_points = moved(scan.transform, own["xyz"])
-            assert outside(box, actor.get_transform(), world_points).max() < 1e-3, blueprint.id
-            assert np.ptp(world_points[:, 2]) > 1.6 * box.extent.z, blueprint.id
+            walker = isinstance(actor, carla.Walker)
+            # A walker's box is its capsule, which its arms stick out of.
+            excess_m = outside(box, actor.get_transform(), world_points).max()
+            assert excess_m < (0.13 if walker else 1e-3), blueprint.id
+            height_m = 1.2 if blueprint.id.endswith("0011") else 2 * box.extent.z
+            assert np.ptp(world_points[:, 2]) > 0.8 * height_m, blueprint.id
             feet = actor.get_location().z + box.location.z - box.extent.z
             assert feet == pytest.approx(0, abs=0.01)
-            walker = isinstance(actor, carla.Walker)
             expected = {12} if walker else tags[blueprint.get_attribute("base_type").as_str()]
             drawn = image[..., 2][image[..., 1] + 256 * image[..., 0] == actor.id]
             assert set(own["tag"]) == set(drawn) == set(actor.semantic_tags) == expected

@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 
 
 def test_settings_bag_and_manifest_of_format_1(tmp_path):
-    assert load_settings(HERE / "settings_1.yaml").slices_per_sweep == 5
+    assert load_settings(HERE / "settings_1.yaml").timing.ticks_per_sweep == 5
     shutil.copy(HERE / "manifest_1.json", tmp_path / "manifest.json")
     manifest = convert_bag(HERE / "bag_1", tmp_path, layouts="object,raw")
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 10, [])

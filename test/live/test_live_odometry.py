@@ -100,7 +100,7 @@ class Oracle:
 
     def _on(self, cloud):
         time.sleep(self._delay_s)
-        T_map_base = pose_matrix(*self._truth[stamp_ms(cloud) + 90][:2])
+        T_map_base = pose_matrix(*self._truth[stamp_ms(cloud) + 99][:2])
         T_base_body = pose_matrix((0.3, -0.5, 1.7)) @ T_BODY_OPTICAL
         T = pose_matrix((5, 6, 7), (0.5, 0.5, 0.5, 0.5)) @ T_map_base @ T_base_body
         header = header_at((stamp_ms(cloud) + self._clock_ms) * 10**6, "my_odom")

@@ -24,6 +24,7 @@ from kitti_carla_ros.core.overlay import PREDICTED_RGB, Box, overlay, true_colou
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.core.yaml_models import read_yaml
 from kitti_carla_ros.detection.encoding import Detection
@@ -254,7 +255,7 @@ def test_the_overlay_draws_where_the_calibration_says():
     points = np.zeros(2, SLICE_POINT)
     points["x"], points["y"], points["z"] = (10.3, -9.7), (-4, 2), -0.1
     sweep, trajectory = (
-        Sweep.from_slices(stamps_ns, [points]),
+        Sweep.from_slices(0, [points], Timing(1, 1, 1, 1)),
         Trajectory(stamps_ns, T_map_base[None]),
     )
     sample = Sample(0, sweep, trajectory, objects=(car(11.3, 0, 9), car(11.3, 5, 0)))

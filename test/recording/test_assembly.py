@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from kitti_carla_ros.core.assembly import Assembler
 from kitti_carla_ros.core.records import FrameRecord
 from kitti_carla_ros.core.sample import Gap
-from kitti_carla_ros.core.settings import START_NS, load_settings
+from kitti_carla_ros.core.settings import START_NS
 from kitti_carla_ros.core.sweep import SLICE_POINT, deskew
+from kitti_carla_ros.core.timing import Timing
 
-SETTINGS = load_settings(None, {"simulation": {"step_s": 0.02}})
 STEP_NS, SLICES, SWEEPS = 20_000_000, 5, 6
+TIMING = Timing(SLICES * STEP_NS, STEP_NS, STEP_NS, 1)
 STREAMS = ("slice", "pose", "record", "image")
 MESSAGES = [
     (stream, tick)
@@ -53,7 +54,7 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
     random = np.random.default_rng(seed)
     arriving = [message for message in MESSAGES + doubled if message not in lost]
     arriving.sort(key=lambda message: message[1] + random.uniform(0, SLICES))
-    assembler, frames = Assembler(SETTINGS, with_images=True), []
+    assembler, frames = Assembler(TIMING, with_images=True), []
     for message in arriving:
         deliver(assembler, *message)
         frames += assembler.ready()
@@ -71,7 +72,7 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
 
 
 def test_a_lost_slice_is_named_before_the_bridges_window_runs_out():
-    assembler = Assembler(SETTINGS, with_images=True)
+    assembler = Assembler(TIMING, with_images=True)
     for message in MESSAGES:
         if message != ("slice", 3) and message[1] < 3 * SLICES:
             deliver(assembler, *message)

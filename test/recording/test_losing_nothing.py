@@ -63,6 +63,17 @@ def test_auto_falls_back_aloud_but_never_for_a_carla_map(tmp_path):
     assert "EMBEDDED SIMULATOR" in manifest_of(tmp_path / "my: drive #1")["warnings"][-1]
 
 
+def test_the_bag_is_dropped_only_once_the_layouts_are_whole(tmp_path, reference):
+    out = record(tmp_path / "out", small(frames=40), "--drop-bag")
+    assert not (out / "bag").exists() and kitti_digests(out) == kitti_digests(reference)
+    with start_recording(tmp_path / "failed", ENDLESS, "--drop-bag") as run:
+        run.until(lambda: scans_in(tmp_path / "failed"))
+        run.member("sim").kill()
+        assert run.wait() == 1 and (tmp_path / "failed/bag/bag.mcap").exists()
+    with start_recording(tmp_path / "nothing", small(layouts="none"), "--drop-bag") as run:
+        assert run.wait() == 1 and "nothing would be left" in run.output
+
+
 def test_a_used_folder_is_left_alone(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/thesis.tex").write_text("mine")

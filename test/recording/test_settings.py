@@ -17,7 +17,7 @@ def test_the_shipped_file_spells_out_every_default():
 
 def test_the_default_rig_is_the_papers():
     settings = Settings()
-    assert (settings.slices_per_sweep, settings.rays_per_slice) == (100, 1280)
+    assert (settings.timing.slices_per_sweep, settings.rays_per_sweep) == (100, 128_000)
     calibration = settings.calibration
     assert calibration.P_left[0, 0] == pytest.approx(957.96, abs=0.01)
     assert calibration.P_right[0, 3] == pytest.approx(-478.98, abs=0.01)

@@ -36,8 +36,8 @@ class Stage:
     def __init__(self, session, settings):
         self.session, self.settings = session, settings
         self.drive = Drive(session, lambda: False, give_up)
-        self.ticks = self.drive.ticks()
-        self._assembler = Assembler(settings, with_images=True)
+        self.slices = self.drive.slices()
+        self._assembler = Assembler(settings.timing, with_images=True)
 
     def ahead(self, forward_m, left_m=0.0, yaw_deg=0.0, lift_m=0.3):
         ego = self.drive.traffic.ego.get_transform()
@@ -51,16 +51,9 @@ class Stage:
         return actor
 
     def samples(self, count):
-        assembler = self._assembler
-        for tick in itertools.islice(self.ticks, count * self.settings.slices_per_sweep):
-            assembler.add_slice(tick.stamp_ns, tick.points)
-            assembler.add_motion(tick.stamp_ns, sum(tick.motion, ()))
-            if tick.capture:
-                record = tick.capture.record
-                assembler.add_record(record)
-                for stream, image in tick.capture.images.items():
-                    assembler.add_image(stream, record.image_stamps_ns[stream], image)
-        return list(assembler.ready())
+        for part in itertools.islice(self.slices, count * self.settings.timing.slices_per_sweep):
+            part.add_to(self._assembler)
+        return list(self._assembler.ready())
 
 
 @contextmanager

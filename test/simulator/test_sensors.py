@@ -9,6 +9,7 @@ from drives import manifest_of, record, scans_in, server
 from staging import actor_in, stage
 
 from kitti_carla_ros.core.classes import PointClass
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix, project, transform_points
 from kitti_carla_ros.core.settings import START_NS
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
@@ -38,11 +39,13 @@ def test_old_tags_get_todays_numbers():
 def test_other_versions_get_their_known_faults():
     assert version_warnings("0.9.16", "0.9.16") == []
     (warning,) = version_warnings("0.9.15", "0.9.15-dirty")
-    assert "miss pedestrians" in warning and "later tick" in warning
+    assert "leak" in warning and "pedestrians" not in warning
+    with pytest.raises(KittiCarlaError, match="its weather cannot be set"):
+        version_warnings("0.10.0", "0.10.0")
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize("step_s", [0.001, 0.01, 0.05])
+@pytest.mark.parametrize("step_s", [0.00025, 0.001, 0.01, 0.02, 0.1])
 def test_a_sweep_is_one_turn_with_no_gap_or_overlap(carla_address, step_s):
     # Below -10 degrees and beyond the ego's body, every ray meets the ground.
     lidar = {"position_m": [0, 0, 3], "upper_fov_deg": -10}
@@ -102,8 +105,8 @@ def test_the_autopilot_drives_at_the_speed_it_reports(carla_address, tick_every_
     with stage(carla_address, ego=ego, simulation=simulation, cameras={"enabled": False}) as staged:
         trajectory = staged.samples(25)[-1].trajectory
     moved_m = np.linalg.norm(trajectory.T_map_base[-1, :3, 3] - trajectory.T_map_base[0, :3, 3])
-    assert 2 < moved_m / 0.099 < 7
-    assert trajectory.velocity_base[:, 0].mean() == pytest.approx(moved_m / 0.099, rel=0.03)
+    assert 2 < moved_m / 0.1 < 7
+    assert trajectory.velocity_base[:, 0].mean() == pytest.approx(moved_m / 0.1, rel=0.03)
 
 
 @pytest.mark.simulator
@@ -121,8 +124,8 @@ def test_cameras_stay_at_mid_sweep_for_5000_frames():
         server("seam-drift", canned=True) as address,
         stage(address, **TINY, simulation={"step_s": 0.025}) as staged,
     ):
-        ticks = itertools.islice(staged.ticks, 5000 * 4)
-        records = [tick.capture.record for tick in ticks if tick.capture]
+        slices = itertools.islice(staged.slices, 5000 * 100)
+        records = [part.capture.record for part in slices if part.capture]
     for sweep, record_ in enumerate(records):
         middle_ns = START_NS + sweep * 100_000_000 + 50_000_000
         assert record_.image_stamps_ns == {"left": middle_ns, "right": middle_ns}

@@ -26,6 +26,7 @@ POSITION = np.dtype([(name, "<f4") for name in ("x", "y", "z", "timestamp")])
 CT_ICP_TOWNS = 7
 CT_ICP_PERIOD_S = 0.1
 DEPTH_RANGE_M = 1000.0
+_POSE_PERIOD_NS = 1_000_000  # the paper's files have a pose a millisecond
 
 # The published dataset numbers its classes as CARLA 0.9.10 did.
 _OLD_ORDER = (
@@ -114,7 +115,9 @@ class Writer:
 
     def _add_poses(self, trajectory: Trajectory, start_ns: int, end_ns: int) -> None:
         files, folder, known = self._files, self._folder, trajectory.stamps_ns
-        stamps = np.union1d(known[(known > start_ns) & (known < end_ns)], [start_ns, end_ns])
+        stamps = np.union1d(known[(known > start_ns) & (known <= end_ns)], [start_ns])
+        if end_ns - stamps[-1] >= _POSE_PERIOD_NS:
+            stamps = np.append(stamps, end_ns)
         poses = trajectory.at(stamps) @ self._calibration.T_base_lidar
         if self._T_first_map is None:
             self._T_first_map = invert(poses[0])
@@ -123,7 +126,7 @@ class Writer:
         # CT-ICP dates line i at 0.1 i seconds, which is when sweep i starts.
         files.append(f"{folder}/poses_gt.txt", pose_line(poses[0]))
         new = stamps > self._last_pose_ns
-        self._last_pose_ns = max(self._last_pose_ns, end_ns)
+        self._last_pose_ns = max(self._last_pose_ns, int(stamps[-1]))
         poses, seconds = poses[new], (stamps[new] - self._first_ns) / 1e9
         lines = (f"{numbers(T[:3])} {time:.9f}\n" for T, time in zip(poses, seconds, strict=True))
         files.append(f"{folder}/full_poses_lidar.txt", "".join(lines))

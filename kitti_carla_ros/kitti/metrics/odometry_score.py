@@ -64,6 +64,15 @@ class Score:
             old = bisect.bisect_left(stamps_ns, stamp_ns - REACH_NS)
             del stamps_ns[:old], self._true_poses[:old]
 
+    def extend_truth(self) -> None:
+        """Adds one pose at constant velocity, since a drive's last points follow its last pose."""
+        if len(self._true_poses) > 1:
+            poses = np.array(self._true_poses[-2:])
+            stamps_ns = np.array(self._true_stamps_ns[-2:])
+            longer = Trajectory(stamps_ns, pose_matrix(poses[:, :3], poses[:, 3:])).extended()
+            T = longer.T_map_base[-1]
+            self.add_truth(int(longer.stamps_ns[-1]), [*T[:3, 3], *quat_xyzw_of(T)])
+
     def add_estimate(self, stamp_ns: int, xyz_quat: Sequence[float]) -> None:
         """`stamp_ns` is the instant that the pose really means."""
         if not np.isfinite(xyz_quat).all() or abs(np.linalg.norm(xyz_quat[3:]) - 1) > 0.01:

@@ -1,0 +1,100 @@
+"""Holds a short drive's samples against what the bridge assumes of a server."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from kitti_carla_ros.core.geometry import invert, transform_points
+from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.doctor.findings import Finding
+from kitti_carla_ros.kitti.frame import Frame
+from kitti_carla_ros.kitti.images import in_view
+
+REPORT_IT = "Please send this report to kitti_carla's bug tracker."
+_BOX_SLACK_M, _DEPTH_SLACK_M, _VELOCITY_SLACK_MPS = 0.1, 0.1, 0.05
+_ENOUGH_POINTS = 50
+
+
+class Assumptions:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._counts: Counter[str] = Counter()
+        self._points: Counter[str] = Counter()  # by the kind of object
+        self._inside: Counter[str] = Counter()
+        self._velocity_errors_mps: list[float] = []
+        self._brightness: list[float] = []
+        self._top_speed_mps = 0.0
+
+    def add(self, sample: Sample) -> None:
+        timing, frame = self._settings.timing, Frame(0, sample, self._settings.calibration)
+        self._counts["sweeps"] += 1
+        self._counts["slips"] += any(
+            (stamp_ns - START_NS) % timing.sweep_ns != timing.camera_offset_ns
+            for stamp_ns in sample.image_stamps_ns.values()
+        )
+        self._add_motion(sample)
+        self._add_boxes(frame)
+        if "left_depth" in sample.images:
+            self._brightness.append(float(sample.images["left"][::8, ::8].mean()))
+            self._add_depth(frame)
+
+    def findings(self) -> Iterator[Finding]:
+        counts = self._counts
+        moved = self._top_speed_mps > 0.5 or not self._settings.ego.speed_kmh
+        yield _judged(moved, "Autopilot", f"The ego reached {3.6 * self._top_speed_mps:.0f} km/h.")
+        error_mps = max(self._velocity_errors_mps, default=0.0)
+        text = f"The reported velocity is within {error_mps:.3f} m/s of the poses'."
+        yield _judged(error_mps < _VELOCITY_SLACK_MPS, "Velocity", text)
+        for kind, points in sorted(self._points.items()):
+            if points >= _ENOUGH_POINTS:
+                share = self._inside[kind] / points
+                text = f"{share:.1%} of {points:,} {kind} points lie in their boxes."
+                yield _judged(share > 0.95, "Boxes", text)
+        if self._settings.pedestrians and not self._points["pedestrian"]:
+            yield Finding("note", "Boxes", "The LiDAR hit no pedestrian; none may have been near.")
+        if not self._brightness:
+            return
+        text = f"{counts['slips']} of {counts['sweeps']} sweeps have an image off mid-sweep."
+        yield _judged(counts["slips"] <= counts["sweeps"] / 2, "Camera timing", text)
+        share = counts["agreeing"] / max(1, counts["in view"])
+        text = f"{share:.1%} of the LiDAR's points in view agree with the depth image."
+        yield _judged(share > 0.7, "Calibration", text)
+        text = f"Mean brightness goes from {self._brightness[0]:.0f} to {self._brightness[-1]:.0f}."
+        yield Finding("note", "Exposure", text)
+
+    def _add_motion(self, sample: Sample) -> None:
+        trajectory = sample.trajectory
+        assert trajectory is not None and trajectory.velocity_base is not None
+        T, seconds = trajectory.T_map_base, np.ptp(trajectory.stamps_ns) / 1e9
+        velocity_map = np.einsum("nij,nj->ni", T[:, :3, :3], trajectory.velocity_base)
+        reported = (velocity_map[1:] + velocity_map[:-1]).mean(axis=0) / 2
+        true = (T[-1, :3, 3] - T[0, :3, 3]) / seconds
+        self._velocity_errors_mps.append(float(np.linalg.norm(reported - true)))
+        self._top_speed_mps = max(self._top_speed_mps, float(np.linalg.norm(true)))
+
+    def _add_boxes(self, frame: Frame) -> None:
+        sample = frame.sample
+        assert frame.T_map_lidar is not None
+        late_s = sample.sweep.seconds_after(sample.stamp_ns)
+        for item in sample.objects or ():
+            if len(own := np.flatnonzero(sample.sweep.instance == item.instance)):
+                points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
+                points_map = points_map - np.outer(late_s[own], item.velocity_map)
+                points_box = np.abs(transform_points(invert(item.T_map_box), points_map))
+                inside = (points_box < np.array(item.size_lwh) / 2 + _BOX_SLACK_M).all(axis=1)
+                self._points[item.kind] += len(inside)
+                self._inside[item.kind] += int(inside.sum())
+
+    def _add_depth(self, frame: Frame) -> None:
+        calibration = frame.calibration
+        points_cam0 = transform_points(calibration.T_cam0_lidar, frame.deskewed_lidar)
+        _, u, v, depth_m = in_view(points_cam0, calibration.P_left, calibration.image_size_wh)
+        apart_m = np.abs(frame.sample.images["left_depth"][v, u] - depth_m)
+        self._counts["in view"] += len(u)
+        self._counts["agreeing"] += int((apart_m < _DEPTH_SLACK_M + 0.02 * depth_m).sum())
+
+
+def _judged(holds: bool, subject: str, text: str) -> Finding:
+    return Finding("ok", subject, text) if holds else Finding("PROBLEM", subject, text, REPORT_IT)

@@ -1,0 +1,68 @@
+"""The ego's pose and twist at each tick, from what the server reports."""
+
+import math
+
+import carla
+
+from kitti_carla_ros.core.centre_of_mass import CentreOfMass
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.core.quaternions import conjugate, multiply, rotate
+from kitti_carla_ros.core.records import Motion
+from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
+from kitti_carla_ros.simulator.sensors import lidar_yaw
+from kitti_carla_ros.simulator.session import Session
+
+_NEW_ORIGIN_M = 100.0  # a large map's origin moves by whole tiles
+_AGREED_M, _AGREED_RAD = 0.02, math.radians(0.1)
+
+
+class EgoTracker:
+    def __init__(self, session: Session, ego_id: int) -> None:
+        settings = session.settings
+        self._session, self._ego_id = session, ego_id
+        self._lidar_base = settings.lidar.position_m
+        half_yaw = lidar_yaw(settings.timing) / 2
+        self._quat_sensor_base = (0.0, 0.0, -math.sin(half_yaw), math.cos(half_yaw))
+        self._origin_map: Vector = (0.0, 0.0, 0.0)
+        self.centre_of_mass = CentreOfMass(settings.timing.tick_ns / 1e9)
+
+    def motion(self, header: carla.Transform, snapshot: carla.WorldSnapshot) -> Motion:
+        """The pose comes from the LiDAR's header, since the rays were cast from that one."""
+        if (ego := snapshot.find(self._ego_id)) is None:
+            raise KittiCarlaError("the ego has vanished; another client may have destroyed it.")
+        quat = multiply(quat_of(header.rotation), self._quat_sensor_base)
+        (x, y, z), (dx, dy, dz) = vector_of(header.location), rotate(quat, self._lidar_base)
+        ox, oy, oz = self._origin_map
+        position = x - dx + ox, y - dy + oy, z - dz + oz
+        stated = ego.get_transform()
+        stated_map = vector_of(stated.location)
+        apart_m = math.dist(position, stated_map)
+        turn_rad = 2 * math.hypot(*multiply(conjugate(quat), quat_of(stated.rotation))[:3])
+        if apart_m > _NEW_ORIGIN_M:
+            self._follow_origin(position, stated_map)
+            position = stated_map
+        elif apart_m > _AGREED_M or turn_rad > _AGREED_RAD:
+            self._session.warn_once(
+                "poses",
+                f"The LiDAR's pose and the world's snapshot disagree by {apart_m * 100:.0f} cm and "
+                f"{math.degrees(turn_rad):.1f} degrees, so boxes and images may be that far off "
+                "the points. Run `kitti-carla doctor --carla`, and report what it finds.",
+            )
+        velocity_map, back = vector_of(ego.get_velocity()), conjugate(quat)
+        spin_base = rotate(back, spin_of(ego.get_angular_velocity()))
+        self.centre_of_mass.add(position, quat, velocity_map)
+        velocity_base = self.centre_of_mass.base_velocity(rotate(back, velocity_map), spin_base)
+        return Motion(position, quat, velocity_base, spin_base)
+
+    def _follow_origin(self, position: Vector, stated_map: Vector) -> None:
+        """On a large map, sensors report from a local origin that jumps, and snapshots do not."""
+        x, y, z = (
+            o + s - p for o, s, p in zip(self._origin_map, stated_map, position, strict=True)
+        )
+        self._origin_map = x, y, z
+        self._session.warn_once(
+            "origin",
+            "This is one of CARLA's large maps, whose moving origin is followed. Its parked "
+            "vehicles get no boxes, and ids in instance images may be wrong.",
+        )

@@ -1,0 +1,113 @@
+"""Notices, during a drive, data that is true to the simulation and still useless."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import TrueObject, Vector
+from kitti_carla_ros.core.quaternions import rotate
+from kitti_carla_ros.core.records import Motion
+from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.simulator.capture import Capture
+
+_LEAST_SHARE_OF_RAYS = 0.01
+_PIXEL_STRIDE = 16
+_BLACK, _WHITE = 4, 250
+_WALKING_S = 0.5
+# Longer than a red light. At the start less is needed, or a short drive would never be told of.
+_STANDING_S, _STANDING_AT_START_S, _STANDING_M = 45.0, 10.0, 1.0
+_TIPPED_RAD = math.radians(45)
+
+
+class Watch:
+    def __init__(self, settings: Settings, warn_once: Callable[[str, str], None]) -> None:
+        """`warn_once` takes a subject and the warning."""
+        self._settings, self._warn_once = settings, warn_once
+        self._frame = 0
+        self._points, self._labelled = 0, False
+        self._walkers: tuple[int, dict[int, Vector]] = 0, {}  # a stamp, and where they were
+        self._standing: tuple[int, Vector] | None = None  # since when, and where
+        self._patience_s = _STANDING_AT_START_S
+
+    def add_points(self, points: Array, ends_sweep: bool) -> None:
+        self._points += len(points)
+        if len(points) and not self._labelled:
+            self._labelled = bool(points["class"].any())  # 0 is unlabelled
+        if not ends_sweep:
+            return
+        if self._points < _LEAST_SHARE_OF_RAYS * self._settings.rays_per_sweep:
+            self._warn(
+                "lidar",
+                f"the LiDAR has only {self._points} points. Its lidar.position_m may be inside "
+                "the vehicle, or the ego may have fallen off the map.",
+            )
+        elif not self._labelled:
+            self._warn(
+                "classes",
+                "no point has a class. A real server labels nothing in a town that it builds from "
+                "an OpenDRIVE file; set carla to embedded for such a town.",
+            )
+        self._points, self._labelled = 0, False
+
+    def add_capture(self, capture: Capture, ego: Motion) -> None:
+        record = capture.record
+        self._frame = record.sweep
+        for side in self._settings.cameras.sides:
+            if side in capture.images:
+                self._check_image(side, capture.images[side])
+        self._check_walkers(record.camera_ns, record.objects)
+        self._check_ego(record.camera_ns, ego)
+
+    def _check_image(self, side: str, image: Array) -> None:
+        pixels = image[::_PIXEL_STRIDE, ::_PIXEL_STRIDE]
+        if (pixels <= _BLACK).mean() > 0.99:
+            self._warn(
+                "black",
+                f"the {side} image is black. The server may be unable to render, or "
+                "cameras.position_m may be inside the vehicle.",
+            )
+        elif (pixels >= _WHITE).mean() > 0.5:
+            self._warn(
+                "white",
+                f"over half of the {side} image is blown out. Try another weather, and start the "
+                "server with -quality-level=Epic.",
+            )
+
+    def _check_walkers(self, stamp_ns: int, objects: list[TrueObject]) -> None:
+        """Their velocity is what we ask for, and their position what the server reports."""
+        then_ns, before = self._walkers
+        if (elapsed_s := (stamp_ns - then_ns) / 1e9) < _WALKING_S:
+            return
+        walking = [o for o in objects if o.kind == "pedestrian" and any(o.velocity_map)]
+        self._walkers = stamp_ns, {o.instance: o.centre_map for o in walking}
+        shares = [
+            math.dist(o.centre_map, before[o.instance]) / (math.hypot(*o.velocity_map) * elapsed_s)
+            for o in walking
+            if o.instance in before
+        ]
+        if shares and np.median(shares) < 0.2:
+            self._warn(
+                "walkers",
+                "the pedestrians do not walk, though their labels say so. Set pedestrians to 0, "
+                "and report what `kitti-carla doctor --carla` finds.",
+            )
+
+    def _check_ego(self, stamp_ns: int, ego: Motion) -> None:
+        if rotate(ego.quat_xyzw, (0.0, 0.0, 1.0))[2] < math.cos(_TIPPED_RAD):
+            self._warn("tipped", "the ego has tipped over. Record again with another seed.")
+        if self._standing is None:
+            self._standing = stamp_ns, ego.position_map
+        since_ns, place = self._standing
+        if math.dist(ego.position_map, place) > _STANDING_M:
+            self._standing, self._patience_s = (stamp_ns, ego.position_map), _STANDING_S
+        elif self._settings.ego.speed_kmh and stamp_ns - since_ns >= self._patience_s * 1e9:
+            self._warn(
+                "stuck",
+                f"the ego has stood for {self._patience_s:.0f} s, and may be stuck in a jam or a "
+                "wreck. Try fewer vehicles, or another seed or spawn_point.",
+            )
+
+    def _warn(self, subject: str, text: str) -> None:
+        self._warn_once(subject, f"At sweep {self._frame}, {text}")

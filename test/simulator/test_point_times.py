@@ -1,0 +1,105 @@
+"""Each point's own time, and what a coarse step changes."""
+
+import carla
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from staging import actor_in, outside_m, stage
+
+from kitti_carla_ros.core.classes import PointClass
+from kitti_carla_ros.core.geometry import transform_points
+from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.kitti.frame import Frame
+
+ELEVATIONS = np.radians(np.linspace(-24.8, 2, 64))
+BUILDINGS = carla.CityObjectLabel.Buildings
+FAST = carla.Vector3D(50 / 3.6, 0, 0)
+DRIVE = {"ego": {"speed_kmh": 30, "obey_lights": False}, "cameras": {"enabled": False}}
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(
+    step_ns=st.sampled_from([100_000, 625_000, 1_000_000, 2_500_000, 10_000_000, 100_000_000]),
+    columns_per_s=st.floats(2000, 40_000),
+)
+def test_columns_fill_the_sweep_and_the_camera_is_at_its_middle(step_ns, columns_per_s):
+    timing = Timing.of(step_ns, 100_000_000 // step_ns, columns_per_s)
+    offsets_ns = timing.column_offsets_ns
+    assert 0 <= offsets_ns[0] < timing.column_ns and offsets_ns[-1] < timing.sweep_ns
+    np.testing.assert_allclose(np.diff(offsets_ns), 1e8 / len(offsets_ns), atol=1)
+    assert timing.tick_offset_ns(timing.camera_tick) == 50_000_000
+    assert timing.tick_ns >= 500_000 and timing.slice_ns <= 1_250_000
+
+
+@pytest.fixture(scope="module", params=[0.001, 0.01])
+def drive(request, carla_address):
+    """7 s with a turn. The step, the samples, the calibration and the buildings' boxes."""
+    with stage(carla_address, **DRIVE, simulation={"step_s": request.param}) as staged:
+        boxes = [
+            item.bounding_box for item in staged.session.world.get_environment_objects(BUILDINGS)
+        ]
+        return request.param, staged.samples(70), staged.settings.calibration, boxes
+
+
+def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):
+    _, samples, *_ = drive
+    for sample in samples[::10]:
+        sweep = sample.sweep
+        assert len(np.unique(sweep.instant)) == 2000 and (np.diff(sweep.instant) >= 0).all()
+        assert set(np.diff(sweep.stamps_ns)) == {50_000}
+        assert set(np.diff(sample.trajectory.stamps_ns)) == {1_000_000}
+        x, y, _ = sweep.points_lidar.T
+        far = np.hypot(x, y) > 15
+        turned_deg = 180 - np.degrees(np.arctan2(y, x))
+        error_deg = (turned_deg - 3600 * sweep.seconds_after(sweep.stamps_ns[0]) + 180) % 360 - 180
+        assert np.abs(error_deg[far]).max() < 0.5
+
+
+def test_deskewed_points_lie_on_the_road_and_the_walls(drive):
+    """The town's own description of them, which the drive has no say in."""
+    _, samples, calibration, boxes = drive
+    on_walls = 0
+    for sample in samples[20::5]:
+        frame, classes = Frame(0, sample, calibration), sample.sweep.point_class
+        points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar)
+        assert np.abs(points_map[classes == PointClass.ROAD, 2]).max() < 0.002
+        walls = points_map[classes == PointClass.BUILDING] * (1, -1, 1)
+        gaps_m = []
+        for box in boxes:
+            yaw, at, half = np.radians(box.rotation.yaw), box.location, box.extent
+            dx, dy = walls[:, 0] - at.x, walls[:, 1] - at.y
+            along, across = dx * np.cos(yaw) + dy * np.sin(yaw), dy * np.cos(yaw) - dx * np.sin(yaw)
+            gaps_m.append(np.maximum(np.abs(along) - half.x, np.abs(across) - half.y))
+        off_m = np.abs(gaps_m).min(axis=0)
+        on_walls += len(off_m)
+        assert off_m.max() < 0.01
+    assert on_walls > 50_000
+
+
+def test_the_viewpoint_is_off_by_half_a_coarse_step_at_most(drive):
+    """Then a point is no longer exactly on its ring's cone."""
+    step_s, samples, *_ = drive
+    sample = max(samples, key=lambda s: s.trajectory.velocity_base[:, 0].min())
+    x, y, z = sample.sweep.points_lidar.T
+    elevation = ELEVATIONS[sample.sweep.ring]
+    off_cone_m = np.abs(z * np.cos(elevation) - np.hypot(x, y) * np.sin(elevation))
+    speed_mps = sample.trajectory.velocity_base[:, 0].max()
+    assert speed_mps > 7 and off_cone_m.max() < speed_mps * max(step_s / 2, 0.001)
+
+
+@pytest.mark.parametrize(("step_s", "most_m"), [(0.001, 0.015), (0.01, 0.075)])
+def test_a_moving_object_is_where_it_was_at_the_nearest_tick(carla_address, step_s, most_m):
+    with stage(carla_address, cameras={"enabled": False}, simulation={"step_s": step_s}) as staged:
+        at = staged.ahead(9, left_m=5, yaw_deg=90)
+        staged.put("vehicle.carlamotors.firetruck", "truck", at).enable_constant_velocity(FAST)
+        samples = staged.samples(8)[1:]
+    worst_m = 0
+    for sample in samples:
+        item, frame = actor_in(sample), Frame(0, sample, staged.settings.calibration)
+        own = sample.sweep.instance == item.instance
+        late_s = sample.sweep.seconds_after(sample.stamp_ns)[own]
+        points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
+        off_m = outside_m(item, points_map - np.outer(late_s, item.velocity_map))
+        worst_m = max(worst_m, off_m.max())
+    assert worst_m < most_m

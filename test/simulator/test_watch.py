@@ -1,0 +1,103 @@
+"""What the bridge notices during a drive, and `doctor --carla`."""
+
+import carla
+import numpy as np
+import pytest
+from drives import Run, manifest_of, server, small, start_recording, write_settings
+from staging import stage
+
+from kitti_carla_ros import convert_bag
+from kitti_carla_ros.core.records import FrameRecord, Motion
+from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.doctor.server import check_server
+from kitti_carla_ros.simulator.capture import Capture
+from kitti_carla_ros.simulator.speed import slow_server_advice
+from kitti_carla_ros.simulator.watch import Watch
+
+SAYINGS = [
+    "the pedestrians do not walk",
+    "snapshot disagree by 10 cm",
+    "the LiDAR has only 0 points",
+    "the left image is black",
+    "the ego has stood for 10 s",
+]
+
+
+def test_each_fault_is_told_once_in_the_log_and_the_manifest(tmp_path):
+    faults = "frozen-walkers", "wrong-headers", "blind-lidar", "black-images", "stuck-vehicles"
+    with server(*faults) as address:
+        settings = small(carla=address, frames=105, simulation={"step_s": 0.05})
+        with start_recording(tmp_path / "out", settings) as run:
+            assert run.wait() == 0, run.output
+    warnings = manifest_of(tmp_path / "out")["warnings"]
+    for saying in SAYINGS:
+        assert saying in run.output and sum(saying in warning for warning in warnings) == 1
+    assert convert_bag(tmp_path / "out/bag", tmp_path / "again")["warnings"] == warnings
+
+
+def test_blown_out_images_are_noticed():
+    with server("blown-images") as address, stage(address, cameras={"width": 64}) as staged:
+        staged.samples(1)
+    (warning,) = staged.session.warnings
+    assert "blown out" in warning
+
+
+@pytest.mark.parametrize("weather", ["HardRainNight", "DustStorm"])
+def test_night_and_haze_are_no_faults(carla_address, weather):
+    with stage(carla_address, weather=weather, cameras={"width": 320, "height": 240}) as staged:
+        staged.samples(2)
+    assert staged.session.warnings == []
+
+
+def test_a_town_without_classes_and_a_tipped_ego_are_noticed():
+    said = {}
+    watch = Watch(Settings(), said.__setitem__)
+    watch.add_points(np.zeros(100_000, SLICE_POINT), ends_sweep=True)
+    record = FrameRecord(
+        sweep=0, camera_ns=0, image_stamps_ns={}, missing=[], seam_deg=0, objects=[]
+    )
+    on_its_side = Motion((0, 0, 0), (0.5**0.5, 0, 0, 0.5**0.5), (0, 0, 0), (0, 0, 0))
+    watch.add_capture(Capture(record, {}), on_its_side)
+    assert set(said) == {"classes", "tipped"} and "OpenDRIVE" in said["classes"]
+
+
+def test_a_slow_server_is_pointed_to_the_quick_way():
+    advice = slow_server_advice(Settings(frames=5000), 50)
+    assert "2:46:40" in advice and "config/quick.yaml" in advice
+    assert not slow_server_advice(Settings(), 900)
+    assert not slow_server_advice(Settings(simulation={"step_s": 0.01}), 50)
+
+
+def test_the_doctor_passes_a_good_server_and_writes_its_report(carla_address, tmp_path):
+    settings = small(vehicles=30, pedestrians=30, lidar={"points_per_second": 640_000})
+    config = write_settings(tmp_path / "settings.yaml", settings)
+    flags = "--carla", carla_address, "--config", config, "--out", tmp_path
+    with Run(tmp_path / "log", "doctor", *flags) as run:
+        run.wait()
+    (report,) = tmp_path.glob("doctor_*.md")
+    text = report.read_text().partition("ok      Server")[2]
+    assert "PROBLEM" not in text and "ticks/s: 10 frames in" in text, run.output
+    assert all(f"ok      {name}" in text for name in ("Velocity", "Boxes", "Calibration"))
+
+
+def problems_of(address):
+    findings = check_server(address, Settings.model_validate(small()))
+    return " ".join(finding.text for finding in findings if finding.level == "PROBLEM")
+
+
+def test_the_doctor_finds_a_bad_servers_faults():
+    with server("frozen-walkers", "stuck-vehicles", "lidar-misses-buildings") as address:
+        problems = problems_of(address)
+    assert "do not walk" in problems and "reached 0 km/h" in problems
+
+
+def test_the_doctor_leaves_another_clients_world_alone():
+    assert "nothing answers" in problems_of("127.0.0.1:1")
+    with server() as address:
+        world = carla.Client("127.0.0.1", int(address.split(":")[1])).get_world()
+        blueprint = world.get_blueprint_library().find("vehicle.audi.tt")
+        car = world.spawn_actor(blueprint, world.get_map().get_spawn_points()[0])
+        world.wait_for_tick()
+        assert "holds 1 actors" in problems_of(address)
+        assert world.wait_for_tick().find(car.id)
