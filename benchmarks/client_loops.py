@@ -3,7 +3,6 @@
 python benchmarks/client_loops.py bare|script SETTINGS.yaml OUT
 
 The world and its traffic are set up by the product's own code, so they are the bridge's exactly.
-The bare loop runs twice: a tick at a time, and then cueing ahead as the bridge does.
 """
 
 import os
@@ -26,7 +25,6 @@ from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
-from kitti_carla_ros.simulator.ticker import TICKS_AHEAD
 from kitti_carla_ros.simulator.traffic import Traffic
 from kitti_carla_ros.simulator.truth import Truth
 
@@ -72,20 +70,20 @@ class WatchedSession(Session):
                 wake_traffic_manager(self.traffic_manager_port)
 
 
-def bare_loop(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox], ahead: int) -> None:
-    """Cues so many ticks at a time, with the Traffic Manager at 20 Hz, and discards the data."""
-    settings = session.settings
-    period = round(TRAFFIC_MANAGER_STEP_S / settings.simulation.step_s)
-    for frame in range(settings.frames):
-        for first in range(0, settings.slices_per_sweep, ahead):
-            for tick in range(first, first + ahead):
-                if (frame * settings.slices_per_sweep + tick) % period == period // 2:
-                    session.tick()
-                else:
-                    session.client.apply_batch([], True)
-            for _ in range(ahead):
-                lidar.get(timeout=TIMEOUT_S)
-        for images in cameras.values():
+def bare_loop(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
+    """Ticks as the bridge does, with the Traffic Manager at 20 Hz, and discards the data."""
+    timing, snapshots = session.settings.timing, Inbox()
+    period = round(TRAFFIC_MANAGER_STEP_S * 1e9 / timing.tick_ns)
+    session.on_tick(snapshots.put)
+    session.client.apply_batch([], True)
+    for tick in range(1, session.settings.frames * timing.ticks_per_sweep + 1):
+        snapshots.get(timeout=TIMEOUT_S)
+        if tick % period == period // 2:
+            session.tick()
+        else:
+            session.client.apply_batch([], True)
+        lidar.get(timeout=TIMEOUT_S)
+        for images in cameras.values() if tick % timing.ticks_per_sweep == 0 else ():
             images.get(timeout=TIMEOUT_S)
 
 
@@ -98,7 +96,7 @@ def usual_script(
     with ThreadPoolExecutor() as threads, (out / "poses.txt").open("w") as poses:
         for frame in range(session.settings.frames):
             slices = []
-            for _ in range(session.settings.slices_per_sweep):
+            for _ in range(session.settings.timing.ticks_per_sweep):
                 session.tick()
                 measurement = lidar.get(timeout=TIMEOUT_S)
                 slices.append(bytes(measurement.raw_data))
@@ -148,7 +146,7 @@ def mount_rig(
 
 def warm_up(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) -> None:
     """Ends half a sweep after the cameras fired, with every inbox empty."""
-    slices = session.settings.slices_per_sweep
+    slices = session.settings.timing.ticks_per_sweep
     time.sleep(0.5)  # `listen` returns before its stream is connected
     for _ in range(3 * slices):
         frame = session.tick()
@@ -166,7 +164,7 @@ def warm_up(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) ->
         pass
 
 
-def seconds_of(kind: str, settings: Settings, out: Path) -> list[float]:
+def seconds_of(kind: str, settings: Settings, out: Path) -> float:
     session = WatchedSession(parse_address(settings.carla), settings)
     try:
         session.load_world()
@@ -179,14 +177,13 @@ def seconds_of(kind: str, settings: Settings, out: Path) -> list[float]:
         warm_up(session, lidar, cameras)
         traffic.release()
         if kind == "script":
-            return [session.seconds_of(partial(usual_script, session, lidar, cameras, out))]
-        loops = (partial(bare_loop, session, lidar, cameras, n) for n in (1, TICKS_AHEAD))
-        return [session.seconds_of(loop) for loop in loops]
+            return session.seconds_of(partial(usual_script, session, lidar, cameras, out))
+        return session.seconds_of(partial(bare_loop, session, lidar, cameras))
     finally:
         session.close()
 
 
 if __name__ == "__main__":
-    print(*seconds_of(sys.argv[1], load_settings(sys.argv[2]), Path(sys.argv[3])), flush=True)
+    print(seconds_of(sys.argv[1], load_settings(sys.argv[2]), Path(sys.argv[3])), flush=True)
     # The CARLA client's threads can abort an interpreter that is shutting down.
     os._exit(0)

@@ -15,12 +15,14 @@ from watched import KITTI_CARLA, Usage, changed, record, script, timed
 from kitti_carla_ros.core.child import start_child
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.simulator.server import embedded_server
 
 Figures = dict[str, Any]  # "value" is the one that has a target
 # Of real time: below what the pipeline reaches on two cores, so that no queue builds up.
 DELAY_PACE = 0.5
 _BARE_FRAMES, _SCRIPT_FRAMES = 100, 12  # their rates are steady by then
-_POINT_TOLERANCE_M = 1e-5  # a float32's last bit at 80 m
+_SLOW_SERVER = ["--canned", "--fault", "slow-ticks=15"]
+_POINT_TOLERANCE_M = 1e-4  # the script interpolates its poses linearly
 
 
 class Bench:
@@ -38,20 +40,33 @@ class Bench:
         shutil.rmtree(self._run)
 
     def pipeline_vs_bare(self, frames: int) -> Figures:
-        settings = changed(self._canned, {"frames": frames, "layouts": "none"})
-        usage, ticks = self._record(settings), frames * settings.slices_per_sweep
+        return self._against_bare(changed(self._canned, {"frames": frames, "layouts": "none"}))
+
+    def slow_server_vs_bare(self, frames: int) -> Figures:
+        """A default recording, on a server that takes as long for a tick as a real one."""
+        with embedded_server(_SLOW_SERVER) as address:
+            return self._against_bare(Settings(carla=str(address), frames=frames))
+
+    def coarse_vs_fine(self, frames: int) -> Figures:
+        """Frames a second at a step of 10 ms over those at 1 ms, on that slow server."""
+        with embedded_server(_SLOW_SERVER) as address:
+            fine = Settings(carla=str(address), frames=frames)
+            coarse = changed(fine, {"frames": 5 * frames, "simulation": {"step_s": 0.01}})
+            slow, quick = (s.frames / self._record(s).seconds for s in (fine, coarse))
+        return {"value": quick / slow, "frames/s at 10 ms": quick, "frames/s at 1 ms": slow}
+
+    def _against_bare(self, settings: Settings) -> Figures:
+        usage, ticks = self._record(settings), settings.frames * settings.timing.ticks_per_sweep
         ours = ticks / usage.seconds
-        fewer = changed(settings, {"frames": min(frames, _BARE_FRAMES)})
-        bare_ticks = fewer.frames * fewer.slices_per_sweep
-        bare, ahead = (bare_ticks / seconds for seconds in self._client_loop("bare", fewer))
-        rates = {"ticks/s": ours, "bare ticks/s": bare, "bare ticks/s cueing ahead": ahead}
+        fewer = changed(settings, {"frames": min(settings.frames, _BARE_FRAMES)})
+        bare = fewer.frames * fewer.timing.ticks_per_sweep / self._client_loop("bare", fewer)
         cpu = {f"{name} CPU us a tick": s / ticks * 1e6 for name, s in _nodes_cpu_s(usage).items()}
-        return {"value": ours / bare} | rates | cpu
+        return {"value": ours / bare, "ticks/s": ours, "bare ticks/s": bare} | cpu
 
     def end_to_end_vs_script(self, frames: int) -> Figures:
         ours = frames / self._record(changed(self._canned, {"frames": frames})).seconds
         fewer = changed(self._canned, {"frames": min(frames, _SCRIPT_FRAMES)})
-        theirs = fewer.frames / self._client_loop("script", fewer)[0]
+        theirs = fewer.frames / self._client_loop("script", fewer)
         return {"value": ours / theirs, "frames/s": ours, "script frames/s": theirs}
 
     def convert_vs_script(self, frames: int) -> Figures:
@@ -119,12 +134,12 @@ class Bench:
             self.peak_mb[name] = max(self.peak_mb[name], megabytes)
         return usage
 
-    def _client_loop(self, kind: str, settings: Settings) -> list[float]:
+    def _client_loop(self, kind: str, settings: Settings) -> float:
         command = script("client_loops.py", kind, self._config(settings), self._run)
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         if kind == "script":
             shutil.rmtree(self._run)
-        return [float(word) for word in output.splitlines()[-1].split()]
+        return float(output.splitlines()[-1])
 
     def _config(self, settings: Settings) -> Path:
         path = self._folder / "baseline.yaml"

@@ -31,9 +31,11 @@ class Row(NamedTuple):
 
 # Each key is a method of `Bench`.
 ROWS = {
-    "pipeline_vs_bare": Row(0.55, 200),
-    "end_to_end_vs_script": Row(4, 60),
-    "convert_vs_script": Row(5, 20),
+    "pipeline_vs_bare": Row(0.7, 200),
+    "slow_server_vs_bare": Row(0.95, 20, repeats=1),
+    "coarse_vs_fine": Row(5, 20, repeats=1),
+    "end_to_end_vs_script": Row(8, 60),
+    "convert_vs_script": Row(8, 20),
     "embedded_real_time": Row(0.4, Settings().frames),
     "lidar_only_real_time": Row(1, 100, repeats=1),
     "sweep_delay_p99_ms": Row(15, 150, repeats=1, is_delay=True),
@@ -68,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", action="append", choices=ROWS, metavar="KEY", help=f"of {', '.join(ROWS)}")
-    add("--repeats", type=int, metavar="N", help="default: 3, and 1 for the last two rows")
+    add("--repeats", type=int, metavar="N", help="default: 3, or 1 for the slow rows")
     add("--frames", type=int, metavar="N", help="of every run, instead of each row's own")
     add("--out", type=Path, default=Path("out/bench.json"), help="default: out/bench.json")
     args = parser.parse_args()

@@ -15,10 +15,11 @@ from PIL import Image
 from rosbags.highlevel import AnyReader
 
 Array = NDArray[Any]
-START_NS = 10**9
+START_NS, SLICE_NS = 10**9, 10**6
 POINT = np.dtype(
     [("xyz", "<f4", 3), ("intensity", "<f4"), ("cosine", "<f4"), ("instance", "<u2")]
     + [(name, "u1") for name in ("ring", "class")]
+    + [("time", "<f4")]
 )
 # SemanticKITTI's number for each of the bag's classes.
 LABELS = np.zeros(256, np.uint32)
@@ -82,10 +83,16 @@ class Sequence:
         T_map_base = {stamp: matrix_of(m.pose.pose) for stamp, m in parts["poses"].items()}
         T_target_map = np.linalg.inv(T_map_base[record["camera_ns"]] @ self.T_base_lidar)
         slices, moved = [], []
+        before, last = (T_map_base[stamp] for stamp in sorted(T_map_base)[-2:])
+        T_map_base[max(T_map_base) + SLICE_NS] = last @ np.linalg.inv(before) @ last
         for stamp, message in sorted(parts["slices"].items()):
-            T = T_target_map @ T_map_base[stamp] @ self.T_base_lidar
+            own = message.data.view(POINT)
+            ends = (
+                T_target_map @ T_map_base[s] @ self.T_base_lidar for s in (stamp, stamp + SLICE_NS)
+            )
+            early, late = (own["xyz"] @ T[:3, :3].T + T[:3, 3] for T in ends)
             slices.append(message.data)
-            moved.append(message.data.view(POINT)["xyz"] @ T[:3, :3].T + T[:3, 3])
+            moved.append(early + (late - early) * (own["time"] * 1e9 / SLICE_NS)[:, None])
         points = np.concatenate(slices).view(POINT)
         turns = np.arctan2(points["xyz"][:, 1], points["xyz"][:, 0]) * np.float32(2**21 / np.pi)
         order = np.lexsort((turns.astype(int) % 2**22, -points["ring"].astype(int)))
@@ -128,7 +135,7 @@ def convert(bag: Path, out: Path) -> None:
 
         settings = json.loads(next(messages("/kitti/recording"))[2].data)["settings"]
         sweep_ns = round(1e9 / settings["lidar"]["rotation_hz"])
-        ticks = round(sweep_ns / 1e9 / settings["simulation"]["step_s"])
+        slices = sweep_ns // SLICE_NS
         sequence, records = Sequence(out, settings), {}
         sweeps: dict[int, dict[str, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
         for topic, stamp_ns, message in messages(*PARTS, "/kitti/ground_truth/frames"):
@@ -137,7 +144,7 @@ def convert(bag: Path, out: Path) -> None:
                 sweeps[sweep][PARTS[topic]][stamp_ns] = message
             else:
                 records[sweep] = json.loads(message.data)
-            if sweep in records and sum(map(len, sweeps[sweep].values())) == 2 * ticks + 2:
+            if sweep in records and sum(map(len, sweeps[sweep].values())) == 2 * slices + 2:
                 sequence.add(sweeps.pop(sweep), records.pop(sweep))
         sequence.finish()
 

@@ -36,13 +36,13 @@ def delays_ms(settings: Settings) -> dict[int, float]:
     executor.add_node(listener)
     # This node is never spun, so that a thousand slices a second do not hold up the callback.
     slices = rclpy.create_node("slice_clock", namespace="/kitti").create_subscription(
-        PointCloud2, "velodyne/slices", print, 10 * settings.slices_per_sweep, raw=True
+        PointCloud2, "velodyne/slices", print, 10 * settings.timing.slices_per_sweep, raw=True
     )
     while settings.frames - 1 not in sent_ns.keys() & arrived_ns.keys():
         executor.spin_once(timeout_sec=0.5)
         while taken := slices.handle.take_message(PointCloud2, True):
             sweeps, rest_ns = divmod(
-                stamp_of(taken[0]) + settings.step_ns - START_NS, settings.sweep_ns
+                stamp_of(taken[0]) + settings.timing.slice_ns - START_NS, settings.sweep_ns
             )
             if rest_ns == 0:
                 sent_ns[sweeps - 1] = taken[1]["source_timestamp"]

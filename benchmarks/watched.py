@@ -55,7 +55,7 @@ def record(out: Path, settings: Settings) -> tuple[Usage, dict[str, Any]]:
     usage, began = _watch(command, "launcher", (out / "bag").exists)
     usage.seconds = (out / NAME).stat().st_mtime - began
     manifest = read_manifest(out) or {}
-    if manifest["gaps"] or manifest["slices"] != settings.frames * settings.slices_per_sweep:
+    if manifest["gaps"] or manifest["frames_written"] != settings.frames:
         raise KittiCarlaError(f"the recording lost data, so it does not count: {manifest['gaps']}")
     return usage, manifest
 
