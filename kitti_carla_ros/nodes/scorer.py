@@ -84,11 +84,12 @@ class Scorer:
         self._score.extend_truth()
         # The estimator is still at work on the last sweep.
         ended_at = time.monotonic()
+        last_sweep_ns = self._truth_ns - (self._truth_ns - START_NS) % settings.sweep_ns
         while not runtime.interrupted:
             if time.monotonic() > max(ended_at, self._paired_at) + _PATIENCE_S + 2 * self._gap_s:
                 break
             self._update(rig, offset_ns)
-            if max(self._score.stamps_ns[-1:], default=0) > self._truth_ns - settings.sweep_ns:
+            if max(self._score.stamps_ns[-1:], default=0) >= last_sweep_ns:
                 break
             runtime.step()
         self._update(rig, offset_ns)
