@@ -1,10 +1,11 @@
-"""The MCAP storage of rosbags, which here writes the same bytes with fewer copies.
+"""The MCAP storage of rosbags, which here writes checksums, and with fewer copies.
 
 The original copies each message four times, which was a third of the recorder's work.
 """
 
 import os
 import struct
+import zlib
 from collections import defaultdict
 from io import BytesIO
 from itertools import chain
@@ -18,6 +19,8 @@ from zstandard import ZstdCompressionParameters, ZstdCompressor
 _MESSAGE, _CHUNK, _MESSAGE_INDEX = 5, 6, 7
 _MESSAGE_HEAD = struct.Struct("<BQHIQQ")
 _RECORD_HEAD = struct.Struct("<BQ")
+_FOOTER_END = struct.Struct("<QQI8s")  # summary start, its offsets' start, its CRC, magic
+_NO_START = 2**63 - 1
 _CHUNK_BYTES = 2**20
 _MOST_THREADS = 4
 
@@ -38,10 +41,7 @@ class McapStorage(McapWriter):
 
     def write(self, connection: Connection, timestamp: int, data: bytes | memoryview) -> None:
         """Keeps `data` itself until the chunk is closed."""
-        if not self._parts:
-            # Schemas and channels, which the base class has put aside.
-            self._parts.append(self.chunk.bio.getvalue())
-            self._size, self.chunk.bio = self.chunk.bio.tell(), BytesIO()
+        self._take_definitions()
         size = _MESSAGE_HEAD.size + len(data)
         head = _MESSAGE_HEAD.pack(
             _MESSAGE, size - _RECORD_HEAD.size, connection.id, 0, timestamp, timestamp
@@ -53,21 +53,22 @@ class McapStorage(McapWriter):
             self.close_chunk()
 
     def close_chunk(self) -> None:
-        if not self._parts:
-            if self.chunk.bio.tell():
-                super().close_chunk()
+        self._take_definitions()
+        if not self._size:
             return
         stamps = list(chain.from_iterable(places[::2] for places in self._places.values()))
-        first, last = min(stamps), max(stamps)
+        first, last = min(stamps, default=_NO_START), max(stamps, default=0)
         self.message_start_time = min(first, self.message_start_time)
         self.message_end_time = max(last, self.message_end_time)
+        # An image is always the last part, since it fills the chunk.
+        body = [b"".join(self._parts[:-1]), self._parts[-1]]
+        crc = zlib.crc32(body[1], zlib.crc32(body[0]))
         if self.compression:
-            body: list[bytes | memoryview] = [self.compressor(b"".join(self._parts))]
-        else:  # an image is always the last part, since it fills the chunk
-            body = [b"".join(self._parts[:-1]), self._parts[-1]]
+            body = [self.compressor(b"".join(body))]
         stored = sum(map(len, body))
         method = struct.pack("<I", len(self.compression)) + self.compression.encode()
-        head = struct.pack("<QQQI", first, last, self._size, 0) + method + struct.pack("<Q", stored)
+        head = struct.pack("<QQQI", first, last, self._size, crc)
+        head += method + struct.pack("<Q", stored)
         start = self.bio.tell()
         self.bio.writelines([_RECORD_HEAD.pack(_CHUNK, len(head) + stored), head, *body])
         end = self.bio.tell()
@@ -82,6 +83,17 @@ class McapStorage(McapWriter):
     def close(self, version: int, metadata: str) -> None:
         self.close_chunk()
         super().close(version, metadata)
+        with self.path.open("r+b") as file:
+            crc_at = file.seek(-_FOOTER_END.size, os.SEEK_END) + 16
+            summary_at = file.seek(_FOOTER_END.unpack(file.read())[0])
+            crc = zlib.crc32(file.read(crc_at - summary_at))
+            file.write(struct.pack("<I", crc))
+
+    def _take_definitions(self) -> None:
+        """Schemas and channels, which the base class has put aside."""
+        if size := self.chunk.bio.tell():
+            self._parts.append(self.chunk.bio.getvalue())
+            self._size, self.chunk.bio = self._size + size, BytesIO()
 
     def _begin_chunk(self) -> None:
         self._parts: list[bytes | memoryview] = []

@@ -1,4 +1,4 @@
-# Made bag_1/ with `kitti-carla record --config`. Never edit or regenerate either: users' files are like them.
+# Made bag_1/ and bag_2/ with `kitti-carla record --config`. Never edit or regenerate any: users' files are like them.
 format_version: 1
 carla: embedded
 frames: 2

@@ -23,6 +23,13 @@ def test_settings_bag_and_manifest_of_format_1(tmp_path):
     np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_1.bin", "<f4"), atol=1e-5)
 
 
+def test_a_bag_of_format_2(tmp_path):
+    manifest = convert_bag(HERE / "bag_2", tmp_path, layouts="object")
+    assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 200, [])
+    scan = np.fromfile(tmp_path / "object/training/velodyne/000001.bin", "<f4")
+    np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_2.bin", "<f4"), atol=1e-5)
+
+
 def test_a_later_dataset_format_asks_for_an_upgrade(tmp_path):
     manifest = json.loads((HERE / "manifest_1.json").read_text()) | {"format_version": 2}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
