@@ -10,8 +10,28 @@ import pytest
 ISOLATED = "KITTI_CARLA_TEST_ISOLATED"
 LOOPBACK_ONLY = 'ip link set lo up; mount -t tmpfs -o size=4g tmpfs /dev/shm; exec "$@"'
 
+# What --quick leaves out, besides the users of the `recording` fixture.
+SLOW = (
+    "campaign/test_campaign_runs",
+    "detection/test_shipped",
+    "detection/test_detector_training",
+    "embedded/",
+    "live/test_dead_viewers",
+    "live/test_delivery",
+    "live/test_live_odometry",
+    "live/test_streaming",
+    "live/test_viewers",
+    "recording/test_launch_files",
+    "recording/test_losing_nothing",
+    "recording/test_over_dds",
+    "recording/test_real_server",
+    "recording/test_ros2_launch",
+    "simulator/",
+)
+
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests that drive or train")
     parser.addoption(
         "--carla",
         metavar="HOST:PORT",
@@ -55,6 +75,12 @@ def pytest_report_header():
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--carla"):
         items[:] = [item for item in items if item.get_closest_marker("simulator")]
+    if config.getoption("--quick"):
+        items[:] = [item for item in items if not is_slow(item)]
+
+
+def is_slow(item):
+    return "recording" in item.fixturenames or item.nodeid.removeprefix("test/").startswith(SLOW)
 
 
 @pytest.fixture(scope="session")
