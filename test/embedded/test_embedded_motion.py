@@ -108,8 +108,9 @@ def test_actors_rest_until_told_to_move(embedded_port, step):
         for _ in range(round(1 / step)):
             stage.tick()
         assert ego.get_location().distance(start[0].location) == pytest.approx(9.7, abs=0.1)
-        # As in Unreal, it gains half its speed a second, or at a step of 1 ms never starts.
-        speed = 0.75 if step > 0.001 else 0
+        # As in Unreal, it gains half its speed a second, in whole float32 steps of its position:
+        # here 8 of 2^-10 cm in each of 100 substeps. At a step of 1 ms it never starts.
+        speed = 100 * 8 * 2**-10 if step > 0.001 else 0
         assert xyz(walker.get_velocity()) == pytest.approx(speed * xyz(forward), abs=0.01)
         ego.set_simulate_physics(False)
         ego.set_transform(at(5, 6, 7))
@@ -125,7 +126,8 @@ def test_a_red_light_shows_and_holds_traffic_until_green(embedded_port):
 
     with Stage(embedded_port) as stage:
         ego = stage.ego()
-        camera = stage.listen("camera.rgb", stage.ahead(0, z=4), fov=40, sensor_tick=14)
+        lens = {"fov": 40, "sensor_tick": 14, "exposure_mode": "manual"}
+        camera = stage.listen("camera.rgb", stage.ahead(0, z=4), **lens)
         for _ in range(220):
             stage.tick()
         stage.autopilot([])  # Seeding resets the lights, so this one is red from 11 s to 26 s.
@@ -149,6 +151,7 @@ def test_a_drive_does_not_depend_on_the_length_of_the_warm_up(embedded_port):
             vehicles = [stage.ego(index) for index in range(8)]
             walker = stage.spawn("walker.pedestrian.0002", stage.ahead(12, 3.4, 1))
             lens = {"image_size_x": 160, "image_size_y": 120, "sensor_tick": 0.1}
+            lens["exposure_mode"] = "manual"  # or it would still be adapting
             camera = stage.listen("camera.rgb", at(z=1.7), vehicles[0], **lens)
             lidar = stage.listen("lidar.ray_cast", at(z=1.8), vehicles[0], **PAPER_LIDAR)
             digests = []

@@ -19,7 +19,7 @@ def viewer(log, fate):
 
 
 def test_frozen_and_killed_viewers_change_no_file_and_block_nothing(rig_drive, tmp_path, graph):
-    slices = graph.collect("sensor_msgs/PointCloud2", "/kitti/velodyne/slices", kept(500))
+    slices = graph.collect("sensor_msgs/PointCloud2", "/kitti/velodyne/slices", kept(100 * FRAMES))
     out = tmp_path / "drive"
     with (
         viewer(tmp_path / "frozen", "SIGSTOP") as frozen,
@@ -28,11 +28,11 @@ def test_frozen_and_killed_viewers_change_no_file_and_block_nothing(rig_drive, t
     ):
         graph.call("/kitti/pause")
         while not ("struck" in frozen.output and "struck" in killed.output):
-            assert len(slices) < 10 * (FRAMES - 5), "no drive is left to disturb"
+            assert len(slices) < 100 * (FRAMES - 5), "no drive is left to disturb"
             graph.call("/kitti/step")
             time.sleep(1)
         graph.call("/kitti/resume")
         assert run.wait() == 0, run.output
     assert kitti_digests(out) == kitti_digests(rig_drive)
-    eventually(lambda: len(slices) >= 10 * FRAMES)
-    assert [stamp_ms(cloud) for cloud in slices] == list(range(1000, 1000 + 100 * FRAMES, 10))
+    eventually(lambda: len(slices) >= 100 * FRAMES)
+    assert [stamp_ms(cloud) for cloud in slices] == list(range(1000, 1000 + 100 * FRAMES))

@@ -8,6 +8,7 @@ import pytest
 from drives import Run, record, small, write_settings
 from live_graph import FRAMES, stamp_ms, type_named
 from live_motion import integrated_error_m
+from scipy.linalg import expm, logm
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
@@ -49,7 +50,7 @@ def test_the_recorded_imu_stays_within_10_cm_for_5_s(long_drive):
             if start_ms < stamp_ms(reading) < start_ms + 5000
         ]
         end = truth[start_ms + 5000].position_map
-        assert integrated_error_m(truth[start_ms], readings, 0.01, end) < 0.1
+        assert integrated_error_m(truth[start_ms], readings, 0.005, end) < 0.1
 
 
 def test_kiss_icp_is_scored_live_over_dds(long_drive, tmp_path, graph, capsys):
@@ -98,9 +99,18 @@ class Oracle:
         graph.node.create_subscription(type_named("sensor_msgs/PointCloud2"), topic, self._on, 2)
         self._publisher = graph.node.create_publisher(self._odometry, "/mine", 10)
 
+    def _pose_at(self, ms):
+        """Between two true poses, or beyond the last two."""
+        before = min(int(ms), max(self._truth) - 1)
+        first, second = (pose_matrix(*self._truth[before + n][:2]) for n in (0, 1))
+        return first @ expm((ms - before) * logm(np.linalg.inv(first) @ second).real)
+
     def _on(self, cloud):
+        from sensor_msgs_py.point_cloud2 import read_points
+
         time.sleep(self._delay_s)
-        T_map_base = pose_matrix(*self._truth[stamp_ms(cloud) + 99][:2])
+        last_ms = round(1000 * float(read_points(cloud)["time"].max()), 3)
+        T_map_base = self._pose_at(stamp_ms(cloud) + last_ms)
         T_base_body = pose_matrix((0.3, -0.5, 1.7)) @ T_BODY_OPTICAL
         T = pose_matrix((5, 6, 7), (0.5, 0.5, 0.5, 0.5)) @ T_map_base @ T_base_body
         header = header_at((stamp_ms(cloud) + self._clock_ms) * 10**6, "my_odom")
@@ -135,7 +145,8 @@ def test_in_lock_step_a_slow_estimator_sees_every_sweep(rig_drive, tmp_path, gra
     with scoring(rig_drive, tmp_path, "--body-frame", "camera_right_optical") as run:
         assert run.wait() == 0, run.output
     score = json.loads((tmp_path / "score/score.json").read_text())
-    assert score["poses"] == FRAMES and score["ate_m"] < 1e-9
+    # Within a millisecond the oracle moves on an arc, and the scorer on its chord.
+    assert score["poses"] == FRAMES and score["ate_m"] < 1e-7
 
 
 @pytest.mark.parametrize(
@@ -162,4 +173,4 @@ def test_ctrl_c_ends_a_live_drive_with_its_score(tmp_path, graph):
         run.ctrl_c()
         assert run.wait() == 0 and not run.strays(), run.output
     stamps_s = np.loadtxt(tmp_path / "score/estimate_tum.txt")[:, 0]
-    np.testing.assert_allclose(stamps_s[:13], 1.09 + np.arange(13) / 10)
+    np.testing.assert_allclose(stamps_s[:13], 1.0999 + np.arange(13) / 10)

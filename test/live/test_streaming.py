@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,6 +80,16 @@ def test_a_replay_gives_every_recorded_sweep(rig_drive, tmp_path, graph):
         assert run.wait() == 0, run.output
     eventually(lambda: len(clouds) == len(images) == FRAMES)
     assert_are_the_scans(clouds, rig_drive)
+
+
+def test_a_bag_of_format_1_replays(tmp_path, graph):
+    formats, clouds = Path(__file__).parents[1] / "formats", graph.collect(*POINTS)
+    with Run(tmp_path / "log", "replay", formats / "bag_1", "--real-time-factor", 0.1) as run:
+        assert run.wait() == 0, run.output
+    eventually(lambda: len(clouds) == 2)
+    points = np.frombuffer(clouds[1].data, "<f4").reshape(clouds[1].width, -1)
+    scan = np.fromfile(formats / "scan_1.bin", "<f4").reshape(-1, 4)
+    np.testing.assert_allclose(np.sort(points[:, :3], 0), np.sort(scan[:, :3], 0), atol=1e-5)
 
 
 def play(drive, graph, run, keep=lambda topic, log_ns: True):

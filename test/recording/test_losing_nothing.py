@@ -103,7 +103,7 @@ def test_a_slow_recorder_slows_the_simulation_and_loses_nothing(tmp_path, refere
         time.sleep(4)
         recorder.resume()
         assert run.wait() == 0
-    assert "ticks/s" in run.output and " left" in run.output and "skew error" in run.output
+    assert "ticks/s" in run.output and " left" in run.output and "viewpoint" in run.output
     assert kitti_digests(out) == kitti_digests(reference)
     convert_bag(out / "bag", tmp_path / "unpacked")
     assert kitti_digests(tmp_path / "unpacked") == kitti_digests(reference)

@@ -85,15 +85,12 @@ def test_slice(read, count):
     data = cdr.encode_slice(STAMP_NS, points)
     cloud = read(data, "sensor_msgs/msg/PointCloud2")
     assert stamped(cloud.header) == (STAMP_NS, "velodyne")
-    assert (cloud.height, cloud.width, cloud.point_step, cloud.row_step) == (
-        1,
-        count,
-        24,
-        24 * count,
-    )
+    assert (cloud.height, cloud.width) == (1, count)
+    assert (cloud.point_step, cloud.row_step) == (28, 28 * count)
     assert cloud.is_dense and not cloud.is_bigendian and bytes(cloud.data) == points.tobytes()
-    assert [(f.name, f.offset, f.datatype) for f in cloud.fields][-4:] == [
+    assert [(f.name, f.offset, f.datatype) for f in cloud.fields][-5:] == [
         ("cos_incidence", 16, 7), ("instance", 20, 4), ("ring", 22, 2), ("class", 23, 2),
+        ("time", 24, 7),
     ]  # fmt: skip
     np.testing.assert_array_equal(cdr.decode_slice(data)[1], points)
 

@@ -100,6 +100,8 @@ def test_the_raw_sweep_is_as_a_driver_gives_it(watched):
         "time",
     )
     assert (np.diff(points["time"]) >= 0).all()
-    np.testing.assert_allclose(np.unique(points["time"]), np.arange(100) / 1000, atol=1e-7)
-    elevation_deg = np.degrees(np.arctan2(points["z"], np.hypot(points["x"], points["y"])))
-    np.testing.assert_allclose(elevation_deg, -24.8 + points["ring"] * 26.8 / 63, atol=0.01)
+    np.testing.assert_allclose(np.unique(points["time"]), np.arange(2000) / 20_000, atol=1e-7)
+    # Rays start up to half a tick's travel from where the point's own time puts the LiDAR.
+    ring = np.radians(-24.8 + points["ring"] * 26.8 / 63)
+    off_cone_m = points["z"] * np.cos(ring) - np.hypot(points["x"], points["y"]) * np.sin(ring)
+    assert np.abs(off_cone_m).max() < 0.003

@@ -64,7 +64,7 @@ def test_another_seed_gives_another_drive(tmp_path, undisturbed):
 
 
 def test_an_absent_image_drops_its_frame_and_shifts_no_index(tmp_path, undisturbed):
-    with server("absent-image=9") as address:
+    with server("absent-image=25") as address:
         out = record(
             tmp_path / "out", small(**DRIVE, carla=address, simulation={"image_timeout_s": 2})
         )

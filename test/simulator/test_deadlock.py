@@ -30,6 +30,6 @@ def test_a_traffic_manager_that_missed_its_cue_takes_the_step(monkeypatch, caplo
             # Only a step of the Traffic Manager can press the pedal.
             while not woken.is_set():
                 assert ego.get_control().throttle == 0
-                next(staged.ticks)
-            assert any(next(staged.ticks) and ego.get_control().throttle > 0 for _ in range(200))
+                next(staged.slices)
+            assert any(next(staged.slices) and ego.get_control().throttle > 0 for _ in range(200))
     assert "is being woken" in caplog.text
