@@ -7,6 +7,7 @@ standard library and ROS, and asks the Python of the nodes what to start.
 import json
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def _actions(context: LaunchContext, plan: str, names: list[str]) -> list[Action
             namespace=process["namespace"] or None,
             arguments=process["arguments"],
             output="screen",
+            additional_env={"KITTI_CARLA_FAILURE_FILE": supervisor.failure_file.name},
             # By default launch kills a node 10 s after Ctrl-C, in the middle of closing its files.
             sigterm_timeout=str(process["grace_s"]),
             on_exit=lambda event, context, p=process: supervisor.exited(p, event, context),
@@ -73,6 +75,8 @@ class _Supervisor:
     def __init__(self, processes: list[Process]) -> None:
         self._running = [process for process in processes if process["role"] != "viewer"]
         self._failed: list[str] = []
+        # The nodes read there why they are being stopped. It goes when launch ends.
+        self.failure_file = tempfile.NamedTemporaryFile("w", prefix="kitti_carla_")  # noqa: SIM115
 
     def exited(self, node: Process, event: ProcessExited, context: LaunchContext) -> list[Action]:
         if node not in self._running:
@@ -80,6 +84,9 @@ class _Supervisor:
         self._running.remove(node)
         if event.returncode not in (0, _INTERRUPTED, -signal.SIGINT):
             self._failed.append(node["name"])
+            if not context.is_shutdown:
+                cause = f"the {node['name']} ended with status {event.returncode}"
+                Path(self.failure_file.name).write_text(cause)
         if self._failed and not self._running:
             # The one way to give launch itself a status other than 0.
             raise RuntimeError(f"the {self._failed[0]} failed; its own message above says why")

@@ -93,11 +93,12 @@ class McapStorage(McapWriter):
         """Schemas and channels, which the base class has put aside."""
         if size := self.chunk.bio.tell():
             self._parts.append(self.chunk.bio.getvalue())
-            self._size, self.chunk.bio = self._size + size, BytesIO()
+            self._size += size
+            self.chunk.bio = BytesIO()
 
     def _begin_chunk(self) -> None:
         self._parts: list[bytes | memoryview] = []
-        self._size = 0
+        self._size: int = 0
         # By channel: each message's stamp and offset, in turn.
         self._places: dict[int, list[int]] = defaultdict(list)
 

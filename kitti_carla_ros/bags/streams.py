@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.core.assembly import Assembler
-from kitti_carla_ros.core.records import FrameRecord, StartRecord
+from kitti_carla_ros.core.records import StartRecord, parse_frame_record
 
 
 class Streams:
@@ -27,7 +27,7 @@ class Streams:
         self.assembler.add_slice(*cdr.decode_slice(data))
 
     def _read_record(self, data: cdr.Data) -> None:
-        record = FrameRecord.model_validate_json(cdr.decode_string(data))
+        record = parse_frame_record(cdr.decode_string(data))
         self.seam_deg = record.seam_deg
         self.warnings += record.warnings
         self.assembler.add_record(record)

@@ -2,19 +2,22 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from kitti_carla_ros import __version__
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.stopping import STOP_SIGNALS, handling
 
 COMMANDS = {
     "doctor": "test this machine's set-up, and say what to change",
     "record": "drive in CARLA and write a bag and KITTI data",
     "convert": "turn any bag into KITTI data",
-    "check": "prove a KITTI folder right, or say what is wrong",
+    "check": "find what is wrong with a KITTI folder",
     "map": "place every point of a recording in one PLY map",
     "stream": "publish a drive live, without recording",
     "replay": "publish a recorded bag through the accumulator",
@@ -32,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # Before NumPy loads: our matrices are tiny, and idle BLAS threads spin on cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kitti_carla_ros").setLevel(logging.INFO)
     parser = argparse.ArgumentParser(
@@ -48,9 +53,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     args = parser.parse_args(words)
     try:
-        return int(args.run(args))
+        # As Ctrl-C, so that scratch files are removed however a command is asked to stop.
+        with handling(STOP_SIGNALS, signal.default_int_handler):
+            return int(args.run(args))
     except (KittiCarlaError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("error: out of memory. Close other programs, or use less data.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

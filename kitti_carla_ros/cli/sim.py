@@ -2,11 +2,12 @@
 
 import argparse
 import os
-import signal
 from pathlib import Path
+from typing import NoReturn
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.embedded.faults import FORMS, parse_faults
+from kitti_carla_ros.core.stopping import STOP_SIGNALS, handling
+from kitti_carla_ros.embedded.faults import FORMS, Faults, parse_faults
 from kitti_carla_ros.embedded.names import TOWNS
 
 
@@ -38,9 +39,11 @@ def run(args: argparse.Namespace) -> int:
         raise KittiCarlaError(f"there is no port {args.port}; choose from 0 to 65535")
     opendrive = None if args.town in TOWNS else _read_opendrive(Path(args.town))
     # The server has nothing to save, and an exception could land in the compiler or a kernel.
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: os._exit(0))
+    with handling(STOP_SIGNALS, lambda *_: os._exit(0)):
+        _serve(args, faults, opendrive)
 
+
+def _serve(args: argparse.Namespace, faults: Faults, opendrive: str | None) -> NoReturn:
     # Imported late, so that --help and a mistyped argument do not wait for the compiler to load.
     from kitti_carla_ros.embedded.server import HOST, Server
     from kitti_carla_ros.embedded.town import Town

@@ -18,12 +18,14 @@ from kitti_carla_ros.kitti.files import PARTIAL
 from kitti_carla_ros.kitti.manifest import NAME, read_manifest, write_manifest
 
 _LOCK = ".lock"
+# Ours, and what file systems and file managers put into an empty folder.
+_HARMLESS = (_LOCK, NAME + PARTIAL, "lost+found", ".DS_Store", "Thumbs.db", ".directory")
 
 
 def require_unused(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise KittiCarlaError(f"{folder} is a file; name a new or empty folder as the output.")
-    if folder.exists() and any(p.name not in (_LOCK, NAME + PARTIAL) for p in folder.iterdir()):
+    if folder.exists() and any(p.name not in _HARMLESS for p in folder.iterdir()):
         raise KittiCarlaError(
             f"{folder} is not empty, and nothing is overwritten; name a new or empty output folder."
         )

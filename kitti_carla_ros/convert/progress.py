@@ -1,11 +1,11 @@
 """What a recording tells its user as it runs, and at its end."""
 
 import logging
-import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -16,10 +16,10 @@ _EVERY_S = 3.0
 class Progress:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._began = self._shown = time.monotonic()
+        self._began = self._shown = awake_s()
 
     def update(self, frames: int) -> None:
-        now = time.monotonic()
+        now = awake_s()
         if frames and now - self._shown > _EVERY_S:
             self._shown = now
             total = self._settings.frames
@@ -35,7 +35,7 @@ class Progress:
             outcome,
             f"{frames} frames of {settings.timing.slices_per_sweep} slices "
             f"over {manifest['distance_m']:.0f} m "
-            f"in {time.monotonic() - self._began:.1f} s ({self._rate(frames)})",
+            f"in {awake_s() - self._began:.1f} s ({self._rate(frames)})",
             f"{len(manifest['gaps'])} gaps, {len(manifest['camera_slips'])} images off mid-sweep",
             f"viewpoint error of the {settings.simulation.step_s * 1000:g} ms step: "
             f"up to {manifest['skew_error_m'] * 1000:.0f} mm",
@@ -50,7 +50,7 @@ class Progress:
         return "\n  ".join(lines)
 
     def _rate(self, frames: int) -> str:
-        settings, per_second = self._settings, frames / (time.monotonic() - self._began)
+        settings, per_second = self._settings, frames / (awake_s() - self._began)
         factor = per_second * settings.sweep_ns / 1e9
         return (
             f"{per_second * settings.timing.ticks_per_sweep:.0f} ticks/s, {factor:.2f} x real time"

@@ -69,7 +69,8 @@ class Recording:
         furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
         facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
         facts["seam_drift_deg"] = self.streams.seam_deg
-        for stream, stamp_ns in sample.image_stamps_ns.items():
+        occlusion = {"left_depth": sample.occlusion_ns} if sample.occlusion_ns else {}
+        for stream, stamp_ns in {**sample.image_stamps_ns, **occlusion}.items():
             late_ns = (stamp_ns - START_NS) % timing.sweep_ns - timing.camera_offset_ns
             if late_ns:
                 slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}

@@ -118,5 +118,6 @@ class Assembler:
             trajectory=trajectory.extended() if sweep.stamps_ns[-1] > stamps[-1] else trajectory,
             images={name: parts.images[name][stamp] for name, stamp in image_stamps_ns.items()},
             image_stamps_ns=image_stamps_ns,
+            occlusion_ns=record.occlusion_ns,
             objects=tuple(record.objects),
         )

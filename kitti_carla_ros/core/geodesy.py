@@ -9,10 +9,12 @@ EARTH_RADIUS_M = 6378137.0
 ORIGIN_LAT_DEG, ORIGIN_LON_DEG = 49.0, 8.4
 
 
-def geodetic_of(position_map: Array) -> Vector:
+def geodetic_of(
+    position_map: Array, origin_deg: tuple[float, float] = (ORIGIN_LAT_DEG, ORIGIN_LON_DEG)
+) -> Vector:
     """Latitude, longitude and altitude: the inverse of the Mercator projection of KITTI's tools."""
     east, north, up = position_map.tolist()
-    radius = EARTH_RADIUS_M * math.cos(math.radians(ORIGIN_LAT_DEG))
-    mercator_y = math.asinh(math.tan(math.radians(ORIGIN_LAT_DEG))) + north / radius
+    radius = EARTH_RADIUS_M * math.cos(math.radians(origin_deg[0]))
+    mercator_y = math.asinh(math.tan(math.radians(origin_deg[0]))) + north / radius
     latitude_deg = math.degrees(math.atan(math.sinh(mercator_y)))
-    return latitude_deg, ORIGIN_LON_DEG + math.degrees(east / radius), up
+    return latitude_deg, origin_deg[1] + math.degrees(east / radius), up

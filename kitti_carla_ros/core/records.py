@@ -63,6 +63,7 @@ class FrameRecord(BaseModel):
     missing: list[str]  # images that the server never sent
     seam_deg: float  # how far the sweep's start has drifted clockwise from the rear
     objects: list[TrueObject]
+    occlusion_ns: int | None = None  # of the depth image that occlusion was measured on
     warnings: list[str] = []  # that have come up since the record before
 
 
@@ -80,4 +81,24 @@ def parse_run_record(text: str) -> StartRecord | EndRecord | None:
             f"this recording has format {version}, and this release reads up to {BAG_FORMAT}; "
             "upgrade kitti_carla."
         )
-    return (StartRecord if values.get("event") == "start" else EndRecord).model_validate(values)
+    try:
+        return (StartRecord if values.get("event") == "start" else EndRecord).model_validate(values)
+    except ValidationError as error:
+        raise _unreadable(error) from None
+
+
+def parse_frame_record(text: str) -> FrameRecord:
+    try:
+        return FrameRecord.model_validate_json(text)
+    except ValidationError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: ValidationError) -> KittiCarlaError:
+    problem = error.errors()[0]
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return KittiCarlaError(f"this recording has {key}, which is new; upgrade kitti_carla.")
+    return KittiCarlaError(
+        f"a record in this recording is damaged ({key}: {problem['msg']}). Copy the bag again."
+    )

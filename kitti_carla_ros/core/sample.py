@@ -45,6 +45,7 @@ class Sample:
     images: Mapping[str, Array] = field(default_factory=dict)
     image_stamps_ns: Mapping[str, int] = field(default_factory=dict)  # `stamp_ns` where absent
     objects: tuple[TrueObject, ...] | None = None  # None: unknown, which is not "there are none"
+    occlusion_ns: int | None = None  # of the depth image that their visibility was measured on
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Every setting and its default. config/default.yaml explains them, and a test compares the two."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Cameras, Lidar, rig_calibration
 from kitti_carla_ros.core.sample import Calibration
 from kitti_carla_ros.core.timing import Timing
@@ -15,6 +17,8 @@ SETTINGS_FORMAT = 1
 LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
 # tf2 reads time zero as "latest", and rko_lio mistakes small stamps for relative times.
 START_NS = 1_000_000_000
+_BYTES_A_PIXEL = 50  # of each image stream, in all processes together
+_PERIOD_TOLERANCE = 2e-5  # a step is typed to six digits, and kept in whole nanoseconds
 
 
 class Export(Model):
@@ -52,7 +56,7 @@ class Simulation(Model):
 
 
 class Imu(Model):
-    rate_hz: float = Field(default=200.0, gt=0, le=10_000)
+    rate_hz: float = Field(default=200.0, ge=0.001, le=10_000)
     accel_noise_mps2: float = Field(default=0.0, ge=0)
     gyro_noise_radps: float = Field(default=0.0, ge=0)
     accel_bias_mps2: float = Field(default=0.0, ge=0)
@@ -132,7 +136,7 @@ class Settings(Export):
     @model_validator(mode="after")
     def _possible(self) -> "Settings":
         step_s, period_s = self.simulation.step_s, 1 / self.lidar.rotation_hz
-        if abs(self.sweep_ns - period_s * 1e9) > 1:
+        if abs(self.sweep_ns / 1e9 / period_s - 1) > _PERIOD_TOLERANCE:
             raise ValueError(
                 f"simulation.step_s {step_s:g} does not divide the LiDAR's period of "
                 f"{period_s:g} s, so sweeps would overlap or have gaps; use a step that does, "
@@ -152,6 +156,17 @@ class Settings(Export):
                 "set cameras.enabled or drop that layout"
             )
         return self
+
+
+def require_memory(settings: Settings) -> None:
+    cameras = settings.cameras
+    need_gb = _BYTES_A_PIXEL * cameras.width * cameras.height * len(cameras.streams) / 1e9
+    have_gb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+    if need_gb > have_gb:
+        raise KittiCarlaError(
+            f"images of {cameras.width} x {cameras.height} need about {need_gb:.0f} GB of memory, "
+            f"and this machine has {have_gb:.0f}; record smaller or fewer ones."
+        )
 
 
 def load_settings(

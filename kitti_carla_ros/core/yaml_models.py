@@ -1,18 +1,30 @@
 """Reading YAML files into validated models, with errors that say what to change."""
 
 import difflib
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.error import YAMLError
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.limited import read_limited
 
 MAX_FILE_BYTES = 1_000_000
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 
 class Model(BaseModel):
@@ -31,21 +43,47 @@ class Model(BaseModel):
         optional = {k for k, f in cls.model_fields.items() if type(f.default) not in (int, float)}
         return {k: v for k, v in values.items() if v is not None or k not in optional}
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuses what pydantic would make a number of, but nobody means as that number."""
+        kinds = _leaves(cls.model_fields[info.field_name or ""].annotation)
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, bool) and kinds and kinds <= {int, float}:
+                raise ValueError(f"write a number, not {str(item).lower()}")
+            if kinds == {int} and isinstance(item, str) and _THOUSANDS.fullmatch(item.strip()):
+                raise ValueError(f"write {item} as a whole number, without a point")
+        return value
+
+
+def _leaves(annotation: Any) -> set[Any]:
+    """The plain types that an annotation is made of."""
+    if parts := typing.get_args(annotation):
+        return set().union(*map(_leaves, parts))
+    return {annotation} - {type(None)} if isinstance(annotation, type) else set()
+
+
+class _Constructor(SafeConstructor):
+    def number(self, node: ScalarNode) -> Any:
+        """5.000 stays text, since only its setting can tell whether it might mean 5000."""
+        return node.value if _THOUSANDS.fullmatch(node.value) else self.construct_yaml_float(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.number)
+
 
 M = TypeVar("M", bound=BaseModel)
 
 
 def read_yaml(path: str | Path) -> dict[str, Any]:
     file = Path(path).expanduser()
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = _Constructor
     try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise KittiCarlaError(
-                f"{file} is over the 1 MB limit for settings; is it the right file?"
-            )
-        values = YAML(typ="safe", pure=True).load(file.read_bytes())
+        values = reader.load(read_limited(file, MAX_FILE_BYTES, "settings"))
     except OSError as error:
         raise KittiCarlaError(f"cannot read {file}: {error.strerror}. Check the path.") from error
-    except (YAMLError, RecursionError) as error:
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise KittiCarlaError(
             f"{file} is not valid YAML (save it as UTF-8, indented with spaces): {error}"
         ) from error
@@ -70,9 +108,9 @@ def validated(model: type[M], values: Mapping[str, Any], origin: str) -> M:
         raise KittiCarlaError(f"bad {origin}:\n  {problems}") from None
 
 
-def suggestion(word: str, known: typing.Iterable[str]) -> str:
+def suggestion(word: str, known: typing.Iterable[str], group: str = "") -> str:
     """A sentence that offers the nearest of `known`, or all of them."""
-    names = {name.lower(): name for name in known}
+    names = {name.lower(): f"{group}.{name}" if group else name for name in known}
     close = difflib.get_close_matches(word.lower(), names, n=1)
     return (
         f"Did you mean {names[close[0]]}?" if close else f"Choose from {', '.join(names.values())}."
@@ -84,8 +122,12 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         # A key typed in the wrong group is as common as a misspelt one.
         known = _keys(model)
-        moved = [k for k in known if k.split(".")[-1] == problem["loc"][-1]]
-        return f"{key} is not a setting. {suggestion(moved[0] if moved else key, known)}"
+        group, _, leaf = key.rpartition(".")
+        if moved := [k for k in known if k.rpartition(".")[2] == leaf]:
+            return f"{key} is not a setting. Did you mean {moved[0]}?"
+        group = ".".join(part for part in group.split(".") if not part.isdigit())
+        beside = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == group]
+        return f"{key} is not a setting. {suggestion(leaf, beside, group)}"
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
     found = problem["input"]

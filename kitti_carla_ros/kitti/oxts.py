@@ -5,14 +5,12 @@ import math
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.core.geodesy import EARTH_RADIUS_M, geodetic_of
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.kitti.text import numbers
 
-EARTH_RADIUS_M = 6378137.0
 GRAVITY_MPS2 = 9.81
-# Every drive starts here, near Karlsruhe. Readers scale their projection by the first latitude.
-ORIGIN_LAT_DEG, ORIGIN_LON_DEG = 49.0, 8.4
 
 FIELDS = {
     "lat lon": "deg; nominal, with the map's x as east and its y as north",
@@ -36,17 +34,15 @@ class Oxts:
     """Turns poses of base_link into records."""
 
     def __init__(self) -> None:
-        self._start_xy: Array | None = None
+        self._start_map: Array | None = None
 
     def line(self, trajectory: Trajectory, stamp_ns: int) -> str:
         T_map_base = trajectory.at(stamp_ns)[0]
-        if self._start_xy is None:
-            self._start_xy = T_map_base[:2, 3]
-        east, north = T_map_base[:2, 3] - self._start_xy
-        radius = EARTH_RADIUS_M * math.cos(math.radians(ORIGIN_LAT_DEG))
-        mercator_y = math.asinh(math.tan(math.radians(ORIGIN_LAT_DEG))) + north / radius
-        lat = math.degrees(math.atan(math.sinh(mercator_y)))
-        lon = ORIGIN_LON_DEG + math.degrees(east / radius)
+        if self._start_map is None:
+            self._start_map = T_map_base[:3, 3]
+        # From the first record's place, since readers scale their projection by its latitude.
+        start_deg = geodetic_of(self._start_map)[:2]
+        lat, lon, _ = geodetic_of(T_map_base[:3, 3] - self._start_map, start_deg)
 
         R_map_base = T_map_base[:3, :3]
         roll, pitch, yaw = Rotation.from_matrix(R_map_base).as_euler("xyz")

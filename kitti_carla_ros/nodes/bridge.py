@@ -12,6 +12,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.inertial import GnssModel, ImuModel
 from kitti_carla_ros.core.records import EndRecord, Outcome, StartRecord
 from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.core.stopping import launcher_failure
 from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
 from kitti_carla_ros.nodes.outputs import Outputs, camera_info, gnss_fix
 from kitti_carla_ros.nodes.pacing import Pacer
@@ -32,7 +33,7 @@ class Bridge:
         self._runtime, self._settings = runtime, settings
         consumers = runtime.parameter("consumers", "accumulator,recorder").replace(",", " ").split()
         self._producer = Producer(runtime, runtime.parameter("run") or uuid.uuid4().hex, consumers)
-        self._frames = None if is_on(runtime.parameter("endless")) else settings.frames
+        self._frames = None if is_on("endless", runtime.parameter("endless")) else settings.frames
         self._pacer = Pacer(runtime, self._producer, settings, settings.timing)
         self._imu, self._gnss = ImuModel(settings), GnssModel(settings)
 
@@ -49,7 +50,9 @@ class Bridge:
             try:
                 self._drive(session, cleanup)
             except Stopped:
-                self._producer.end(self._end("interrupted", "stopped by a signal"))
+                failure = launcher_failure()
+                outcome: Outcome = "failed" if failure else "interrupted"
+                self._producer.end(self._end(outcome, failure or "stopped by a signal"))
             except Exception as error:
                 reason = str(error)
                 if isinstance(error, RuntimeError):  # all that the CARLA client ever raises

@@ -7,7 +7,6 @@ the slowest. DDS itself never blocks, so no viewer can stall a recording.
 import logging
 import os
 import socket
-import time
 from collections.abc import Sequence
 
 from pydantic import BaseModel
@@ -15,6 +14,7 @@ from rclpy.duration import Duration
 from std_msgs.msg import String
 
 from kitti_carla_ros.bags import topics
+from kitti_carla_ros.core.clock import awake_s, just_resumed
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.nodes.runtime import NAP_S, Runtime, kept
@@ -32,6 +32,7 @@ class _Ack(BaseModel):
     node: str
     sweeps: int = -1  # 0 once it has subscribed to the data
     done: bool = False
+    interrupted: bool = False  # a signal to any node ends the whole drive
     stop: str = ""  # why the drive should end early
 
 
@@ -70,17 +71,17 @@ class Producer:
         self._records = runtime.node.create_publisher(
             String, topics.RECORDING, kept(topics.RECORDING_SPEC.depth)
         )
-        self._checked_at = time.monotonic()
+        self._checked_at = awake_s()
         self.started = False
         runtime.subscribe(String, _ACKS, self._on_ack, kept(32))
 
     def wait_for_consumers(self) -> bool:
         """False if interrupted."""
-        deadline = time.monotonic() + _DISCOVERY_S
+        deadline = awake_s() + _DISCOVERY_S
         while absent := [name for name, ack in self._acks.items() if ack is None]:
             if self._runtime.interrupted:
                 return False
-            if time.monotonic() > deadline:
+            if awake_s() > deadline:
                 raise KittiCarlaError(
                     f"found no {' and no '.join(absent)} in {_DISCOVERY_S:.0f} s. Start the nodes "
                     "in one namespace and ROS_DOMAIN_ID, or list those you run as `consumers`. "
@@ -103,8 +104,8 @@ class Producer:
         for ack in acks:
             if ack.stop:
                 raise KittiCarlaError(f"the {ack.node} stopped the drive: {ack.stop}")
-        if time.monotonic() - self._checked_at > 1:
-            self._checked_at = time.monotonic()
+        if awake_s() - self._checked_at > 1:
+            self._checked_at = awake_s()
             if gone := self._gone():
                 raise KittiCarlaError(f"the {gone[0]} has vanished; its own output says why.")
         return min((ack.sweeps for ack in acks), default=None)
@@ -114,11 +115,11 @@ class Producer:
         if not self.started:
             return
         self._records.publish(String(data=record.model_dump_json()))
-        deadline = time.monotonic() + _QUIET_S
+        deadline = awake_s() + _QUIET_S
         while waiting := {name for name, ack in self._acks.items() if ack and not ack.done}:
             self._runtime.step()
             impatient = self._runtime.interrupted or record.outcome != "complete"
-            if waiting <= set(self._gone()) or (impatient and time.monotonic() > deadline):
+            if waiting <= set(self._gone()) or (impatient and awake_s() > deadline):
                 return
 
     def end_at_once(self, record: EndRecord) -> None:
@@ -128,6 +129,8 @@ class Producer:
             self._records.wait_for_all_acked(Duration(seconds=2))
 
     def _gone(self) -> list[str]:
+        if just_resumed():
+            return []
         node = self._runtime.node
         present = node.get_publishers_info_by_topic(node.resolve_topic_name(_ACKS))
         # Counted, not named: users can rename nodes, and discovery learns names late.
@@ -141,6 +144,7 @@ class Producer:
         ack = _Ack.model_validate_json(message.data)
         if ack.run in ("", self.run) and ack.node in self._acks:
             self._acks[ack.node] = ack
+            Runtime.interrupted |= ack.interrupted
 
 
 class Consumer:
@@ -151,7 +155,7 @@ class Consumer:
         self._ack = _Ack(run=run, node=name)
         self._start: StartRecord | None = None
         self.end: EndRecord | None = None
-        self._heard_at = self._checked_at = time.monotonic()
+        self._heard_at = self._checked_at = awake_s()
         self._bridge_gone = False
         self._acks = runtime.node.create_publisher(String, _ACKS, kept(1))
         runtime.subscribe(String, topics.RECORDING, self._on_record, kept(8))
@@ -161,21 +165,21 @@ class Consumer:
         """None if interrupted first."""
         while self._start is None and not self._runtime.interrupted:
             self._runtime.step()
-        self._heard_at = time.monotonic()
+        self._heard_at = awake_s()
         return self._start
 
     def listen(self, sweeps_done: int, nap_s: float = NAP_S) -> bool:
         """Acknowledges, and takes what has arrived. False once nothing more is to be expected."""
-        if sweeps_done != self._ack.sweeps:
-            self._ack.sweeps = sweeps_done
+        if (sweeps_done, self._runtime.interrupted) != (self._ack.sweeps, self._ack.interrupted):
+            self._ack.sweeps, self._ack.interrupted = sweeps_done, self._runtime.interrupted
             self._send()
         if self._runtime.step(nap_s):
-            self._heard_at = time.monotonic()
+            self._heard_at = awake_s()
             return True
         if self.end is not None and sweeps_done >= self.end.sweeps:
             return False
-        now = time.monotonic()
-        if now - self._checked_at > 1:
+        now = awake_s()
+        if now - self._checked_at > 1 and not just_resumed():
             self._checked_at = now
             node = self._runtime.node
             self._bridge_gone = not node.count_publishers(node.resolve_topic_name(topics.RECORDING))

@@ -1,7 +1,6 @@
 """Lock-step: the drive waits for an estimator to answer each sweep with a pose."""
 
 import logging
-import time
 from collections.abc import Callable
 
 from nav_msgs.msg import Odometry
@@ -12,6 +11,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.validate_full_topic_name import validate_full_topic_name
 
 from kitti_carla_ros.bags import topics
+from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.clouds import raw_sweep_bytes
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.settings import START_NS, Settings
@@ -80,8 +80,8 @@ class Lockstep:
             log.info("Lock-step: waiting for a node that publishes %s.", self._topic)
             self._wait(lambda: node.count_publishers(self._topic) > 0)
         self._wait(consumers_ready)
-        settled_at = time.monotonic() + _DISCOVERY_S
-        self._wait(lambda: time.monotonic() > settled_at)
+        settled_at = awake_s() + _DISCOVERY_S
+        self._wait(lambda: awake_s() > settled_at)
 
     def wait_for(self, sweeps: int) -> None:
         """Waits until that many sweeps are answered, or the estimator seems to be initialising."""
@@ -89,8 +89,8 @@ class Lockstep:
         if at_risk:
             timeout_s = min(timeout_s, _TIMEOUT_AT_RISK_S)
         patience_s = timeout_s if self._answered else min(timeout_s, _FIRST_ANSWER_S)
-        deadline = time.monotonic() + patience_s
-        self._wait(lambda: self._answered >= sweeps or time.monotonic() > deadline)
+        deadline = awake_s() + patience_s
+        self._wait(lambda: self._answered >= sweeps or awake_s() > deadline)
         if self._answered >= sweeps or self._runtime.interrupted:
             return
         self._unanswered_s += patience_s

@@ -25,6 +25,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.records import StartRecord
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.core.stopping import launcher_failure
 from kitti_carla_ros.nodes.handshake import Consumer
 from kitti_carla_ros.nodes.outputs import message_class, static_transforms
 from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, kept, run_node
@@ -81,6 +82,8 @@ class Recorder:
             if consumer.end:
                 end = cdr.encode_string(consumer.end.model_dump_json())
                 self._bag.write(topics.RECORDING, self._latest_ns, end)
+            elif failure := launcher_failure():
+                self._recording.facts["reason"] += f": {failure}"
             self._convert(self._recording.finish(consumer.end))
             self._bag.close()
         except BaseException:

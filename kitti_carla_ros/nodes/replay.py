@@ -15,13 +15,12 @@ from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE, find_start
 from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.records import EndRecord, FrameRecord, Outcome, parse_run_record
+from kitti_carla_ros.core.records import EndRecord, Outcome, parse_frame_record, parse_run_record
 from kitti_carla_ros.core.settings import START_NS
 from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
 from kitti_carla_ros.nodes.outputs import Outputs
 from kitti_carla_ros.nodes.pacing import Pacer
-from kitti_carla_ros.nodes.runtime import Runtime, run_node
-from kitti_carla_ros.portable.plan import LIVE_SETTINGS, settings_of
+from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, run_node
 
 log = logging.getLogger("kitti_carla_ros.nodes.replay")
 
@@ -49,8 +48,7 @@ class Player:
         self._runtime, self._bag = runtime, bag
         self._namespace, start = found
         # How the drive was paced then says nothing about now.
-        given = {name: runtime.parameter(name) for name in LIVE_SETTINGS}
-        self._settings = start.settings.model_copy(update={"live": settings_of(given).live})
+        self._settings = start.settings.model_copy(update={"live": drive_settings(runtime).live})
         run = runtime.parameter("run") or uuid.uuid4().hex
         self._start = start.model_copy(update={"run": run, "settings": self._settings})
         consumers = runtime.parameter("consumers", "accumulator").replace(",", " ").split()
@@ -119,7 +117,7 @@ class Player:
         for name, _, data in self._bag.messages(names):
             topic = names[name]
             if topic == topics.FRAMES:
-                stamp_ns = FrameRecord.model_validate_json(cdr.decode_string(data)).camera_ns
+                stamp_ns = parse_frame_record(cdr.decode_string(data)).camera_ns
             else:
                 stamp_ns = cdr.stamp_of(data)
             sweep = (stamp_ns - START_NS) // self._settings.sweep_ns

@@ -21,6 +21,8 @@ from std_msgs.msg import Header
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.stopping import STOP_SIGNALS
+from kitti_carla_ros.core.yaml_models import merged
 from kitti_carla_ros.portable.delivery import Buffers
 from kitti_carla_ros.portable.fastdds_profile import tuned_profile
 from kitti_carla_ros.portable.plan import (
@@ -28,6 +30,7 @@ from kitti_carla_ros.portable.plan import (
     CONFIG,
     DRIVE_SETTINGS,
     EXPORT_SETTINGS,
+    HANDED_SETTINGS,
     LIVE_SETTINGS,
     settings_of,
 )
@@ -69,8 +72,10 @@ class Runtime:
 
     def parameter(self, name: str, default: str = "") -> str:
         """As text, whatever type ROS made of what the user typed."""
-        descriptor = ParameterDescriptor(dynamic_typing=True, read_only=True)
-        return str(self.node.declare_parameter(name, default, descriptor).value)
+        if not self.node.has_parameter(name):
+            self.node.declare_parameter(name, default, ParameterDescriptor(read_only=True))
+        value = self.node.get_parameter(name).value
+        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
     def subscribe(
         self,
@@ -116,8 +121,19 @@ class Runtime:
 
 
 def drive_settings(runtime: Runtime) -> Settings:
-    names = (*DRIVE_SETTINGS, *EXPORT_SETTINGS, *BAG_SETTINGS, *CONFIG, *LIVE_SETTINGS)
-    return settings_of({name: runtime.parameter(name) for name in names})
+    """Those that a launcher has validated, or else those in the node's own parameters."""
+    if handed := runtime.parameter(HANDED_SETTINGS):
+        return Settings.model_validate_json(handed)
+    arguments = (*DRIVE_SETTINGS, *EXPORT_SETTINGS, *BAG_SETTINGS, *CONFIG, *LIVE_SETTINGS)
+    others: dict[str, Any] = {}
+    for name, parameter in runtime.node.get_parameters_by_prefix("").items():
+        is_setting = "." in name or (name in Settings.model_fields and name != "bag")
+        if is_setting and name not in arguments and not name.startswith("qos_overrides."):
+            change = parameter.value
+            for key in reversed(name.split(".")):
+                change = {key: change}
+            others = merged(others, change)
+    return settings_of({name: runtime.parameter(name) for name in arguments}, others)
 
 
 class _ToRos(logging.Handler):
@@ -148,11 +164,15 @@ def run_node(name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = 
     with contextlib.suppress(OSError):  # some sandboxes forbid it
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # rclpy's own handlers would close the publishers before the node has said goodbye.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(Runtime, "interrupted", True))
+    for number in STOP_SIGNALS:
+        # Launchers stop nodes with the other two, so only a hang-up may stay ignored.
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):
+            signal.signal(number, lambda *_: setattr(Runtime, "interrupted", True))
     with tuned_profile(sends_sweeps=sends_sweeps):
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-        runtime = Runtime(Node(name, namespace="/kitti"))
+        runtime = Runtime(
+            Node(name, namespace="/kitti", automatically_declare_parameters_from_overrides=True)
+        )
     logger = logging.getLogger("kitti_carla_ros")
     logger.addHandler(_ToRos(runtime.node))
     logger.setLevel(logging.INFO)

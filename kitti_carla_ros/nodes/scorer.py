@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import time
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from tf2_msgs.msg import TFMessage
 
 from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.convert.conversion import claim, require_unused
+from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.records import StartRecord
@@ -57,7 +57,7 @@ class Scorer:
         self._T_base_body: Array | None = None
         self._inbox: list[Odometry] = []
         self._first_heard_at: float | None = None
-        self._heard_at = self._paired_at = self._reported_at = self._logged_at = time.monotonic()
+        self._heard_at = self._paired_at = self._reported_at = self._logged_at = awake_s()
         self._gap_s = 0.0
         self._truth_ns = START_NS - 1
         self._path = PathDisplay(node, "estimate/path")
@@ -83,10 +83,10 @@ class Scorer:
             self._update(rig, offset_ns)
         self._score.extend_truth()
         # The estimator is still at work on the last sweep.
-        ended_at = time.monotonic()
+        ended_at = awake_s()
         last_sweep_ns = self._truth_ns - (self._truth_ns - START_NS) % settings.sweep_ns
         while not runtime.interrupted:
-            if time.monotonic() > max(ended_at, self._paired_at) + _PATIENCE_S + 2 * self._gap_s:
+            if awake_s() > max(ended_at, self._paired_at) + _PATIENCE_S + 2 * self._gap_s:
                 break
             self._update(rig, offset_ns)
             if max(self._score.stamps_ns[-1:], default=0) >= last_sweep_ns:
@@ -139,7 +139,7 @@ class Scorer:
         self._score.add_truth(self._truth_ns, motion[:7])
 
     def _update(self, rig: Links, offset_ns: int) -> None:
-        now = time.monotonic()
+        now = awake_s()
         if self._inbox:
             self._gap_s = now - self._heard_at if self._first_heard_at else 0.0
             self._heard_at, self._first_heard_at = now, self._first_heard_at or now

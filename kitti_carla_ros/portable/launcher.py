@@ -5,15 +5,21 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.core.child import start_child
+from kitti_carla_ros.core.clock import awake_s
+from kitti_carla_ros.core.stopping import FAILURE_FILE, STOP_SIGNALS, handling
 from kitti_carla_ros.portable.plan import INTERRUPTED, Plan, Values, overall_status
 from kitti_carla_ros.portable.processes import Process, processes_of
 from kitti_carla_ros.portable.ros import require_ros
 
 log = logging.getLogger(__name__)
+
+_KILLING_CTRL_C = 3
 
 
 def command_of(process: Process) -> list[str]:
@@ -28,44 +34,73 @@ def run_plan(plan: Plan, values: Values) -> int:
     """Returns the exit status of the whole."""
     require_ros()
     processes = processes_of(plan, values)
-    environment = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{name}] {message}"} | dict(os.environ)
-    signals: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda received, _: signals.append(received))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    }
-    try:
-        running = [
-            (node, start_child(command_of(node), signal.SIGTERM, env=environment))
-            for node in processes
-        ]
-        return _supervise(running, signals)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    with tempfile.NamedTemporaryFile("w", prefix="kitti_carla_") as failure:
+        environment = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{name}] {message}"} | dict(os.environ)
+        environment[FAILURE_FILE] = failure.name
+        supervisor = _Supervisor(Path(failure.name))
+        with (
+            handling(STOP_SIGNALS, supervisor.request_stop),
+            handling([signal.SIGTSTP], supervisor.suspend),
+        ):
+            for node in processes:
+                child = start_child(command_of(node), signal.SIGTERM, env=environment)
+                supervisor.running[child] = node
+            return supervisor.wait()
 
 
-def _supervise(running: "list[tuple[Process, subprocess.Popen[Any]]]", signals: list[int]) -> int:
-    statuses: list[int] = []
-    stopped_at: float | None = None
-    while running:
-        time.sleep(0.05)
-        for node, process in [pair for pair in running if pair[1].poll() is not None]:
-            running.remove((node, process))
-            status = process.returncode
-            if stopped_at is not None and (status == -signal.SIGTERM or node.role == "viewer"):
-                status = INTERRUPTED if node.role == "main" else 0  # it had nothing to save yet
-            if status < 0:
-                log.error("The %s was killed by %s.", node.name, signal.Signals(-status).name)
-            if node.role != "viewer":
-                statuses.append(status)
-        over = not any(node.role == "main" for node, _ in running)
-        if stopped_at is None and (signals or any(statuses) or over):
-            stopped_at = time.monotonic()
-            for _, process in running:
+class _Supervisor:
+    """Passes the terminal's signals on, and ends the run with its main nodes."""
+
+    def __init__(self, failure_file: Path) -> None:
+        self.running: dict[subprocess.Popen[Any], Process] = {}
+        self._failure_file = failure_file
+        self._requested = False
+        self._ctrl_cs = 0
+        self._stopped_at: float | None = None
+        self._statuses: list[int] = []
+
+    def request_stop(self, number: int, _: object) -> None:
+        self._requested = True
+        self._ctrl_cs += number == signal.SIGINT
+        if number == signal.SIGINT and self._ctrl_cs == _KILLING_CTRL_C - 1:
+            names = " and the ".join(node.name for node in self.running.values())
+            log.warning("Waiting for the %s to finish. One more Ctrl-C kills the run.", names)
+
+    def suspend(self, *_: object) -> None:
+        self._send(signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        self._send(signal.SIGCONT)
+
+    def wait(self) -> int:
+        while self.running:
+            time.sleep(0.05)
+            for child in [child for child in self.running if child.poll() is not None]:
+                self._note_exit(self.running.pop(child), child.returncode)
+            over = not any(node.role == "main" for node in self.running.values())
+            if self._stopped_at is None and (self._requested or any(self._statuses) or over):
+                self._stopped_at = awake_s()
                 # Not SIGINT, at which a node that is still importing would print a traceback.
-                process.terminate()
-        for node, process in running:
-            if stopped_at is not None and time.monotonic() > stopped_at + node.grace_s:
-                process.kill()
-    return overall_status(statuses)
+                self._send(signal.SIGTERM)
+                self._send(signal.SIGCONT)
+            for child, node in self.running.items():
+                late = self._stopped_at is not None and awake_s() > self._stopped_at + node.grace_s
+                if late or self._ctrl_cs >= _KILLING_CTRL_C:
+                    child.kill()
+        return overall_status(self._statuses)
+
+    def _note_exit(self, node: Process, status: int) -> None:
+        stopping = self._requested or self._stopped_at is not None
+        if stopping and (status == -signal.SIGTERM or node.role == "viewer"):
+            status = INTERRUPTED if node.role == "main" else 0  # it had nothing to save yet
+        fate = "failed; its own message says why"
+        if status < 0:
+            fate = f"was killed by {signal.Signals(-status).name}"
+            log.error("The %s %s.", node.name, fate)
+        if node.role != "viewer":
+            self._statuses.append(status)
+            if status not in (0, INTERRUPTED) and not stopping:
+                self._failure_file.write_text(f"the {node.name} {fate}")
+
+    def _send(self, number: signal.Signals) -> None:
+        for child in self.running:
+            child.send_signal(number)

@@ -68,7 +68,7 @@ def _odometry_nodes(values: Values) -> list[NodeSpec]:
     deskew = one_of("deskew", values["deskew"], DESKEW_MODES)
     one_of("pose_at", values["pose_at"], tuple(POSE_AT))
     topic = theirs or KISS_TOPIC
-    paced = {**values, "lockstep_topic": topic if is_on(values["lockstep"]) else ""}
+    paced = {**values, "lockstep_topic": topic if is_on("lockstep", values["lockstep"]) else ""}
     source, accumulator = _source_nodes(paced, "accumulator,scorer")
     scoring = {name: values[name] for name in ("out", "pose_at", "body_frame")}
     return [

@@ -7,11 +7,14 @@ from typing import Literal
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.extras import require
-from kitti_carla_ros.core.settings import LAYOUTS, Settings, load_settings
+from kitti_carla_ros.core.settings import LAYOUTS, Settings, load_settings, require_memory
+from kitti_carla_ros.core.yaml_models import merged
 
 Values = Mapping[str, str]
 INTERRUPTED = 130
+HANDED_SETTINGS = "validated_settings"  # a parameter that only our launchers set
 _DEFAULTS = Settings()
+_ON, _OFF = ("true", "1", "yes", "on"), ("false", "0", "no", "off", "")
 
 
 @dataclass(frozen=True)
@@ -80,25 +83,32 @@ VIEWING = {
 }
 
 
-def is_on(value: str) -> bool:
-    return value.strip().lower() in ("true", "1", "yes", "on")
+def is_on(name: str, value: str) -> bool:
+    if (word := value.strip().lower()) not in (*_ON, *_OFF):
+        raise KittiCarlaError(f"{name} is {value!r}; write true or false.")
+    return word in _ON
 
 
-def settings_of(values: Values) -> Settings:
+def settings_of(values: Values, others: Mapping[str, object] | None = None) -> Settings:
+    """The file `config`, then `others`, then the arguments in `values`."""
     changes: dict[str, object] = {
         name: values[name] for name in (*DRIVE_SETTINGS, *EXPORT_SETTINGS) if values.get(name)
     }
-    live = {name: values[name] for name in LIVE_SETTINGS if values.get(name)}
-    if is_on(values.get("drop_bag", "")):
+    if live := {name: values[name] for name in LIVE_SETTINGS if values.get(name)}:
+        changes["live"] = live
+    if is_on("drop_bag", values.get("drop_bag", "")):
         changes["bag"] = {"keep": False}
-    return load_settings(values.get("config"), {**changes, "live": live} if live else changes)
+    return load_settings(values.get("config"), merged(others or {}, changes))
 
 
 def drive_parameters(values: Values) -> dict[str, str]:
-    """What every node of one drive is told. By `run` they know each other from another drive's."""
-    settings_of(values)  # a bad setting is refused once, before any node starts
-    names = [*DRIVE_SETTINGS, *EXPORT_SETTINGS, *BAG_SETTINGS, *LIVE_SETTINGS, *CONFIG]
-    return {name: values[name] for name in names if values.get(name)} | {"run": uuid.uuid4().hex}
+    """What every node of one drive is told. By `run` they know each other from another drive's.
+
+    The settings are read and validated here, once: a file may change, and a pipe is empty after.
+    """
+    settings = settings_of(values)
+    require_memory(settings)
+    return {HANDED_SETTINGS: settings.model_dump_json(), "run": uuid.uuid4().hex}
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -112,10 +122,10 @@ def host_and_port(address: str) -> tuple[str, int]:
 
 def viewer_nodes(values: Values) -> list[NodeSpec]:
     nodes = []
-    if is_on(values["detector"]):
+    if is_on("detector", values["detector"]):
         require("detect", "onnxruntime")
         nodes.append(NodeSpec("detector", {k: values[k] for k in ("model", "provider")}, "side"))
-    if is_on(values["foxglove"]):
+    if is_on("foxglove", values["foxglove"]):
         # A viewer's failure does not end a run, so what can be known now is refused now.
         host_and_port(values["foxglove_address"])
         require("foxglove", "foxglove")

@@ -1,6 +1,7 @@
 """The processes that a plan starts, the same under `ros2 launch` and `kitti-carla`."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from kitti_carla_ros.portable.share import rviz_arguments
 _GRACE_S = 120.0
 # A viewer has nothing to save, and RViz often hangs while it closes an Image display.
 _VIEWER_GRACE_S = 3.0
+_NAMESPACE = re.compile(r"/*([A-Za-z_]\w*(/[A-Za-z_]\w*)*)?/*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,16 @@ def process_of(node: NodeSpec, namespace: str) -> Process:
 
 
 def processes_of(plan: Plan, values: Values) -> list[Process]:
+    if not _NAMESPACE.fullmatch(values["namespace"]):
+        raise KittiCarlaError(
+            f"ROS does not allow the namespace {values['namespace']!r}. Use letters, digits and "
+            "underscores, with no digit first, as in my_robot."
+        )
+    for name, value in values.items():
+        if any("\ud800" <= character <= "\udfff" for character in value):
+            raise KittiCarlaError(f"{name} {value!r} is not UTF-8, which ROS needs; rename it.")
     processes = [process_of(node, values["namespace"]) for node in plan.nodes(values)]
-    if is_on(values["rviz"]):
+    if is_on("rviz", values["rviz"]):
         if shutil.which("rviz2") is None:
             raise KittiCarlaError(
                 "rviz2 is not on the PATH. Install it (sudo apt install ros-$ROS_DISTRO-rviz2), "

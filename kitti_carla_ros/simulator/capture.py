@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert, pose_matrix
-from kitti_carla_ros.core.objects import TrueObject
+from kitti_carla_ros.core.objects import Visibility
 from kitti_carla_ros.core.records import FrameRecord, Motion
 from kitti_carla_ros.core.settings import START_NS, Settings
 from kitti_carla_ros.core.visibility import measure_visibility
@@ -60,16 +60,22 @@ class Capturer:
         snapshot, motion = states[camera_tick]
         objects, _ = self._truth.objects(snapshot, motion.position_map)
         if objects and "left_depth" in images:
-            objects = self._with_visibility(objects, images["left_depth"], motion)
+            visibility = self._visibility(images["left_depth"], states[ticks["left_depth"]])
+            objects = [
+                dataclasses.replace(item, visibility=visibility.get(item.instance))
+                for item in objects
+            ]
         published = {s: images[s] for s in settings.cameras.streams if s in images}
         start_ns = START_NS + sweep * timing.sweep_ns
+        stamps_ns = {s: start_ns + timing.tick_offset_ns(tick) for s, tick in ticks.items()}
         record = FrameRecord(
             sweep=sweep,
             camera_ns=start_ns + timing.tick_offset_ns(camera_tick),
-            image_stamps_ns={s: start_ns + timing.tick_offset_ns(ticks[s]) for s in published},
+            image_stamps_ns={stream: stamps_ns[stream] for stream in published},
             missing=missing,
             seam_deg=seam_deg,
             objects=objects,
+            occlusion_ns=stamps_ns.get("left_depth"),
         )
         return Capture(record, published)
 
@@ -77,17 +83,16 @@ class Capturer:
         T_map_base = pose_matrix(motion.position_map, motion.quat_xyzw)
         return np.asarray(T_map_base @ self._settings.cameras.T_base_camera(side) @ T_BODY_OPTICAL)
 
-    def _with_visibility(
-        self, objects: list[TrueObject], depth_m: Array, motion: Motion
-    ) -> list[TrueObject]:
+    def _visibility(self, depth_m: Array, state: TickState) -> dict[int, Visibility | None]:
+        """By instance. `state` is of the depth image's own tick, which may have slipped."""
+        objects, _ = self._truth.objects(state.snapshot, state.motion.position_map)
+        if not objects:
+            return {}
         boxes = boxes_of(objects)
-        T_cam_box = invert(boxes.T_box_map @ self._T_map_optical("left", motion))
+        T_cam_box = invert(boxes.T_box_map @ self._T_map_optical("left", state.motion))
         P = self._settings.cameras.projection("left")
         measured = measure_visibility(depth_m, P, T_cam_box, 2 * boxes.halves_m)
-        return [
-            dataclasses.replace(item, visibility=visibility) if visibility else item
-            for item, visibility in zip(objects, measured, strict=True)
-        ]
+        return {item.instance: found for item, found in zip(objects, measured, strict=True)}
 
     def _instances(
         self, side: str, image: carla.Image, images: dict[str, Array], state: TickState

@@ -26,6 +26,7 @@ from kitti_carla_ros.simulator.versions import class_table
 from kitti_carla_ros.simulator.watch import Watch
 
 _SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
+_NO_TIMEOUT_S = 20 * 24 * 3600.0
 
 
 class Slice(NamedTuple):
@@ -102,14 +103,18 @@ class Drive:
         self._ticker.close()
 
     def _ticks(self) -> Iterator[_Tick]:
-        self._ticker.cue(self.traffic.release(), tick=0)
+        commands = self.traffic.release()
+        # The client's own timeout would count a pause. From here the ticker's watchdog keeps time.
+        self._session.client.set_timeout(_NO_TIMEOUT_S)
+        self._ticker.cue(commands, tick=0)
         for sweep in itertools.count():
             yield from self._ticks_of(sweep)
 
     def _ticks_of(self, sweep: int) -> Iterator[_Tick]:
         ticker, count, first_frame = self._ticker, self._timing.ticks_per_sweep, self._ticker.frame
         # Only between sweeps, so that no object changes its id within one.
-        self.traffic.begin_sweep()
+        with ticker.watched():
+            self.traffic.begin_sweep()
         states: list[TickState] = []
         captured = False
         for index in range(count):

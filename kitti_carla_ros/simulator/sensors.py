@@ -6,6 +6,7 @@ import time
 
 import carla
 
+from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.timing import Timing
@@ -81,7 +82,7 @@ class Sensors:
         """
         frames = range(first_frame, first_frame + ticks)
         middle = first_frame + self._camera_tick
-        deadline = time.monotonic() + (self._settings.simulation.image_timeout_s if wait else 0)
+        deadline = awake_s() + (self._settings.simulation.image_timeout_s if wait else 0)
         chosen = {}
         for name, images in self._images.items():
             self._collect(name, first_frame, deadline)
@@ -97,7 +98,7 @@ class Sensors:
     def let_images_leave(self) -> None:
         """Holds the next cue after a camera tick, on a server that would otherwise misdate it."""
         if self._late_headers:
-            deadline = time.monotonic() + _RENDER_S
+            deadline = awake_s() + _RENDER_S
             for name in self._inboxes:
                 self._collect(name, self._ticker.frame - self._ticks // 2, deadline)
 
@@ -105,7 +106,7 @@ class Sensors:
         """Empties a camera's inbox, and waits until it has delivered `from_frame` or later."""
         inbox, images = self._inboxes[name], self._images[name]
         while not inbox.empty() or max(images, default=-1) < from_frame:
-            left_s = deadline - time.monotonic() if inbox.empty() else 1.0
+            left_s = deadline - awake_s() if inbox.empty() else 1.0
             if (image := self._ticker.receive(inbox, left_s)) is None:
                 return False
             # The image itself, because its `raw_data` does not keep the pixels alive.
@@ -126,7 +127,7 @@ class Sensors:
         self._ticker.advance(2)
 
     def _camera_phase(self) -> int:
-        deadline = time.monotonic() + self._settings.simulation.timeout_s
+        deadline = awake_s() + self._settings.simulation.timeout_s
         for name in self._inboxes:
             if not self._collect(name, self._ticker.frame - self._ticks - 2, deadline):
                 raise KittiCarlaError(
@@ -146,7 +147,7 @@ class Sensors:
         for _ in range(ticks):
             ticker.advance(1)
             time.sleep(_RENDER_S / ticks)
-        deadline = time.monotonic() + self._settings.simulation.image_timeout_s
+        deadline = awake_s() + self._settings.simulation.image_timeout_s
         self._collect("left", ticker.frame - ticks + 1, deadline)
         return max(self._images["left"])
 
@@ -184,7 +185,7 @@ class Sensors:
         attributes = {
             "channels": lidar.channels,
             "range": lidar.range_m,
-            "rotation_frequency": lidar.rotation_hz,
+            "rotation_frequency": 1e9 / self._settings.sweep_ns,
             "points_per_second": lidar.points_per_second,
             "upper_fov": lidar.upper_fov_deg,
             "lower_fov": lidar.lower_fov_deg,

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from kitti_carla_ros.core.child import start_child
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.stopping import STOP_SIGNALS
 from kitti_carla_ros.core.yaml_models import suggestion
 from kitti_carla_ros.embedded.names import TOWNS
 
@@ -91,7 +92,9 @@ def choose_server(settings: Settings) -> Address | None:
 @contextmanager
 def embedded_server(options: Sequence[str] = ()) -> Iterator[Address]:
     command = [sys.executable, "-m", "kitti_carla_ros", "sim", "--port", "0", *options]
-    with start_child(command, signal.SIGKILL, stdout=subprocess.PIPE, text=True) as process:
+    # A job scheduler signals every process, and the bridge needs the server until it has left.
+    process = start_child(command, signal.SIGKILL, ignoring=STOP_SIGNALS, stdout=subprocess.PIPE, text=True)
+    with process:
         try:
             assert process.stdout is not None
             line = process.stdout.readline()

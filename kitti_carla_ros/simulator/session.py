@@ -9,6 +9,7 @@ from typing import Any
 import carla
 import numpy as np
 
+from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.records import Simulator
 from kitti_carla_ros.core.settings import Settings
@@ -170,9 +171,9 @@ class Session:
 
     def _wait_for_rest(self) -> None:
         """An asynchronous server saves up the cues that it gets, and now works them off."""
-        deadline, frame = time.monotonic() + self.settings.simulation.timeout_s, -1
+        deadline, frame = awake_s() + self.settings.simulation.timeout_s, -1
         while frame != (frame := self.world.get_snapshot().frame):
-            if time.monotonic() > deadline:
+            if awake_s() > deadline:
                 raise KittiCarlaError(
                     f"the server at {self.address} keeps ticking. Stop the other client that "
                     "ticks it, or restart it."

@@ -4,11 +4,13 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import carla
 
+from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.session import Session
@@ -66,12 +68,22 @@ class Ticker:
             client.apply_batch(commands, True)  # returns before the frame is ready
             return
         if commands:
-            client.apply_batch_sync(commands, False)  # or the cue could overtake them
+            with self.watched():
+                client.apply_batch_sync(commands, False)  # or the cue could overtake them
         if (frame := self._tick()) != self.frame:
             raise KittiCarlaError(
                 f"the world is at frame {frame} where {self.frame} was due: another client is "
                 "ticking this server. Stop it, and record again."
             )
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Around each call of a drive that waits for the server."""
+        self._blocked_since = awake_s()
+        try:
+            yield
+        finally:
+            self._blocked_since = None
 
     def advance(self, ticks: int) -> None:
         for _ in range(ticks):
@@ -114,8 +126,8 @@ class Ticker:
     def close(self) -> None:
         """Waits for the frame in flight: an unused cue would tick the next client's world."""
         self._closed.set()
-        deadline = time.monotonic() + _LAST_FRAME_S
-        while self._session.world.get_snapshot().frame < self.frame and time.monotonic() < deadline:
+        deadline = awake_s() + _LAST_FRAME_S
+        while self._session.world.get_snapshot().frame < self.frame and awake_s() < deadline:
             time.sleep(0.005)
 
     def _require_server(self) -> None:
@@ -126,11 +138,8 @@ class Ticker:
             )
 
     def _tick(self) -> int:
-        self._blocked_since = time.monotonic()
-        try:
+        with self.watched():
             return int(self._session.world.tick())
-        finally:
-            self._blocked_since = None
 
     def _wake(self) -> None:
         log.warning(
@@ -146,7 +155,7 @@ class Ticker:
         woken_for = None
         while not self._closed.wait(_SUSPICIOUS_S):
             since = self._blocked_since
-            blocked_s = 0.0 if since is None else time.monotonic() - since
+            blocked_s = 0.0 if since is None else awake_s() - since
             try:
                 if blocked_s > _SUSPICIOUS_S:
                     self._require_server()

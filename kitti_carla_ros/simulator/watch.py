@@ -40,8 +40,9 @@ class Watch:
         if self._points < _LEAST_SHARE_OF_RAYS * self._settings.rays_per_sweep:
             self._warn(
                 "lidar",
-                f"the LiDAR has only {self._points} points. Its lidar.position_m may be inside "
-                "the vehicle, or the ego may have fallen off the map.",
+                f"the LiDAR's sweep is all but empty, with only {self._points} points. Its "
+                "lidar.position_m may be inside the vehicle, its lidar.range_m too short, or the "
+                "ego off the map.",
             )
         elif not self._labelled:
             self._warn(

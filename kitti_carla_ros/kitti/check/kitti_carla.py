@@ -88,11 +88,12 @@ def _open_poses(drive: Drive) -> None:
     at_starts = None
     if dense.exists() and drive.times_s is not None:
         table = read_table(dense, 13)
-        if not len(table) or table[-1, 12] < drive.times_s[-1]:
+        # The margin is for the rounding of the points' float32 times.
+        starts_s = drive.times_s - 2e-4
+        if not len(table) or table[-1, 12] < starts_s[-1]:
             log.fault(dense, "ends before the last sweep starts: it is cut short.")
             return
-        # The margin is for the rounding of the points' float32 times.
-        rows = np.searchsorted(table[:, 12], drive.times_s - 2e-4)
+        rows = np.searchsorted(table[:, 12], starts_s)
         at_starts = _transforms(table[rows, :12])
     if sparse.exists():
         adopt_poses(drive, sparse, poses := read_poses(sparse), np.eye(4))

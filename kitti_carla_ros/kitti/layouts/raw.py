@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from kitti_carla_ros.core.geodesy import ORIGIN_LAT_DEG, ORIGIN_LON_DEG
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.sample import Calibration
 from kitti_carla_ros.core.settings import Export
@@ -11,7 +12,7 @@ from kitti_carla_ros.kitti.calib import RAW_FILES, KittiCalibration, camera_offs
 from kitti_carla_ros.kitti.files import Files
 from kitti_carla_ros.kitti.frame import CAMERA_NUMBERS, Frame
 from kitti_carla_ros.kitti.images import encode_depth, sparse_depth
-from kitti_carla_ros.kitti.oxts import DATA_FORMAT, ORIGIN_LAT_DEG, ORIGIN_LON_DEG, Oxts
+from kitti_carla_ros.kitti.oxts import DATA_FORMAT, Oxts
 from kitti_carla_ros.kitti.shortfalls import Shortfalls
 from kitti_carla_ros.kitti.text import keyed_lines
 
@@ -79,8 +80,8 @@ class Writer:
         if trajectory is None:
             return
         self._remarks.append(
-            f"raw: OXTS positions are the poses, started at a nominal {ORIGIN_LAT_DEG:g} N "
-            f"{ORIGIN_LON_DEG:g} E; they are not GNSS fixes."
+            f"raw: OXTS positions are the poses, with their origin at a nominal "
+            f"{ORIGIN_LAT_DEG:g} N {ORIGIN_LON_DEG:g} E; they are not GNSS fixes."
         )
         if trajectory.velocity_base is None:
             self._remarks.append("raw: OXTS velocities and accelerations are differenced poses.")
