@@ -11,8 +11,9 @@ from kitti_carla_ros.campaign.staging import done_folder
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.kitti.files import share, write_whole
 from kitti_carla_ros.kitti.image_sets import image_set_files
+from kitti_carla_ros.kitti.inventory import Inventory, Stream
 from kitti_carla_ros.kitti.labels import DONT_CARE, read_labels
-from kitti_carla_ros.kitti.manifest import NAME, read_manifest
+from kitti_carla_ros.kitti.manifest import NAME, inventory_of, read_manifest, stored
 from kitti_carla_ros.kitti.text import read_lines
 
 BAGS = "bags"
@@ -32,6 +33,7 @@ def merge(root: Path, drives: Sequence[Drive]) -> dict[str, Any]:
     entries, gaps, remarks, warnings = [], [], [], []
     sequence_maps: dict[Path, bytes] = defaultdict(bytes)
     objects = _Objects(root / "object")
+    inventory: Inventory = {}
     for drive in drives:
         source, settings = done_folder(root, drive), drive.settings
         if (manifest := read_manifest(source)) is None:
@@ -52,12 +54,23 @@ def merge(root: Path, drives: Sequence[Drive]) -> dict[str, Any]:
         for path in _files_in(source / "bag"):
             _place(path, root / BAGS / drive.name / path.name)
         entries.append(entry)
+        for layout in settings.layouts:
+            for pattern, stream in inventory_of(manifest, layout).items():
+                # Drives share, or join, the files that have no number.
+                before = inventory.get(pattern, Stream()) if "*" in pattern else Stream()
+                inventory[pattern] = before.plus(stream)
         gaps += [{"sequence": settings.sequence} | gap for gap in manifest["gaps"]]
         remarks += [f"sequence {drive.name}: {remark}" for remark in manifest["remarks"]]
         warnings += manifest["warnings"]
     for target, lines in sequence_maps.items():
         write_whole(target, lines)
+    # A drive of format 1, staged before an upgrade, has no inventory.
+    counted = all("input_messages" in (read_manifest(done_folder(root, d)) or {}) for d in drives)
     return {
+        "layouts": {
+            name: {"finished": True, "streams": stored(inventory, name) if counted else {}}
+            for name in drives[0].settings.layouts
+        },
         "frames_written": sum(entry["frames_written"] for entry in entries),
         "splits": {
             split: [entry["sequence"] for entry in entries if entry["split"] == split]

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.detection.settings import PRESETS, SHIPPED_WEIGHTS, changed
 
@@ -34,14 +35,22 @@ def run(args: argparse.Namespace) -> int:
     settings = changed(
         base, args.config, epochs=args.epochs, batch_size=args.batch_size, seed=args.seed
     )
-    model = train(
-        args.folders,
-        args.out,
-        settings,
-        initial=initial,
-        resume=args.resume,
-        wandb_project=args.wandb,
-    )
+    try:
+        model = train(
+            args.folders,
+            args.out,
+            settings,
+            initial=initial,
+            resume=args.resume,
+            wandb_project=args.wandb,
+        )
+    except (RuntimeError, MemoryError) as error:
+        # On the CPU, PyTorch has no exception of its own for this.
+        if isinstance(error, RuntimeError) and "memory" not in str(error):
+            raise
+        raise KittiCarlaError(
+            "training ran out of memory. Lower --batch-size, or choose a smaller --preset."
+        ) from None
     command = ["kitti-carla", "export", str(model), "--out", str(model.with_suffix(".onnx"))]
     print(f"Wrote {model}. Next: {shlex.join(command)}")
     return 0

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.folder_lock import LOCK, locked
 from kitti_carla_ros.core.sample import Calibration, Gap, Sample, Source
 from kitti_carla_ros.core.settings import Export
 from kitti_carla_ros.kitti.dataset import DatasetWriter
 from kitti_carla_ros.kitti.files import PARTIAL
-from kitti_carla_ros.kitti.manifest import NAME, read_manifest, write_manifest
+from kitti_carla_ros.kitti.inventory import losses
+from kitti_carla_ros.kitti.manifest import NAME, inventory_of, read_manifest, stored, write_manifest
 
-_LOCK = ".lock"
 # Ours, and what file systems and file managers put into an empty folder.
-_HARMLESS = (_LOCK, NAME + PARTIAL, "lost+found", ".DS_Store", "Thumbs.db", ".directory")
+_HARMLESS = (LOCK, NAME + PARTIAL, "lost+found", ".DS_Store", "Thumbs.db", ".directory")
 
 
 def require_unused(folder: Path) -> None:
@@ -36,22 +36,12 @@ def claim(folder: Path) -> Iterator[None]:
     """Keeps every other recording and conversion out of the folder."""
     if read_manifest(folder) is None:
         require_unused(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise KittiCarlaError(
-            f"another kitti_carla process is writing {folder}; wait for it, or name another folder."
-        ) from None
-    try:
+    with locked(folder):
         yield
-    finally:
-        lock.release()
 
 
 class Conversion:
-    """Layouts that the folder already holds whole are left alone."""
+    """Layouts that the folder holds whole are left alone, and lost files are written again."""
 
     def __init__(
         self,
@@ -68,16 +58,20 @@ class Conversion:
             raise KittiCarlaError(
                 f"{folder} was made from another bag, or with other choices; name a new folder."
             )
+        self._require_same_input()
         layouts = self._manifest["layouts"]
         options = export.model_dump(exclude={"layouts"})
         for name in export.layouts:
-            if name in layouts and layouts[name]["options"] != options:
+            if name in layouts and layouts[name].get("options") != options:
                 raise KittiCarlaError(
-                    f"{folder / name} was written with {layouts[name]['options']}, and nothing is "
-                    "overwritten; use the same options, or name a new folder."
+                    f"{folder / name} was written with {layouts[name].get('options')}, and nothing "
+                    "is overwritten; use the same options, or name a new folder."
                 )
-        self.layouts = tuple(n for n in export.layouts if not layouts.get(n, {}).get("finished"))
-        self._new = {name: {"finished": False, "options": options} for name in self.layouts}
+        self.layouts = tuple(name for name in export.layouts if not self._is_whole(name))
+        self._new = {
+            name: layouts.get(name, {}) | {"finished": False, "options": options}
+            for name in self.layouts
+        }
         self.writer = DatasetWriter(
             folder, calibration, export.model_copy(update={"layouts": self.layouts})
         )
@@ -95,10 +89,17 @@ class Conversion:
 
     def finish(self) -> dict[str, Any]:
         """Returns the manifest."""
+        written, before = self.writer.frames_written, self._manifest.get("frames_written")
+        if before and written != before:
+            raise KittiCarlaError(
+                f"this bag gives {written} frames, and {self._folder} was made with {before}: one "
+                "of the two bags is cut off or damaged. Convert the whole one into a new folder."
+            )
         remarks = self.writer.finish()
-        written = self.writer.frames_written
-        for layout in self._new.values():
+        for name, layout in self._new.items():
             layout["finished"] = written > 0
+            # The first record stands, or a file that was damaged since would pass for right.
+            layout["streams"] = layout.get("streams") or stored(self.writer.inventory, name)
         self._manifest.update(
             frames_written=written,
             gaps=[dataclasses.asdict(gap) for gap in self.writer.gaps],
@@ -107,6 +108,22 @@ class Conversion:
         whole = all(layout["finished"] for layout in self._manifest["layouts"].values())
         self._save("empty" if not written else "finished" if whole else "unfinished")
         return read_manifest(self._folder) or {}
+
+    def _is_whole(self, layout: str) -> bool:
+        finished = self._manifest["layouts"].get(layout, {}).get("finished")
+        return bool(finished) and not any(
+            losses(self._folder, inventory_of(self._manifest, layout))
+        )
+
+    def _require_same_input(self) -> None:
+        """A part of a recording has the same identity as the whole."""
+        before, now = (facts.get("input_messages", {}) for facts in (self._manifest, self._facts))
+        for topic, count in now.items():
+            if before.get(topic, count) != count:
+                raise KittiCarlaError(
+                    f"{self._folder} was made from {before[topic]} messages on {topic!r}, and this "
+                    f"bag has {count}: one of the two is cut off. Convert into a new folder."
+                )
 
     def _save(self, status: str) -> None:
         self._manifest = {"status": status} | self._manifest | self._facts | {"status": status}

@@ -107,6 +107,7 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
             f"this kitti_carla recording lacks {', '.join(absent)}. Convert the recorder's own "
             f"bag, or read it as any other bag: --lidar-topic {namespace}/{topics.RAW_POINTS}"
         )
+    recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
     source = Source(
         calibration=settings.calibration,
         frames=_frames(bag, namespace, recording),

@@ -17,8 +17,8 @@ from pydantic import (
 )
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import ScalarNode
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.limited import read_limited

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from PIL import Image
-
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.kitti.calib import KittiCalibration, read_calibration
+from kitti_carla_ros.kitti.folders import image_of, read_split, sample_key, samples_in
+from kitti_carla_ros.kitti.images import image_size_wh
 from kitti_carla_ros.kitti.labels import Label, label_from_box, read_labels
-from kitti_carla_ros.kitti.metrics.results import read_split
 from kitti_carla_ros.kitti.scans import read_scan
 
 _log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ class ObjectSample:
 
     @property
     def image_path(self) -> Path:
-        return self.folder / "image_2" / f"{self.name}.png"
+        return image_of(self.folder, self.name)
 
     def points(self) -> Array:
         return read_scan(self.scan_path)
@@ -41,8 +40,7 @@ class ObjectSample:
 
     @cached_property
     def image_size_wh(self) -> tuple[int, int]:
-        with Image.open(self.image_path) as image:
-            return image.size
+        return image_size_wh(self.image_path)
 
     @cached_property
     def labels(self) -> list[Label]:
@@ -59,24 +57,22 @@ class ObjectSample:
 
 def find_samples(path: Path, split: Path | None = None) -> list[ObjectSample]:
     """`path` is a recording, its object folder, or a folder like `training` in that."""
-    places = (path, path / "training", path / "object" / "training")
-    folder = next((place.resolve() for place in places if (place / "velodyne").is_dir()), path)
-    scans = (folder / "velodyne").glob("*.bin")
-    names = sorted(scan.stem for scan in scans if not scan.name.startswith("."))
-    if not names:
+    parts = ("", "training", "object/training", "testing", "object/testing")
+    for folder in ((path / part).resolve() for part in parts):
+        if scans := samples_in(folder / "velodyne", ".bin"):
+            break
+    else:
         raise KittiCarlaError(
-            f"{path} has no scans in velodyne, training/velodyne or object/training/velodyne. "
+            f"{path} has no scans in velodyne, or in that of its training or testing folder. "
             "Name a KITTI object folder; `record --layouts object` makes one."
         )
-    if split:
-        wanted = read_split(split)
-        if absent := sorted(set(wanted) - set(names)):
-            raise KittiCarlaError(
-                f"{split} names {len(absent)} samples with no scan in {folder}, such as "
-                f"{absent[0]:.60}; restore them, or take them off the list."
-            )
-        names = wanted
-    return [ObjectSample(folder, name) for name in names]
+    names = read_split(split) if split else list(scans)
+    if absent := [name for name in names if sample_key(name) not in scans]:
+        raise KittiCarlaError(
+            f"{split} names {len(absent)} samples with no scan in {folder}, such as "
+            f"{absent[0]:.60}; restore them, or take them off the list."
+        )
+    return [ObjectSample(folder, scans[sample_key(name)].stem) for name in names]
 
 
 def find_splits(paths: Sequence[Path]) -> tuple[list[ObjectSample], list[ObjectSample]]:

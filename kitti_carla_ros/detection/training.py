@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.folder_lock import locked
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.checkpoint import Checkpoint, load_checkpoint
@@ -44,10 +45,24 @@ def train(
     wandb_project: str | None = None,
 ) -> Path:
     """Returns the finished model's path. `initial` gives the weights to fine-tune."""
+    samples, validation = find_splits(folders)
+    with locked(out):
+        return _train(samples, validation, out, settings, initial, resume, wandb_project)
+
+
+def _train(
+    samples: Sequence[ObjectSample],
+    validation: Sequence[ObjectSample],
+    out: Path,
+    settings: DetectorSettings,
+    initial: Checkpoint | None,
+    resume: bool,
+    wandb_project: str | None,
+) -> Path:
     if not resume and any((out / name).exists() for name in (CHECKPOINT, MODEL, *RunLog.NAMES)):
         raise KittiCarlaError(f"{out} holds a run; add --resume, or choose another --out.")
-    samples, validation = find_splits(folders)
     scenes = _read_scenes([*samples, *validation])
+    _count_classes(scenes[: len(samples)])
     trainer = Trainer(settings, scenes[: len(samples)], initial)
     if resume:
         trainer.resume(out / CHECKPOINT)
@@ -55,7 +70,6 @@ def train(
         "%d training and %d validation samples, on %s", len(samples), len(validation), trainer
     )
     shown = max(scenes[len(samples) :] or scenes, key=lambda scene: len(scene.classes))
-    out.mkdir(parents=True, exist_ok=True)
     run_log = RunLog(out, settings, wandb_project, trainer.run_id)
     try:
         epochs = settings.training.epochs
@@ -208,13 +222,18 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 def _read_scenes(samples: Sequence[ObjectSample]) -> list[Scene]:
     """Reads every label and image size now, so that a bad file does not stop a run hours later."""
-    scenes = [Scene.of(sample) for sample in tqdm(samples, "labels", leave=False, disable=None)]
+    return [Scene.of(sample) for sample in tqdm(samples, "labels", leave=False, disable=None)]
+
+
+def _count_classes(scenes: Sequence[Scene]) -> None:
     seen = [scene.classes[scene.in_view(scene.boxes_lidar[:, :3])] for scene in scenes]
     counts = np.bincount(np.concatenate(seen), minlength=len(CLASSES))
     if not counts.any():
         raise KittiCarlaError(f"no label is a {' or '.join(CLASSES)}; record with more traffic.")
-    _log.info(", ".join(f"{n} {name}" for n, name in zip(counts, CLASSES, strict=True)))
-    return scenes
+    named = dict(zip(CLASSES, counts, strict=True))
+    _log.info("To train on: %s", ", ".join(f"{n} {name}" for name, n in named.items()))
+    for name in (name for name, n in named.items() if not n):
+        _log.warning("warning: no training label is a %s, so the model will not find one.", name)
 
 
 def _validate(model: Checkpoint, samples: Sequence[ObjectSample]) -> Row:

@@ -88,7 +88,7 @@ def _round_trip(size: int) -> tuple[dict[str, Any] | None, str]:
     """The sender's report if it gave one, and what else it printed."""
     command = [sys.executable, "-m", "kitti_carla_ros.nodes.round_trip"]
     words = [str(size), "--ros-args", "-r", f"__ns:=/kitti_carla_doctor_{uuid.uuid4().hex}"]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with start_child([*command, "answer", *words], signal.SIGTERM, **quiet) as answerer:
         try:
             sender = subprocess.run([*command, "send", *words], capture_output=True, text=True)

@@ -61,7 +61,12 @@ class _Rows:
                 self._rows[key] = np.array(words, dtype=float)
 
     def has(self, *keys: str) -> bool:
-        return any(key in self._rows for key in keys)
+        """Exporters fill the lines that they have no use for with zeros."""
+        return any(key in self._rows and self._rows[key].any() for key in keys)
+
+    @property
+    def zeros(self) -> list[str]:
+        return [key for key, values in self._rows.items() if values.size and not values.any()]
 
     def matrix(self, columns: int, *keys: str) -> Array:
         key = next((key for key in keys if key in self._rows), keys[0])
@@ -71,7 +76,13 @@ class _Rows:
                 f"{self._path} needs a line {' or '.join(keys)} with {3 * columns} finite "
                 "numbers; restore the file, or name the right one."
             )
-        return values.reshape(3, columns)
+        matrix = values.reshape(3, columns)
+        if columns > 1 and np.linalg.matrix_rank(matrix[:, :3]) < 3:
+            raise KittiCarlaError(
+                f"{self._path} has a line {key} that is filler, or no calibration: it cannot be "
+                "inverted. Restore the file, or name the right one."
+            )
+        return matrix
 
     def transform(self, columns: int, *keys: str) -> Array:
         T = np.eye(4)
@@ -105,6 +116,10 @@ def read_calibration(path: Path) -> KittiCalibration:
         T_cam0_lidar,
         rows.transform(4, *imu_keys) if rows.has(*imu_keys) else None,
     )
+
+
+def filler_lines(path: Path) -> list[str]:
+    return _Rows(path).zeros
 
 
 def camera_offset(P: Array) -> Array:

@@ -10,27 +10,30 @@ from kitti_carla_ros.core.sample import Calibration, Gap, Sample
 from kitti_carla_ros.core.settings import Export
 from kitti_carla_ros.kitti.files import Batch, Files, write_batch
 from kitti_carla_ros.kitti.frame import Frame
+from kitti_carla_ros.kitti.inventory import Inventory, Stream, pattern_of
 from kitti_carla_ros.kitti.layouts import open_layout
 
 WORKERS = min(4, os.cpu_count() or 1)
 _CACHED_FRAMES = 2 * WORKERS  # an older frame's files are written, and most likely on the disk
 
 
-def _write(batch: Batch, on_disk: list[Path]) -> None:
-    write_batch(batch)
+def _write(batch: Batch, on_disk: list[Path]) -> dict[Path, int]:
+    checksums = write_batch(batch)
     for path in (*(paths[0] for paths in batch.values()), *on_disk):
         release(path)
+    return checksums
 
 
 class DatasetWriter:
     def __init__(self, root: Path, calibration: Calibration, export: Export) -> None:
         self.frames_written = 0
         self.gaps: list[Gap] = []
+        self.inventory: Inventory = {}
         self._calibration = calibration
         self._files = Files(root)
         self._layouts = [open_layout(n, self._files, calibration, export) for n in export.layouts]
         self._pool = ThreadPoolExecutor(WORKERS)
-        self._pending: deque[Future[None]] = deque()
+        self._pending: deque[Future[dict[Path, int]]] = deque()
         self._cached: deque[list[Path]] = deque()
 
     def add(self, item: Sample | Gap) -> None:
@@ -47,16 +50,22 @@ class DatasetWriter:
         self._pending.append(self._pool.submit(_write, batch, on_disk))
         self.frames_written += 1
         while self._pending and (len(self._pending) > WORKERS or self._pending[0].done()):
-            self._pending.popleft().result()
+            self._count(self._pending.popleft().result())
 
     def finish(self) -> list[str]:
         """Writes the files that make the dataset readable. Returns the layouts' remarks."""
         while self._pending:
-            self._pending.popleft().result()
+            self._count(self._pending.popleft().result())
         self._pool.shutdown()
         if not self.frames_written:
             return []
         remarks = [remark for layout in self._layouts for remark in layout.finish()]
-        write_batch(self._files.take_batch())
-        self._files.commit()
+        self._count(write_batch(self._files.take_batch()))
+        self._count(self._files.commit())
         return remarks
+
+    def _count(self, checksums: dict[Path, int]) -> None:
+        for path, crc in checksums.items():
+            pattern = pattern_of(path.relative_to(self._files.root))
+            stream = self.inventory.get(pattern, Stream())
+            self.inventory[pattern] = stream.plus(Stream(files=1, crc32_sum=crc))

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from kitti_carla_ros.kitti.inventory import checksum
+
 PARTIAL = ".partial"
 Encoder = Callable[[], bytes]
 Batch = dict[Encoder, list[Path]]
@@ -30,16 +32,20 @@ def share(source: Path, target: Path) -> None:
         write_whole(target, source.read_bytes())
 
 
-def write_batch(batch: Batch) -> None:
-    """Files that an earlier, interrupted run finished are kept."""
+def write_batch(batch: Batch) -> dict[Path, int]:
+    """Returns each file's checksum. Files that an earlier, interrupted run finished are kept."""
+    checksums: dict[Path, int] = {}
     for encode, paths in batch.items():
-        missing = [path for path in paths if not path.exists()]
-        source = next((path for path in paths if path not in missing), None)
+        # A power cut can leave a file that has its name and no bytes.
+        missing = [path for path in paths if not (path.exists() and path.stat().st_size)]
+        source, data = next((path for path in paths if path not in missing), None), None
         if source is None:
-            source = missing.pop(0)
-            write_whole(source, encode())
+            source, data = missing.pop(0), encode()
+            write_whole(source, data)
         for path in missing:
             share(source, path)
+        checksums |= dict.fromkeys(paths, checksum(source, data))
+    return checksums
 
 
 class Files:
@@ -71,6 +77,11 @@ class Files:
         batch, self._batch = self._batch, defaultdict(list)
         return batch
 
-    def commit(self) -> None:
+    def commit(self) -> dict[Path, int]:
+        """As `write_batch`, for the files that grew. One that is there may have been edited."""
         for path, partial in self._growing.items():
-            partial.replace(self.root / path)
+            if (self.root / path).exists():
+                partial.unlink()
+            else:
+                partial.replace(self.root / path)
+        return {self.root / path: checksum(self.root / path) for path in self._growing}

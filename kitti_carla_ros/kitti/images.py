@@ -5,11 +5,14 @@ from pathlib import Path
 import cv2
 import fpng
 import numpy as np
+from PIL import Image
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, project
+from kitti_carla_ros.core.limited import read_limited
 
 DEPTH_STEPS_PER_M = 256
+MAX_IMAGE_BYTES = 300_000_000
 
 
 def encode_png(image: Array) -> bytes:
@@ -27,11 +30,16 @@ def encode_depth(depth_m: Array) -> bytes:
 
 def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Array:
     """BGR unless `flags` say otherwise."""
-    data = np.fromfile(path, np.uint8)
+    data = np.frombuffer(read_limited(path, MAX_IMAGE_BYTES, "an image"), np.uint8)
     image = cv2.imdecode(data, flags) if len(data) else None
     if image is None:
         raise KittiCarlaError(f"{path} is not a whole image; copy or convert it again.")
     return np.asarray(image)
+
+
+def image_size_wh(path: Path) -> tuple[int, int]:
+    with Image.open(path) as image:
+        return image.size
 
 
 def in_view(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.kitti.scans import MAX_SCAN_BYTES, POINT_BYTES
 
 # The original generator spells types as NumPy does; every viewer knows these older names.
 _TYPES = {"float": "<f4", "double": "<f8", "uint": "<u4", "int": "<i4", "ushort": "<u2"}
@@ -37,6 +38,10 @@ def read_ply_header(path: Path) -> tuple[np.dtype[Any], int]:
         end = b""
     if not end or not header.startswith(_START.encode()):
         raise KittiCarlaError(f"{path} is not a binary little-endian PLY file of points.")
+    if count * POINT_BYTES > MAX_SCAN_BYTES:
+        raise KittiCarlaError(
+            f"{path} has {count} points, and the limit for a scan is ten million."
+        )
     offset = len(header) + len(end)
     if path.stat().st_size != offset + count * vertex.itemsize:
         raise KittiCarlaError(

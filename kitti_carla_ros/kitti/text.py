@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.limited import read_limited
+
+MAX_TEXT_BYTES = 500_000_000
 
 
 def numbers(values: ArrayLike, spec: str = ".12e") -> str:
@@ -25,7 +28,7 @@ def pose_line(T: Array) -> str:
 
 def read_lines(path: Path) -> list[str]:
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
+        return read_limited(path, MAX_TEXT_BYTES, "a text file").decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise KittiCarlaError(f"{path} is not UTF-8 text; is it the right file?") from None
 

@@ -11,6 +11,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, transform_points
 from kitti_carla_ros.kitti.calib import KittiCalibration, read_calibration
 from kitti_carla_ros.kitti.files import PARTIAL
+from kitti_carla_ros.kitti.folders import frames_in, poses_file
 from kitti_carla_ros.kitti.images import in_view, read_image, sparse_depth
 from kitti_carla_ros.kitti.ply import ply_header
 from kitti_carla_ros.kitti.scans import POINT_BYTES, read_scan
@@ -38,12 +39,6 @@ def find_sequence(folder: Path) -> Path:
             "`kitti-carla convert BAG --out DIR --layouts odometry`."
         )
     return found[0].resolve()
-
-
-def poses_file(sequence: Path) -> Path | None:
-    """The benchmark's ground truth, or else SemanticKITTI's poses."""
-    places = (sequence.parent.parent / "poses" / f"{sequence.name}.txt", sequence / "poses.txt")
-    return next((path for path in places if path.is_file()), None)
 
 
 class _View:
@@ -78,19 +73,27 @@ class WorldMap:
     def __init__(self, sequence: Path, colouring: str | None, every: int) -> None:
         self._sequence = sequence
         self._calibration = read_calibration(sequence / "calib.txt")
-        scans = sorted((sequence / "velodyne").glob("*.bin"))
+        scans = frames_in(sequence / "velodyne/*.bin")
+        self._images = frames_in(sequence / "image_2/*.png")
+        self._labels = frames_in(sequence / "labels/*.label")
         path = poses_file(sequence)
         if path is None:
             raise KittiCarlaError(f"{sequence} has no poses, so its scans cannot be placed.")
         poses = read_poses(path)
-        if len(poses) != len(scans) or not scans:
+        if list(scans) != list(range(len(poses))) or not scans:
             raise KittiCarlaError(
-                f"{path} has {len(poses)} poses for {len(scans)} scans; run `kitti-carla check`."
+                f"{path} has {len(poses)} poses for {len(scans)} scans, which must be numbered "
+                "from 0; run `kitti-carla check`."
+            )
+        if (flat := np.abs(np.linalg.det(poses)) < 1e-6).any():
+            raise KittiCarlaError(
+                f"{path}: pose {flat.argmax() + 1} holds no rotation; restore it."
             )
         poses = self._calibration.T_lidar_cam0 @ poses @ self._calibration.T_cam0_lidar
-        self._scans = list(zip(scans, np.linalg.inv(poses[0]) @ poses, strict=True))[::every]
-        self._labelled = (sequence / "labels").is_dir()
-        possible = [self._labelled, (sequence / "image_2").is_dir(), True]
+        self._scans = dict(list(scans.items())[::every])
+        self._T_map_lidar = np.linalg.inv(poses[0]) @ poses
+        self._labelled = bool(self._labels)
+        possible = [self._labelled, bool(self._images), True]
         offered = [name for name, can in zip(COLOURINGS, possible, strict=True) if can]
         self.colouring = colouring or offered[0]
         if self.colouring not in offered:
@@ -99,7 +102,7 @@ class WorldMap:
             )
         self._vertex = np.dtype(_VERTEX + (_LABELS if self._labelled else []))
         self._views: deque[_View] = deque(maxlen=VIEWS_KEPT)
-        self.points = sum(scan.stat().st_size // POINT_BYTES for scan, _ in self._scans)
+        self.points = sum(scan.stat().st_size // POINT_BYTES for scan in self._scans.values())
         self.unseen = 0  # points that no camera gave a colour
 
     def write(self, path: Path) -> None:
@@ -110,29 +113,37 @@ class WorldMap:
         try:
             with partial.open("wb") as file:
                 file.write(ply_header(self._vertex, self.points))
-                for scan, T_map_lidar in tqdm(self._scans, unit=" scans", disable=None):
-                    file.write(self._vertices(scan, T_map_lidar).tobytes())
+                for frame in tqdm(self._scans, unit=" scans", disable=None):
+                    file.write(self._vertices(frame).tobytes())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
-    def _vertices(self, scan_path: Path, T_map_lidar: Array) -> Array:
-        scan = read_scan(scan_path)
+    def _file(self, files: dict[int, Path], frame: int, what: str) -> Path:
+        if frame not in files:
+            raise KittiCarlaError(
+                f"{self._sequence} has no {what} for frame {frame}; run `kitti-carla check`."
+            )
+        return files[frame]
+
+    def _vertices(self, frame: int) -> Array:
+        scan, T_map_lidar = read_scan(self._scans[frame]), self._T_map_lidar[frame]
         points_map = transform_points(T_map_lidar, scan[:, :3])
         vertices = np.empty(len(scan), self._vertex)
         vertices["x"], vertices["y"], vertices["z"] = points_map.T
         vertices["intensity"] = scan[:, 3]
         if self._labelled:
-            path = self._sequence / "labels" / f"{scan_path.stem}.label"
+            path = self._file(self._labels, frame, "labels")
             if path.stat().st_size != 4 * len(scan):
                 raise KittiCarlaError(f"{path} does not fit its scan; run `kitti-carla check`.")
             vertices["semantic"], vertices["instance"] = np.fromfile(path, "<u2").reshape(-1, 2).T
         if self.colouring == "class":
             rgb = CLASS_COLOURS_RGB[vertices["semantic"]]
         else:
-            rgb = np.repeat((scan[:, 3:].clip(0, 1) * 255).astype(np.uint8), 3, axis=1)
+            full = 1 if scan[:, 3].max(initial=0) <= 1 else 255
+            rgb = np.repeat((scan[:, 3:].clip(0, full) * (255 / full)).astype(np.uint8), 3, axis=1)
         if self.colouring == "camera":
-            image = self._sequence / "image_2" / f"{scan_path.stem}.png"
+            image = self._file(self._images, frame, "image")
             self._paint(_View(image, self._calibration, T_map_lidar, points_map), points_map, rgb)
         vertices["red"], vertices["green"], vertices["blue"] = rgb.T
         return vertices

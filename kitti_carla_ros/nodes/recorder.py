@@ -64,6 +64,8 @@ class Recorder:
         self._bag.flush()
         self._latest_ns = START_NS
         self._records = 0
+        self._names = {t: topics.full_name(runtime.node.get_namespace(), t) for t in self._readers}
+        self._counts = dict.fromkeys(self._names.values(), 0)
         for topic, (msgtype, depth) in specs.items():
             store = functools.partial(self._store, topic)
             runtime.subscribe(message_class(msgtype), topic, store, kept(depth), raw=True)
@@ -89,6 +91,7 @@ class Recorder:
         except BaseException:
             self._bag.abandon()
             raise
+        self._recording.facts["input_messages"] = dict(self._counts)
         manifest = self._conversion.finish()
         if not settings.bag.keep:
             self._drop_bag(manifest)
@@ -120,6 +123,7 @@ class Recorder:
                 topics.TF, stamp_ns, cdr.encode_tf(stamp_ns, cdr.decode_odometry(data)[1][:7])
             )
         if read := self._readers.get(topic):
+            self._counts[self._names[topic]] += 1
             read(data)
 
     def _convert(self, frames: Iterable[Sample | Gap]) -> bool:

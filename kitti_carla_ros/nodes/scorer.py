@@ -118,6 +118,7 @@ class Scorer:
             "estimate": self._topic,
             "body_frame": self._frame,
             "pose_at": self._pose_at,
+            "deskew": self._runtime.parameter("deskew") or None,
             "sweeps": sweeps,
             "simulator": dataclasses.asdict(start.simulator),
             "settings": start.settings.model_dump(mode="json"),

@@ -71,6 +71,7 @@ def _odometry_nodes(values: Values) -> list[NodeSpec]:
     paced = {**values, "lockstep_topic": topic if is_on("lockstep", values["lockstep"]) else ""}
     source, accumulator = _source_nodes(paced, "accumulator,scorer")
     scoring = {name: values[name] for name in ("out", "pose_at", "body_frame")}
+    scoring["deskew"] = "" if theirs else deskew
     return [
         source,
         accumulator,

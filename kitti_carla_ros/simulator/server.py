@@ -93,7 +93,9 @@ def choose_server(settings: Settings) -> Address | None:
 def embedded_server(options: Sequence[str] = ()) -> Iterator[Address]:
     command = [sys.executable, "-m", "kitti_carla_ros", "sim", "--port", "0", *options]
     # A job scheduler signals every process, and the bridge needs the server until it has left.
-    process = start_child(command, signal.SIGKILL, ignoring=STOP_SIGNALS, stdout=subprocess.PIPE, text=True)
+    process = start_child(
+        command, signal.SIGKILL, ignoring=STOP_SIGNALS, stdout=subprocess.PIPE, text=True
+    )
     with process:
         try:
             assert process.stdout is not None

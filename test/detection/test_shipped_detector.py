@@ -70,7 +70,7 @@ def test_detect_finds_the_objects_without_pytorch(drive, tmp_path, capsys):
             truth[near & (truth.type == name.lower())],
             found[found.type == name.lower()],
         )
-        in_wanted, in_claims = same_sample_pairs(wanted, claims)
+        ((in_wanted, in_claims),) = same_sample_pairs(wanted, claims)
         hit = ious(wanted[in_wanted], claims[in_claims])["bev"] > MIN_IOU[name]
         objects, hits = objects + len(wanted), hits + len(set(in_wanted[hit]))
     assert objects >= 20 and hits >= 0.75 * objects

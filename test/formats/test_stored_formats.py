@@ -31,7 +31,7 @@ def test_a_bag_of_format_2(tmp_path):
 
 
 def test_a_later_dataset_format_asks_for_an_upgrade(tmp_path):
-    manifest = json.loads((HERE / "manifest_1.json").read_text()) | {"format_version": 2}
+    manifest = json.loads((HERE / "manifest_1.json").read_text()) | {"format_version": 3}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(KittiCarlaError, match="upgrade kitti_carla"):
         convert_bag(HERE / "bag_1", tmp_path)

@@ -38,7 +38,7 @@ def open_foreign(bag: Bag, choices: Choices) -> Source:
         plan.append(f"de-skew: to {'the left image' if cameras.streams else 'mid-sweep'}")
     unreadable = [f"{n} unusable messages on {topic!r}" for topic, n in survey.unreadable.items()]
     plan += [f"warning: {text}" for text in (*bag.warnings, *tree.warnings, *unreadable)]
-    facts = {
+    facts: dict[str, Any] = {
         "bag": bag.path.resolve().name,
         "choices": choices.model_dump(mode="json", exclude_defaults=True),
         "plan": plan,
@@ -47,6 +47,8 @@ def open_foreign(bag: Bag, choices: Choices) -> Source:
         "deskewed": poses is not None and lidar.timed,
     }
     streams = {name: ImageStream(bag, *stream) for name, stream in cameras.streams.items()}
+    used = [survey.lidar_topic, *(stream.topic for stream in streams.values())]
+    facts["input_messages"] = {topic: bag.topics[topic].count for topic in used}
     sampler = _Sampler(lidar, streams, poses.motion if poses else None)
     decided = bag.fingerprint() + choices.model_dump_json(exclude={"rig"}) + rig.model_dump_json()
     return Source(

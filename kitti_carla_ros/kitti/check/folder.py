@@ -19,7 +19,9 @@ from kitti_carla_ros.kitti.check.odometry import open_odometry
 from kitti_carla_ros.kitti.check.points import check_point_labels, check_scans
 from kitti_carla_ros.kitti.check.raw import open_raw
 from kitti_carla_ros.kitti.check.stereo import check_stereo
-from kitti_carla_ros.kitti.manifest import NAME, read_manifest
+from kitti_carla_ros.kitti.folders import poses_file
+from kitti_carla_ros.kitti.inventory import changes, losses
+from kitti_carla_ros.kitti.manifest import NAME, inventory_of, read_manifest
 
 # From a dataset's folder to its deepest sequence, as in odometry/sequences/00.
 LEVELS = 3
@@ -137,6 +139,38 @@ def _compare(result: Result, root: Path, manifest: dict[str, Any], log: Log) -> 
         alone = sum(other.layout == drive.layout for other in result.drives) == 1
         if alone and drive.layout != "object" and written not in (None, len(drive.frames)):
             log.fault(drive.folder, f"has {len(drive.frames)} frames, but {written} were written.")
+    checked = result.folder.resolve()
+    inventory = {
+        pattern: stream
+        for layout in manifest["layouts"]
+        for pattern, stream in inventory_of(manifest, layout).items()
+        if (root / pattern).is_relative_to(checked)
+    }
+    for files, loss in losses(root, inventory):
+        log.fault(files, f"{loss}. `kitti-carla convert` on its bag restores lost files.")
+    for files in changes(root, inventory):
+        log.fault(files, "has changed since it was written: a file is damaged, or was edited.")
+    if not inventory:
+        _compare_format_1(result, manifest, log)
     if gaps := manifest.get("gaps"):
         log.warn(path, f"lists {counted(len(gaps), 'dropped frame')}; first: {gaps[0]['reason']}.")
     log.passed("finished, and what it lists is there")
+
+
+def _compare_format_1(result: Result, manifest: dict[str, Any], log: Log) -> None:
+    """That has no inventory, but its facts imply the main streams."""
+    settings = manifest.get("settings")
+    cameras = settings.get("cameras") if isinstance(settings, dict) else None
+    stereo = isinstance(cameras, dict) and cameras.get("enabled")
+    for drive in result.drives:
+        for stream in ("scan", *(("left", "right") if stereo else ())):
+            if not drive.files.get(stream) and not drive.log.failed("files"):
+                log.fault(drive.folder, f"has lost all of its {stream} files.")
+        posed = drive.layout == "odometry" and manifest.get("poses", "simulator" in manifest)
+        if posed and poses_file(drive.folder.resolve()) is None:
+            log.fault(drive.folder, "was written with poses, and has none.")
+        options = manifest["layouts"].get("object", {}).get("options", {})
+        if drive.layout == "object" and isinstance(stride := options.get("object_stride"), int):
+            samples = len(range(0, manifest.get("frames_written", 0), max(stride, 1)))
+            if len(drive.frames) != samples:
+                log.fault(drive.folder, f"has {len(drive.frames)} of its {samples} samples.")

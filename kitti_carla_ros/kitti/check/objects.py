@@ -10,6 +10,7 @@ from kitti_carla_ros.kitti.check.log import Log, counted
 from kitti_carla_ros.kitti.check.raw import adopt_oxts
 from kitti_carla_ros.kitti.check.rig import adopt_calibration, describe_calibration
 from kitti_carla_ros.kitti.check.structure import check_spacing, gather, image_streams
+from kitti_carla_ros.kitti.folders import read_split, sample_key
 from kitti_carla_ros.kitti.labels import DONT_CARE, TYPES, Label, parse_label
 from kitti_carla_ros.kitti.text import read_lines, read_table
 
@@ -20,6 +21,7 @@ _OBJECT_FILES = {
     "labels": "label_2/*.txt",
     "planes": "planes/*.txt",
 }
+_FRAMES_FOR_EVERY_CLASS = 10
 _CALIB_ORDER = ["P0", "P1", "P2", "P3", "R0_rect", "Tr_velo_to_cam", "Tr_imu_to_velo"]
 
 
@@ -51,7 +53,7 @@ def _open_calibrations(drive: Drive) -> None:
     log, alike = drive.log, defaultdict(list)
     for frame, path in drive.files["calib"].items():
         with log.checking("calibration"):
-            alike[path.read_bytes()].append(frame)
+            alike[tuple(read_lines(path)), path.stat().st_size].append(frame)
     for frames in alike.values():
         path = drive.files["calib"][frames[0]]
         with log.checking("calibration"):
@@ -86,14 +88,15 @@ def _check_splits(drive: Drive, names: list[str]) -> None:
     for name in ("train", "val", "test"):
         if not (folder / f"{name}.txt").exists():
             log.warn(folder / f"{name}.txt", "is missing; detectors open it even if it is empty.")
-    known = {f"{frame:06d}": frame for frame in drive.frames}
+    known = {str(frame): frame for frame in drive.frames}
     sets = {}
     for path in (folder / f"{name}.txt" for name in names):
-        sets[path.stem] = set(" ".join(read_lines(path)).split()) if path.exists() else set()
-        for entry in sorted(sets[path.stem]):
-            if entry not in known:
+        entries = read_split(path) if path.exists() else []
+        sets[path.stem] = set(map(sample_key, entries))
+        for entry in entries:
+            if sample_key(entry) not in known:
                 log.fault(path, f"lists a frame that has no files: found {entry[:20]!r}.")
-            elif drive.labels.get(known[entry]) == [] and not log.failed("labels"):
+            elif drive.labels.get(known[sample_key(entry)]) == [] and not log.failed("labels"):
                 log.fault(path, f"lists {entry}, whose empty label file crashes OpenPCDet.")
     if sets.get("train") == set():
         log.warn(folder / "train.txt", "lists no frame, so there is nothing to train on.")
@@ -177,6 +180,10 @@ def _label(
     real = label.type != DONT_CARE
     if label.type not in (*TYPES, DONT_CARE, "Person"):
         log.warn(path, f"has a type that KITTI's tools do not know: found {label.type[:30]!r}.")
+    if label.score is not None:
+        log.warn(
+            path, "has a 16th field, on which KITTI's devkit fails; others take it as a score."
+        )
     for wrong, cause in (
         (words[2] not in ("-1", "0", "1", "2", "3"), "an occlusion that is not an integer, 0 to 3"),
         (right < left or bottom < top, "a 2D box that is not left, top, right, bottom"),
@@ -193,4 +200,11 @@ def _describe_labels(drive: Drive) -> None:
     with drive.log.checking("labels"):
         if drive.labels:
             count = sum(map(len, drive.labels.values()))
-            drive.log.passed(f"{counted(count, 'line')} in KITTI's form")
+            types = {label.type for labels in drive.labels.values() for label in labels}
+            absent = [name for name in ("Car", "Pedestrian", "Cyclist") if name not in types]
+            if absent and len(drive.labels) >= _FRAMES_FOR_EVERY_CLASS:
+                drive.log.warn(
+                    drive.folder, f"labels no {' and no '.join(absent)}, so no detector learns it."
+                )
+            lacking = f"; no {' and no '.join(absent)}" if absent else ""
+            drive.log.passed(f"{counted(count, 'line')} in KITTI's form{lacking}")

@@ -15,8 +15,8 @@ from kitti_carla_ros.kitti.check.structure import (
     image_streams,
     one_per_frame,
 )
+from kitti_carla_ros.kitti.folders import poses_file
 from kitti_carla_ros.kitti.text import read_lines, read_poses, read_table
-from kitti_carla_ros.kitti.world_map import poses_file
 
 _FILES = {
     "scan": "velodyne/*.bin",

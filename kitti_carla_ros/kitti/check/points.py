@@ -29,10 +29,14 @@ def check_scans(drive: Drive) -> None:
         low, high = scan[:, 3].min(), scan[:, 3].max()
         if low < -0.01:
             log.fault(path, "has negative reflectance: its points are not four float32 each.")
-        elif high > 1.001:
-            log.fault(path, f"has reflectance up to {high:.4g}; KITTI's runs from 0 to 1.")
         elif not RANGE_M[0] < ranges_m[-1] < RANGE_M[1]:
             log.fault(path, f"has a median range of {ranges_m[-1]:.4g}; the unit must be metres.")
+        elif high > 1.001:
+            log.warn(
+                path,
+                f"has reflectance up to {high:.4g}; KITTI's runs from 0 to 1, which OpenPCDet's "
+                "pretrained models expect.",
+            )
     if ranges_m:
         log.passed(f"median range {np.median(ranges_m):.1f} m in {counted(len(ranges_m), 'scan')}")
 

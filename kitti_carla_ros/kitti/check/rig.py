@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array
-from kitti_carla_ros.kitti.calib import KittiCalibration, camera_offset
+from kitti_carla_ros.kitti.calib import KittiCalibration, camera_offset, filler_lines
 from kitti_carla_ros.kitti.check.drive import Drive
 from kitti_carla_ros.kitti.check.log import Log, counted
 from kitti_carla_ros.kitti.check.structure import one_per_frame
@@ -42,6 +42,8 @@ def adopt_calibration(
         and (imu is None or check_rotations(log, path, "IMU-to-LiDAR", imu))
         and _check_mounting(log, path, calibration.T_cam0_lidar)
     )
+    if path.is_file() and (zeros := filler_lines(path)):
+        log.warn(path, f"has only zeros in {', '.join(zeros)}, on which pykitti fails.")
     sizes = {drive.image_sizes_wh[n] for n in frames if n in drive.image_sizes_wh}
     cause = _camera_fault(calibration, sizes, stereo=bool(drive.files["right"]))
     if cause:

@@ -1,21 +1,24 @@
 """Checks that every layout needs: each file is there and whole, and the counts agree."""
 
 import codecs
-import os
-import struct
+import io
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.limited import read_limited
 from kitti_carla_ros.kitti.check.drive import Drive
 from kitti_carla_ros.kitti.check.log import Log, counted
 from kitti_carla_ros.kitti.files import PARTIAL
+from kitti_carla_ros.kitti.folders import IMAGE_SUFFIXES, list_frames
+from kitti_carla_ros.kitti.images import MAX_IMAGE_BYTES
 from kitti_carla_ros.kitti.scans import POINT_BYTES
 from kitti_carla_ros.kitti.text import read_lines
 
-_PNG_START = b"\x89PNG\r\n\x1a\n"
 _PNG_END = b"IEND\xaeB`\x82"
 
 
@@ -67,17 +70,22 @@ def gather(
 
 
 def _numbered(log: Log, pattern: Path, digits: int) -> dict[int, Path]:
-    folder, (before, after) = pattern.parent, pattern.name.split("*")
-    files = {}
-    for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
-        number = name.removeprefix(before).removesuffix(after)
-        if name.endswith(PARTIAL):
-            log.fault(folder / name, "was left by an interrupted run; run the conversion again.")
-        elif name == before + number + after and not name.startswith("."):
-            if number.isdecimal() and number == f"{int(number):0{digits}d}":
-                files[int(number)] = folder / name
-            else:
-                log.fault(folder / name, f"is misnamed: readers ask for {digits} digits.")
+    files, strays = list_frames(pattern)
+    for path in pattern.parent.glob(f"*{PARTIAL}"):
+        log.fault(path, "was left by an interrupted run; run the conversion again.")
+    for path in strays:
+        log.fault(path, f"is misnamed: readers ask for {digits} digits, one file a frame.")
+    named = {n: pattern.name.replace("*", f"{n:0{digits}d}") for n in files}
+    odd = [path for n, path in files.items() if path.name != named[n]]
+    widths = {len(path.stem) for path in files.values()}
+    if odd and len(widths) > 1:
+        log.fault(odd[0], f"is misnamed: readers ask for {digits} digits, and sort by name.")
+    elif odd and odd[0].suffix != pattern.suffix:
+        log.warn(odd[0], f"is no {pattern.suffix} file, which pykitti and OpenPCDet ask for.")
+    elif odd:
+        log.warn(
+            odd[0], f"has not the {digits} digits that KITTI's devkit and mmdetection3d ask for."
+        )
     return files
 
 
@@ -121,18 +129,11 @@ def _check_images(drive: Drive) -> None:
     log, sizes = drive.log, drive.image_sizes_wh
     for stream, files in drive.files.items():
         for frame, path in list(files.items()):
-            if path.suffix != ".png":
+            if path.suffix.lower() not in IMAGE_SUFFIXES:
                 break
             del files[frame]
             with log.checking("files"):
-                with path.open("rb", buffering=0) as file:
-                    head = file.read(25)
-                    file.seek(max(file.seek(0, os.SEEK_END) - len(_PNG_END), 0))
-                    whole = head.startswith(_PNG_START) and file.read() == _PNG_END
-                if not whole or len(head) < 25:
-                    log.fault(path, "is not a whole PNG: it is cut short, or of another format.")
-                    continue
-                width, height, bits = struct.unpack(">IIB", head[16:])
+                (width, height), deep = _verified(path)
                 # The object benchmark mixes days, whose images differ by a few pixels.
                 peer = frame if drive.layout == "object" else next(iter(sizes), frame)
                 expected = sizes.get(peer, (width, height))
@@ -142,10 +143,30 @@ def _check_images(drive: Drive) -> None:
                         f"is {width}x{height} among images of {expected[0]}x{expected[1]}: it was "
                         "resized or cropped, and the calibration cannot fit both.",
                     )
-                elif "depth" in stream and bits != 16 and drive.layout != "kitti_carla":
-                    log.fault(path, f"has {bits} bits; KITTI's depth is 16 bits of metres x 256.")
+                elif "depth" in stream and not deep and drive.layout != "kitti_carla":
+                    log.fault(path, "has 8 bits; KITTI's depth is 16 bits of metres x 256.")
                 else:
                     files[frame], sizes[frame] = path, expected
+
+
+def _verified(path: Path) -> tuple[tuple[int, int], bool]:
+    """An image's size, and whether it has 16 bits. A PNG's checksums are tested."""
+    data = read_limited(path, MAX_IMAGE_BYTES, "an image")
+    is_png = path.suffix.lower() == ".png"
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG" if is_png else "JPEG"]) as image:
+            if is_png:
+                image.verify()
+            else:
+                image.load()
+            if not is_png or data.endswith(_PNG_END):
+                return image.size, image.mode.startswith("I")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        pass
+    raise KittiCarlaError(
+        f"{path}: is not a whole {'PNG' if is_png else 'JPEG'}: it is damaged, cut short, or of "
+        "another format."
+    )
 
 
 def one_per_frame(drive: Drive, path: Path, count: int, noun: str) -> bool:

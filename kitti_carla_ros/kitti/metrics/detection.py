@@ -1,7 +1,7 @@
 """Average precision by the protocol of KITTI's object benchmark."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +32,7 @@ class ClassScore:
 
 
 def score_detections(
-    labels: Sequence[Sequence[Label]], results: Sequence[Sequence[Label]]
+    labels: Iterable[Sequence[Label]], results: Iterable[Sequence[Label]]
 ) -> dict[str, ClassScore]:
     """Both hold one list a sample, in the same order."""
     truth, found = Boxes.of(labels), Boxes.of(results)
@@ -41,8 +41,7 @@ def score_detections(
 
 def _score_class(name: str, everything: Boxes, found: Boxes) -> ClassScore:
     truth = everything[np.isin(everything.type, [name.lower(), NEIGHBOURS.get(name, "")])]
-    in_truth, in_found = same_sample_pairs(truth, found)
-    overlaps = ious(truth[in_truth], found[in_found])
+    in_truth, in_found, overlaps = _overlapping(truth, found, MIN_IOU[name])
     forgiven = _in_dont_care(found, everything, MIN_IOU[name])
     objects, curves = [], defaultdict(list)
     for height_px, occluded, truncated in LEVELS.values():
@@ -65,11 +64,26 @@ def _score_class(name: str, everything: Boxes, found: Boxes) -> ClassScore:
     return ClassScore(objects, {metric: np.array(rows) for metric, rows in curves.items()})
 
 
+def _overlapping(
+    truth: Boxes, found: Boxes, min_iou: float
+) -> tuple[Array, Array, dict[str, Array]]:
+    """The pairs that match by some metric, and their overlaps. All pairs would take gigabytes."""
+    columns = defaultdict(list)
+    for in_truth, in_found in same_sample_pairs(truth, found):
+        overlaps = ious(truth[in_truth], found[in_found])
+        near = np.max(list(overlaps.values()), axis=0) > min_iou
+        for name, column in {"truth": in_truth, "found": in_found, **overlaps}.items():
+            columns[name].append(column[near])
+    joined = {name: np.concatenate(parts) for name, parts in columns.items()}
+    return joined.pop("truth"), joined.pop("found"), joined
+
+
 def _in_dont_care(found: Boxes, truth: Boxes, min_share: float) -> Array:
     regions = truth[truth.type == DONT_CARE.lower()]
-    in_found, in_regions = same_sample_pairs(found, regions)
-    inside = share_inside_2d(found[in_found], regions[in_regions]) > min_share
-    return np.isin(np.arange(len(found)), in_found[inside])
+    inside = np.zeros(len(found), bool)
+    for in_found, in_regions in same_sample_pairs(found, regions):
+        inside[in_found[share_inside_2d(found[in_found], regions[in_regions]) > min_share]] = True
+    return inside
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,13 @@ def aligned(truth: Array, estimate: Array) -> Array:
     return np.asarray(T @ estimate)
 
 
+def scale_of(truth: Array, estimate: Array) -> float:
+    """The factor on the estimate's positions that, with `aligned`, minimises its ATE."""
+    target, source = (poses[:, :3, 3] for poses in (truth, aligned(truth, estimate)))
+    target, source = target - target.mean(axis=0), source - source.mean(axis=0)
+    return float(np.sum(target * source) / np.sum(source**2)) if source.any() else 1.0
+
+
 def _require_pairs(truth: Array, estimate: Array) -> None:
     if len(truth) != len(estimate) or not len(truth):
         raise KittiCarlaError(

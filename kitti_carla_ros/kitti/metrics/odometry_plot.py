@@ -1,6 +1,6 @@
 """A picture of an estimated trajectory beside the true one."""
 
-from pathlib import Path
+import io
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,8 +14,7 @@ from kitti_carla_ros.kitti.metrics.odometry import (
 )
 
 
-def plot_odometry(path: Path, truth: Array, estimate: Array) -> None:
-    """The path's suffix chooses the format."""
+def plot_odometry(file_format: str, truth: Array, estimate: Array) -> bytes:
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     axes = figure.subplot_mosaic([["map", "error"], ["map", "move"], ["map", "turn"]])
 
@@ -37,4 +36,5 @@ def plot_odometry(path: Path, truth: Array, estimate: Array) -> None:
     axes["move"].set(xlabel="segment length (m)", ylabel="drift (%)", ylim=(0, None))
     axes["turn"].plot(list(drifts), [d.rotation_deg_per_100m for d in drifts.values()], "o-")
     axes["turn"].set(xlabel="segment length (m)", ylabel="drift (deg/100 m)", ylim=(0, None))
-    figure.savefig(path)
+    figure.savefig(picture := io.BytesIO(), format=file_format)
+    return picture.getvalue()

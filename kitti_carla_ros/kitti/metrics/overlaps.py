@@ -1,6 +1,7 @@
 """How far labels and results overlap: in the image, from above and in space."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.kitti.labels import Label
 
 _FOOTPRINT = np.array([(0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5)])
+_PAIRS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,15 @@ class Boxes:
     values: Array  # (N, 15), the numbers of a result line
 
     @classmethod
-    def of(cls, samples: Sequence[Sequence[Label]]) -> "Boxes":
-        labels = [label for sample in samples for label in sample]
+    def of(cls, samples: Iterable[Sequence[Label]]) -> "Boxes":
+        types, values = [], []
+        for sample in samples:
+            types += [sys.intern(label.type.lower()) for label in sample]
+            values.append(np.array([_numbers(label) for label in sample]).reshape(-1, 15))
         return cls(
-            np.repeat(np.arange(len(samples)), [len(sample) for sample in samples]),
-            np.array([label.type.lower() for label in labels], dtype=object),
-            np.array([_numbers(label) for label in labels]).reshape(-1, 15),
+            np.repeat(np.arange(len(values)), [len(rows) for rows in values]),
+            np.array(types, dtype=object),
+            np.concatenate([np.empty((0, 15)), *values]),
         )
 
     def __getitem__(self, chosen: Array) -> "Boxes":
@@ -77,12 +82,15 @@ def _numbers(label: Label) -> tuple[float, ...]:
     return (label.truncated, label.occluded, label.alpha, *label.box_2d, *box_3d, label.score or 0)
 
 
-def same_sample_pairs(a: Boxes, b: Boxes) -> tuple[Array, Array]:
-    """Indices into both, ordered by the first and then the second."""
+def same_sample_pairs(a: Boxes, b: Boxes) -> Iterator[tuple[Array, Array]]:
+    """Indices into both, ordered by the first and then the second, in one or more batches."""
     start = np.searchsorted(b.sample, a.sample, side="left")
     count = np.searchsorted(b.sample, a.sample, side="right") - start
-    in_a = np.repeat(np.arange(len(a)), count)
-    return in_a, np.arange(len(in_a)) + (start - (np.cumsum(count) - count))[in_a]
+    batch = np.cumsum(count) // _PAIRS_AT_ONCE
+    for rows in np.split(np.arange(len(a)), np.flatnonzero(np.diff(batch)) + 1):
+        before = np.cumsum(count[rows]) - count[rows]
+        in_a = np.repeat(rows, count[rows])
+        yield in_a, np.arange(len(in_a)) + np.repeat(start[rows] - before, count[rows])
 
 
 def share_inside_2d(a: Boxes, b: Boxes) -> Array:
