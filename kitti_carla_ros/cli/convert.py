@@ -20,6 +20,9 @@ _CHOICES = {
     "--time-unit": ("s|ms|us|ns", "that field's unit; of two fields, the second's"),
     "--stamp-at": ("start|middle|end", "the part of the sweep that the header stamps"),
     "--intensity-max": ("X", "the intensity that becomes 1"),
+    "--deskewed": ("yes|no", "whether the clouds are de-skewed to their stamps already"),
+    "--clocks": ("stamps|log", "trust every stamp, or align the sensors by the bag's log times"),
+    "--image-bits": ("N", "how many bits of 16-bit pixels are used"),
     "--left-topic": ("TOPIC", "the left or only camera's images, or none"),
     "--right-topic": ("TOPIC", "the right camera's images, or none"),
     "--depth-topic": ("TOPIC", "depth images registered to the left camera"),
@@ -47,6 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         others.add_argument(flag, metavar=metavar, help=text)
     others.add_argument(
         "--rectified", action="store_true", help="images and their frames are rectified already"
+    )
+    others.add_argument(
+        "--unrectified", action="store_true", help="rectify by CameraInfo, whatever the images show"
     )
 
 

@@ -12,7 +12,7 @@ from kitti_carla_ros.convert.foreign.source import open_foreign
 from kitti_carla_ros.convert.recording import open_recording
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Source
-from kitti_carla_ros.core.settings import Export
+from kitti_carla_ros.core.settings import CAMERA_LAYOUTS, LAYOUTS, Export
 from kitti_carla_ros.core.yaml_models import validated
 from kitti_carla_ros.kitti.manifest import read_manifest
 
@@ -66,11 +66,27 @@ def plan_conversion(
     chosen = validated(Choices, choices, "options")
     recording = open_recording(bag, lidar_named=bool(chosen.lidar_topic))
     if recording is None:
-        return open_foreign(bag, chosen), export
+        source = open_foreign(bag, chosen)
+        return source, _possible(export, changes, source)
     if given := chosen.model_dump(exclude_defaults=True):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
         raise KittiCarlaError(
             f"{bag.path} was recorded by kitti_carla and describes its own sensors; drop {flags}."
         )
     source, recorded = recording
-    return source, validated(Export, recorded.model_dump() | changes, "options")
+    export = validated(Export, recorded.model_dump() | changes, "options")
+    return source, _possible(export, changes, source)
+
+
+def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Export:
+    """`all` means the layouts that the bag can fill. Any that is named must be among them."""
+    impossible = [
+        n for n in export.layouts if n in CAMERA_LAYOUTS and not source.calibration.cameras
+    ]
+    if not impossible:
+        return export
+    need = f"{' and '.join(impossible)} cannot be written without a left camera"
+    if export.layouts != LAYOUTS or "all" not in str(changes.get("layouts")).lower():
+        raise KittiCarlaError(f"{need}; name the image topic, or change --layouts.")
+    source.plan.append(f"warning: {need}")
+    return export.model_copy(update={"layouts": tuple(n for n in LAYOUTS if n not in impossible)})

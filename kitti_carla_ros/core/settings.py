@@ -15,6 +15,7 @@ from kitti_carla_ros.core.yaml_models import Model, merged, read_yaml, suggestio
 
 SETTINGS_FORMAT = 1
 LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
+CAMERA_LAYOUTS = ("object", "tracking")  # these need a left image
 # tf2 reads time zero as "latest", and rko_lio mistakes small stamps for relative times.
 START_NS = 1_000_000_000
 _BYTES_A_PIXEL = 50  # of each image stream, in all processes together
@@ -149,7 +150,7 @@ class Settings(Export):
             )
         if not self.layouts and not self.bag.keep:
             raise ValueError("with no layouts and no bag nothing would be left; keep one of them")
-        needing_images = [name for name in self.layouts if name in ("object", "tracking")]
+        needing_images = [name for name in self.layouts if name in CAMERA_LAYOUTS]
         if needing_images and not self.cameras.enabled:
             raise ValueError(
                 f"the {needing_images[0]} layout labels what the left camera sees; "

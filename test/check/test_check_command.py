@@ -21,7 +21,9 @@ def test_a_recording_passes_every_check_and_gets_its_page(recording, tmp_path, c
     page = tmp_path / "page.html"
     assert main(["check", str(recording), "--report", str(page)]) == 0
     *_, verdict, last = output = capsys.readouterr().out.splitlines()
-    assert verdict.startswith("PASSED: 0 faults, 0 warnings")
+    assert verdict.startswith("PASSED: 0 faults")
+    warnings = [line for line in output if line.startswith("  warning")]
+    assert all("so no detector learns it" in line for line in warnings)  # a short drive's lack
     assert not [line for line in output if "not checked" in line]
     assert last == str(page)
     html = page.read_text()

@@ -53,7 +53,6 @@ ODOMETRY = {
     ),
     "resized": (d.images("**/image_2/*", halved), "", "calib.txt", "resized"),
     "centimetres": (d.scans(lambda s: s * (100, 100, 100, 1)), "", ".bin", "must be metres"),
-    "reflectance": (d.scans(lambda s: s * (1, 1, 1, 255)), "", ".bin", "runs from 0 to 1"),
     "NaN": (d.scans(lambda s: np.where(s > 30, np.nan, s)), "", ".bin", "NaN"),
     "mirrored scans": (d.scans(lambda s: s * (1, -1, 1, 1)), "image_3", "velodyne", "mirrored"),
     "swapped cameras": (d.swap_cameras, "image_3", "image_3", "swapped"),
@@ -151,6 +150,14 @@ def test_loose_spacing_keeps_the_verdict_but_names_the_reader(recording, tmp_pat
     (found,) = problems(folder)
     assert found.level == "warning"
     assert f"{words}, on which pykitti or kiss-icp fails" in found.text
+
+
+def test_reflectance_to_255_is_a_warning_and_the_geometry_is_checked(recording, tmp_path):
+    folder = d.linked_copy(recording / "odometry", tmp_path / "data", EXTRAS)
+    d.scans(lambda s: s * (1, 1, 1, 255))(folder)
+    (log,) = check_folder(folder).logs
+    assert {(f.level, "reflectance" in f.text) for f in log.problems} == {("warning", True)}
+    assert ("scans against poses", "passed") in {(f.check, f.level) for f in log.findings}
 
 
 def test_half_a_sweep_is_pointed_out(recording, tmp_path):

@@ -157,11 +157,11 @@ class Recording:
         header = self.header(stamp_ns, "odom")
         self.add(topic, stamp_ns, self.make("geometry_msgs/PoseStamped", header, self._pose(T)))
 
-    def odometry(self, stamp_ns, T, topic="/odom", child="base_link"):
+    def odometry(self, stamp_ns, T, topic="/odom", child="base_link", parent="odom"):
         still = self.make("geometry_msgs/Vector3", 0.0, 0.0, 0.0)
         twist = self.make("geometry_msgs/Twist", still, still)
         message = self.make(
-            "nav_msgs/Odometry", self.header(stamp_ns, "odom"), child,
+            "nav_msgs/Odometry", self.header(stamp_ns, parent), child,
             self.make("geometry_msgs/PoseWithCovariance", self._pose(T), np.zeros(36)),
             self.make("geometry_msgs/TwistWithCovariance", twist, np.zeros(36)),
         )  # fmt: skip

@@ -12,6 +12,7 @@ WALLS = np.array([[-20.0, -15, -2], [30, 25, 6]])
 SPEED, TURN_RATE = 10.0, 0.8
 K = np.array([[60.0, 0, 47.5], [0, 60, 31.5], [0, 0, 1]])
 SIZE_WH = (96, 64)
+BEAMS_DEG = (-12, -4, 3, 10)
 
 
 def rigid(position=(0, 0, 0), rpy_deg=(0, 0, 0)):
@@ -33,10 +34,10 @@ def T_room_base(elapsed_ns):
     return T
 
 
-def cast(azimuth, elapsed_ns):
-    """Four beams at each azimuth, each from the pose of its own instant: points and their times."""
-    elevation = np.radians(np.tile([-12, -4, 3, 10], len(azimuth)))
-    azimuth, elapsed_ns = np.repeat(azimuth, 4), np.repeat(elapsed_ns, 4)
+def cast(azimuth, elapsed_ns, beams_deg=BEAMS_DEG):
+    """The beams at each azimuth, each from the pose of its own instant: points and their times."""
+    elevation = np.radians(np.tile(beams_deg, len(azimuth)))
+    azimuth, elapsed_ns = (np.repeat(values, len(beams_deg)) for values in (azimuth, elapsed_ns))
     rays = np.c_[np.cos(azimuth), np.sin(azimuth), np.tan(elevation)]
     T = T_room_base(elapsed_ns) @ T_BASE_LIDAR
     along = np.einsum("nij,nj->ni", T[:, :3, :3], rays)
@@ -44,11 +45,11 @@ def cast(azimuth, elapsed_ns):
     return rays * reach[:, None], elapsed_ns
 
 
-def sweep(index, columns=200):
+def sweep(index, columns=200, beams_deg=BEAMS_DEG):
     """Points, and their nanoseconds after the sweep's start."""
     offsets_ns = np.arange(columns) * (SWEEP_NS // columns)
     points, elapsed_ns = cast(
-        np.pi - 2 * np.pi * offsets_ns / SWEEP_NS, index * SWEEP_NS + offsets_ns
+        np.pi - 2 * np.pi * offsets_ns / SWEEP_NS, index * SWEEP_NS + offsets_ns, beams_deg
     )
     return points, elapsed_ns - index * SWEEP_NS
 

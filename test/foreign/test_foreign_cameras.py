@@ -78,7 +78,7 @@ def test_bayer_keeps_its_colours(pattern):
     raw = mosaic(pattern)
     np.testing.assert_array_equal(decoded(Recording.image, raw, f"bayer_{pattern}8"), ORANGE)
     deep = raw.astype("u2") * 257
-    np.testing.assert_array_equal(decoded(Recording.image, deep, f"bayer_{pattern}16"), ORANGE)
+    np.testing.assert_array_equal(decoded(Recording.image, deep, f"bayer_{pattern}16") >> 8, ORANGE)
     described = f"bayer_{pattern}8; png compressed "
     np.testing.assert_array_equal(
         decoded(Recording.compressed, encoded(raw, "PNG"), described), ORANGE

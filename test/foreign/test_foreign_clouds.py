@@ -341,7 +341,7 @@ def test_every_cloud_is_a_sample_or_a_gap_with_its_reason(tmp_path):
     for index in (0, 2, 2, 3, 4, 5, 6, 7, 8, 9):
         add_sweep(bag, index, **{4: {"frame": "other"}, 6: {"width": 9999}}.get(index, {}))
     add_sweep(bag, 1, log_ns=EPOCH_NS + 250_000_000)
-    add_sweep(bag, -5, log_ns=EPOCH_NS + 10**10)
+    add_sweep(bag, -1, log_ns=EPOCH_NS + 10**9)
     frames = frames_of(bag, tmp_path)
     kept = [(f.stamp_ns - EPOCH_NS) // SWEEP_NS for f in frames if isinstance(f, Sample)]
     assert kept == [0, 1, 2, 3, 5, 7, 8, 9]

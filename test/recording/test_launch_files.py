@@ -10,7 +10,7 @@ import pytest
 from drives import Run, scans_in, small, write_settings
 
 from kitti_carla_ros.portable.describe import PLANS
-from kitti_carla_ros.portable.launcher import _supervise
+from kitti_carla_ros.portable.launcher import _Supervisor
 from kitti_carla_ros.portable.processes import Process
 
 ROOT = Path(__file__).parents[2]
@@ -69,13 +69,14 @@ def test_a_refusal_reaches_launch_as_its_message():
     assert status == 1 and "frames" in message and "Traceback" not in message
 
 
-def test_a_viewer_that_hangs_on_closing_is_killed_and_fails_nothing(caplog):
+def test_a_viewer_that_hangs_on_closing_is_killed_and_fails_nothing(caplog, tmp_path):
     hanging = subprocess.Popen(
         ["sh", "-c", "trap '' TERM; echo; exec sleep 1000"], stdout=subprocess.PIPE
     )
     hanging.stdout.readline()
-    running = [
-        (Process("kitti_carla", "bridge", "", [], "main", 1000), subprocess.Popen(["true"])),
-        (Process("rviz2", "rviz2", "", [], "viewer", 0.1), hanging),
-    ]
-    assert _supervise(running, []) == 0 and not caplog.text
+    supervisor = _Supervisor(tmp_path / "failure")
+    supervisor.running = {
+        subprocess.Popen(["true"]): Process("kitti_carla", "bridge", "", [], "main", 1000),
+        hanging: Process("rviz2", "rviz2", "", [], "viewer", 0.1),
+    }
+    assert supervisor.wait() == 0 and not caplog.text

@@ -1,4 +1,4 @@
-"""Images, raw or compressed: RGB (H, W, 3) or grey (H, W) uint8, or depth in float32 metres."""
+"""Images, raw or compressed: RGB (H, W, 3) or grey (H, W) in 8 or 16 bits, or float32 metres."""
 
 import io
 import re
@@ -64,7 +64,7 @@ def read_image(message: Any) -> Array:
             raise KittiCarlaError("a depth image has several channels")
         metres = pixels if pixels.dtype == np.float32 else pixels / np.float32(1000)
         return np.where(np.isfinite(metres) & (metres > 0), metres, 0).astype(np.float32)
-    return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
+    return pixels
 
 
 def _raw(message: Any) -> Array:

@@ -22,6 +22,8 @@ class Lens:
     K: Array  # (3, 3)
     R: Array  # (3, 3), from the optical frame to the rectified one
     P: Array  # (3, 4)
+    binning: tuple[int, int] = (1, 1)  # as stated, and applied to the above
+    cropped: bool = False
 
     def same_as(self, other: "Lens") -> bool:
         return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
@@ -52,4 +54,6 @@ def read_lens(message: Any) -> Lens | None:
         K=window @ K,
         R=R if R.any() else np.eye(3),
         P=window @ P,
+        binning=(bin_x, bin_y),
+        cropped=(roi.width, roi.height) not in ((0, 0), (message.width, message.height)),
     )

@@ -20,6 +20,7 @@ from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.sample import Calibration
 
 _CURE = "Supply the calibration with --rig, or leave the cameras out with --left-topic none."
+_LONGEST_MOUNT_M = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class CameraRig:
     streams: dict[str, tuple[str, Rectifier]]  # each of `Sample.images`: its topic and treatment
     calibration: Calibration
     plan: list[str]
+    undistorts: bool = False  # whether an image is taken as raw, and redrawn
+    contradiction: str = ""  # between CameraInfo's baseline and the rest of the bag
+
+    @property
+    def black_share(self) -> float:
+        return max(rectifier.black_share for _, rectifier in self.streams.values())
 
 
 def choose_cameras(
@@ -178,7 +185,33 @@ def _rig_of(
     P_left = np.c_[left.K, np.zeros(3)]
     P_right = np.c_[left.K, -left.K @ baseline] if len(cameras) == 2 else P_left
     calibration = Calibration(T_base_lidar, left.T_view_lidar, P_left, P_right, left.size_wh, sides)
-    return CameraRig(streams, calibration, [*plan, *_doubts(cameras[0], left, tree), *notes])
+    if (apart_m := np.linalg.norm(left.T_view_lidar[:3, 3])) > _LONGEST_MOUNT_M:
+        raise KittiCarlaError(
+            f"{cameras[0].lens.frame!r} would be {apart_m:.0f} m from the LiDAR; positions are in "
+            f"metres. {_CURE}"
+        )
+    return CameraRig(
+        streams,
+        calibration,
+        [*plan, *_doubts(cameras[0], left, tree), *notes],
+        any(streams[side][1].resamples and not parts[side][0].rectified for side in sides),
+        _contradiction(cameras[0], cameras[1], baseline[0], tree) if len(cameras) == 2 else "",
+    )
+
+
+def _contradiction(left: Camera, right: Camera, baseline_m: float, tree: FrameTree) -> str:
+    found = f"{right.topic!r} would be {baseline_m:.3g} m to the right of {left.topic!r}"
+    if baseline_m > _LONGEST_MOUNT_M:
+        return found
+    if not _paired(left, right):
+        return ""
+    if {left.lens.frame, right.lens.frame} <= tree.T_lidar.keys():
+        by_tf_m = (invert(tree.T_lidar[left.lens.frame]) @ tree.T_lidar[right.lens.frame])[0, 3]
+        if abs(by_tf_m) > 1e-3:
+            agree = abs(by_tf_m - baseline_m) < 0.25 * baseline_m
+            return "" if agree else f"by P, {found}, and by TF {by_tf_m:.3g} m"
+    swapped = "right" in left.topic.lower() and "left" in right.topic.lower()
+    return f"by P, {found}" if swapped and left.offset[0] > 0 else ""
 
 
 def _describe(name: str, camera: Camera, rectifier: Rectifier) -> str:

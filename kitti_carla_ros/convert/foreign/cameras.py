@@ -1,5 +1,8 @@
 """Finding a bag's calibrated cameras, and placing them."""
 
+import contextlib
+import copy
+import functools
 import re
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -22,6 +25,7 @@ from kitti_carla_ros.core.geometry import Array, invert
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
 _RECTIFIED = re.compile(r"(^|[/_])rect(ified)?($|[/_])")
 _PROBED_IMAGES = 5
+_MOST_OFF_CENTRE = 1.3
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,26 @@ class Camera:
         return View(turned(lens.R.T, T_rectified_lidar), lens.K, lens.size_wh, lens.model, lens.D)
 
 
+@dataclass(frozen=True)
+class LensReading:
+    """One way to take a bag's CameraInfo."""
+
+    rectified: bool = False  # images and frames are, although it holds the raw K, D and R
+    baseline: str = "stated"  # P's last column; "negated" if positive, or "dropped"
+
+    def of(self, lens: Lens) -> Lens:
+        P = lens.P.copy()
+        if self.baseline == "dropped":
+            P[:, 3] = 0
+        elif self.baseline == "negated":
+            P[0, 3] = -abs(P[0, 3])
+        return replace(lens, P=P, R=np.eye(3) if self.rectified else lens.R)
+
+
 class CameraFinder:
-    def __init__(self, bag: Bag, survey: Survey, rig: RigFile, all_rectified: bool) -> None:
-        self._bag, self._survey, self._all_rectified = bag, survey, all_rectified
+    def __init__(self, bag: Bag, survey: Survey, rig: RigFile) -> None:
+        self._bag, self._survey, self._reading = bag, survey, LensReading()
+        self._probe = functools.cache(self._first_image)
         # Of one camera's topics, the first is the one that needs least work and lost least.
         self.topics = sorted(
             topics_of(bag, IMAGE_TYPES),
@@ -60,6 +81,20 @@ class CameraFinder:
             ),
         )
         self._rig = {named_topic(c.topic, self.topics, "--rig"): c.lens for c in rig.cameras}
+
+    def reading(self, reading: LensReading) -> "CameraFinder":
+        finder = copy.copy(self)
+        finder._reading = reading
+        return finder
+
+    @property
+    def frames(self) -> set[str]:
+        """Those that the images, and the rig file's cameras, name."""
+        frames = {lens.frame for lens in self._rig.values()}
+        for topic in self.topics:
+            with contextlib.suppress(KittiCarlaError):
+                frames.add(self._probe(topic)[0])
+        return frames
 
     def camera(self, topic: str) -> Camera | None:
         """None where nothing calibrates the topic. Raises where its calibration is unusable."""
@@ -72,18 +107,14 @@ class CameraFinder:
         lens = self._rig.get(origin) or self._survey.lenses[origin]
         if origin in self._survey.changing_lenses:
             raise KittiCarlaError(f"{origin!r} changes, and KITTI has one calibration a drive")
-        if any(lens.size_wh) and lens.size_wh != size_wh:
-            raise KittiCarlaError(
-                f"{origin!r} is for images of {lens.size_wh}, but they are {size_wh}"
-            )
+        lens = _fitted(lens, size_wh, "the rig file" if origin == topic else repr(origin))
         if not np.allclose(lens.R @ lens.R.T, np.eye(3), atol=1e-2) or np.linalg.det(lens.R) < 0:
             raise KittiCarlaError(f"R of {origin!r} is no rotation")
-        R = np.eye(3) if self._all_rectified else lens.R
-        lens = replace(lens, frame=lens.frame or frame, size_wh=size_wh, R=R)
+        lens = replace(self._reading.of(lens), frame=lens.frame or frame, size_wh=size_wh)
         by_name = topic not in self._rig and bool(_RECTIFIED.search(topic))
-        return Camera(topic, origin, lens, self._all_rectified or by_name, depth)
+        return Camera(topic, origin, lens, self._reading.rectified or by_name, depth)
 
-    def _probe(self, topic: str) -> tuple[str, tuple[int, int], bool]:
+    def _first_image(self, topic: str) -> tuple[str, tuple[int, int], bool]:
         fault = KittiCarlaError("it holds no image")
         for raw in islice(self._bag.messages([topic]), _PROBED_IMAGES):
             try:
@@ -103,6 +134,33 @@ class CameraFinder:
                 return beside
         in_frame = [name for name, lens in lenses.items() if frame and lens.frame == frame]
         return in_frame[0] if len(in_frame) == 1 else None
+
+
+def _fitted(lens: Lens, size_wh: tuple[int, int], origin: str) -> Lens:
+    """The lens for images of this size. Some drivers state a binning that they have applied."""
+
+    def centres(lens: Lens) -> Array:
+        """The principal point, where 1 is the image's centre."""
+        return np.asarray((lens.K[:2, 2] + 0.5) / size_wh * 2)
+
+    if lens.binning != (1, 1) and not lens.cropped:
+        factors = np.array([*lens.binning, 1])[:, None]
+        applied = replace(lens, K=lens.K * factors, P=lens.P * factors, size_wh=size_wh)
+        lens = min(lens, applied, key=lambda lens: np.abs(centres(lens) - 1).max())
+    if any(lens.size_wh) and lens.size_wh != size_wh:
+        raise KittiCarlaError(f"{origin} is for images of {lens.size_wh}, but they are {size_wh}")
+    at, view_deg = centres(lens), np.degrees(2 * np.arctan(size_wh[0] / 2 / lens.K[0, 0]))
+    # A cropped image may have its principal point anywhere, but seldom so along both axes.
+    if not lens.cropped and (at.min() > _MOST_OFF_CENTRE or at.max() < 1 / _MOST_OFF_CENTRE):
+        raise KittiCarlaError(
+            f"{origin} has its principal point at {lens.K[0, 2]:.0f}, {lens.K[1, 2]:.0f}, which "
+            f"suits images of another size than {size_wh}"
+        )
+    if not 1 < view_deg < 160:
+        raise KittiCarlaError(
+            f"{origin} has a focal length of {lens.K[0, 0]:g}, which is not pixels"
+        )
+    return lens
 
 
 def place(camera: Camera, tree: FrameTree) -> Array:

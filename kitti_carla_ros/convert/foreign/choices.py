@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -29,6 +29,22 @@ class Choices(Model):
     pose_frame: str | None = None
     world_frame: str | None = None
     rig: Path | None = None
+    deskewed: Literal["yes", "no"] | None = None
+    clocks: Literal["stamps", "log"] | None = None
+    image_bits: int | None = Field(default=None, ge=8, le=16)
+    unrectified: bool = False
+
+    @model_validator(mode="after")
+    def _one_state(self) -> "Choices":
+        if self.rectified and self.unrectified:
+            raise ValueError("pass --rectified or --unrectified, not both")
+        return self
+
+    @property
+    def identity(self) -> str:
+        """Without the unused flags that format 1 lacks, so that its folders can be added to."""
+        later = ("deskewed", "clocks", "image_bits", "unrectified")
+        return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
 
 
 def topics_of(bag: Bag, msgtypes: Collection[str]) -> list[str]:

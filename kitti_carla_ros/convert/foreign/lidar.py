@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from statistics import median_high
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from kitti_carla_ros.bags.foreign.clouds import CLOUD_TYPES, Cloud, read_cloud
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.convert.foreign.choices import Choices, listed, named_topic, topics_of
+from kitti_carla_ros.convert.foreign.clocks import Timeline
 from kitti_carla_ros.convert.foreign.fragments import (
     MOST_LISTED,
     WHOLE_TURN,
@@ -22,10 +23,9 @@ from kitti_carla_ros.convert.foreign.fragments import (
 )
 from kitti_carla_ros.convert.foreign.ordering import by_stamp, usual_step_ns
 from kitti_carla_ros.convert.foreign.pieces import Piece, sweep_of
-from kitti_carla_ros.convert.foreign.point_times import infer_clock
+from kitti_carla_ros.convert.foreign.point_times import USUAL_SWEEP_NS, infer_clock
 from kitti_carla_ros.convert.foreign.survey import Survey
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.core.sweep import Sweep
 
@@ -38,7 +38,11 @@ _BEAM_FIELDS = ("ring", "channel", "laser_id")
 
 class Scan(NamedTuple):
     sweep: Sweep
-    header_ns: int | None  # None for a sweep of many messages
+    stamp_ns: int  # the header's, or the start of a sweep of many messages
+
+    @property
+    def middle_ns(self) -> int:
+        return int(self.sweep.stamps_ns[0] + self.sweep.stamps_ns[-1]) // 2
 
 
 def choose_lidar_topic(bag: Bag, choices: Choices) -> str:
@@ -67,9 +71,13 @@ def choose_lidar_topic(bag: Bag, choices: Choices) -> str:
 class Lidar:
     def __init__(self, bag: Bag, survey: Survey, choices: Choices) -> None:
         self._bag, self._survey = bag, survey
-        self._stamps_ns = np.unique(survey.cloud_stamps_ns)
+        self.wild_points = 0  # left out by the last pass
+        wild = survey.clouds.wild()
+        self._wild_ns = set(survey.clouds.stamps_ns[wild].tolist())
+        logs_ns, stamps_ns = (times_ns[~wild] for times_ns in survey.clouds)
+        self._stamps_ns = np.unique(stamps_ns)
         self._step_ns = usual_step_ns(self._stamps_ns)
-        if len(self._stamps_ns) == 1 and len(survey.cloud_stamps_ns) > 2:
+        if len(self._stamps_ns) == 1 and len(stamps_ns) > 2:
             raise KittiCarlaError(
                 f"every cloud on {survey.lidar_topic!r} has the same stamp, so none can be placed "
                 "in time; set the driver's clock and record again."
@@ -79,11 +87,14 @@ class Lidar:
         self._spin = self._find_spin() if covered <= WHOLE_TURN else None
         self._clock, clock_lines = infer_clock(probes, self._step_ns, choices)
         self._intensity_range, intensity_line = _intensity_scale(survey, choices)
-        self.timed = bool(self._clock or self._spin)
+        self.has_point_times, self.joins_fragments = bool(self._clock), bool(self._spin)
+        self.timed = self.has_point_times or self.joins_fragments
         self.period_ns = self._spin.period_ns if self._spin else self._step_ns
         share = self._spin.turn_per_step if self._spin else 1
         self.sweeps_expected = round(len(self._stamps_ns) * share)
-        self.spans_ns = self._spans_ns(probes)
+        start_ns, end_ns = self._usual_span_ns(probes)
+        self.spans_ns = (self._stamps_ns + start_ns, self._stamps_ns + end_ns)  # of each cloud
+        self.timeline = Timeline(logs_ns, stamps_ns + end_ns)
         rate = f" at {1e9 / self.period_ns:.4g} Hz" if self.period_ns else ""
         extent = f", each spanning {360 * covered:.0f} degrees" if covered <= WHOLE_TURN else ""
         if self._spin:
@@ -98,12 +109,31 @@ class Lidar:
             self.plan.append(
                 "  each point takes its fragment's stamp"
                 if self._spin
-                else "  so scans are not de-skewed, and each stands at its header's stamp"
+                else "  so each cloud stands at its header's stamp, and is not de-skewed here"
             )
 
     def scans(self) -> Iterator[Scan | Gap]:
+        self.wild_points = 0
         dropped: list[Gap] = []
-        pieces = self._pieces(dropped)
+        return self._scans(self._clouds(dropped), dropped)
+
+    def scans_near(self, starts_ns: list[int]) -> dict[int, Scan]:
+        """The sweep that begins nearest each of these rising times, if there is one."""
+        period_ns, wanted_ns = self.period_ns or USUAL_SWEEP_NS, np.array(starts_ns)
+        lead_ns = int(self.spans_ns[0][0] - self._stamps_ns[0])
+        reach_ns = 2 * period_ns if self._spin else 0
+        last_ns = starts_ns[-1] - lead_ns + _REORDERED_CLOUDS * period_ns
+        clouds = takewhile(lambda cloud: cloud.stamp_ns <= last_ns, self._clouds([]))
+        near = (c for c in clouds if np.abs(wanted_ns - lead_ns - c.stamp_ns).min() <= reach_ns)
+        return {
+            start_ns: scan
+            for scan in self._scans(near, [])
+            for start_ns in starts_ns
+            if isinstance(scan, Scan) and 2 * abs(scan.sweep.stamps_ns[0] - start_ns) <= period_ns
+        }
+
+    def _scans(self, clouds: Iterator[Cloud], dropped: list[Gap]) -> Iterator[Scan | Gap]:
+        pieces = self._pieces(clouds, dropped)
         groups = whole_turns(pieces, self._spin) if self._spin else ([piece] for piece in pieces)
         for group in groups:
             yield from dropped
@@ -113,14 +143,15 @@ class Lidar:
             elif not any(len(piece.points_lidar) for piece in group):
                 yield Gap(group[0].stamp_ns, "the sweep holds no point")
             else:
-                yield Scan(sweep_of(group), None if self._spin else group[0].stamp_ns)
+                sweep = sweep_of(group)
+                yield Scan(sweep, int(sweep.stamps_ns[0]) if self._spin else group[0].stamp_ns)
         yield from dropped
 
-    def _pieces(self, dropped: list[Gap]) -> Iterator[Piece]:
+    def _pieces(self, clouds: Iterator[Cloud], dropped: list[Gap]) -> Iterator[Piece]:
         """With rising stamps. Whatever is left out goes into `dropped`."""
         depth = _REORDERED_CLOUDS * (round(1 / self._spin.turn_per_step) if self._spin else 1)
         last_ns = None
-        for cloud in by_stamp(self._clouds(dropped), depth):
+        for cloud in by_stamp(clouds, depth):
             if last_ns is not None and cloud.stamp_ns <= last_ns:
                 fault = "repeats a stamp" if cloud.stamp_ns == last_ns else "goes back in time"
                 dropped.append(Gap(cloud.stamp_ns, f"the cloud {fault}"))
@@ -136,7 +167,10 @@ class Lidar:
     def _clouds(self, dropped: list[Gap]) -> Iterator[Cloud]:
         for raw in self._bag.messages([self._survey.lidar_topic]):
             try:
-                yield read_cloud(self._bag, raw)
+                cloud = read_cloud(self._bag, raw)
+                if cloud.stamp_ns in self._wild_ns:
+                    raise KittiCarlaError("the cloud's stamp is far from its neighbours'")
+                yield cloud
             except KittiCarlaError as error:
                 dropped.append(Gap(raw.log_ns, f"{error}; this stamp is the bag's log time"))
 
@@ -172,6 +206,11 @@ class Lidar:
             raise KittiCarlaError(f"the cloud is in another frame, {cloud.frame!r}")
         offsets_ns, start_ns, end_ns = np.zeros(count, np.int64), 0, 0
         if self._clock and count:
+            if not (tame := self._clock.tame(cloud, real)).all():
+                self.wild_points += count - tame.sum().item()
+                points_lidar = points_lidar[tame]
+                real[np.flatnonzero(real)[~tame]] = False
+                count = len(points_lidar)
             offsets_ns, start_ns, end_ns = self._clock.offsets_ns(cloud, real)
         intensity = np.zeros(count, np.float32)
         if self._survey.intensity_field in cloud.fields:
@@ -190,18 +229,15 @@ class Lidar:
             beam,
         )
 
-    def _spans_ns(self, probes: list[Cloud]) -> tuple[Array, Array]:
-        """Each cloud's start and end, if all are like the first few."""
+    def _usual_span_ns(self, probes: list[Cloud]) -> tuple[int, int]:
+        """A cloud's start and end after its stamp, going by the first few."""
         starts_ns, ends_ns = [], []
         for cloud in probes:
             with contextlib.suppress(KittiCarlaError):
                 piece = self._piece(cloud)
                 starts_ns.append(piece.start_ns - cloud.stamp_ns)
                 ends_ns.append(piece.end_ns - cloud.stamp_ns)
-        return (
-            self._stamps_ns + median_high(starts_ns or [0]),
-            self._stamps_ns + median_high(ends_ns or [0]),
-        )
+        return median_high(starts_ns or [0]), median_high(ends_ns or [0])
 
 
 def _intensity_scale(survey: Survey, choices: Choices) -> tuple[tuple[float, float], str]:

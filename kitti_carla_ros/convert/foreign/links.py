@@ -11,12 +11,17 @@ import numpy as np
 from kitti_carla_ros.bags.foreign.headers import frame_name
 from kitti_carla_ros.bags.reading import TF_MESSAGE
 from kitti_carla_ros.convert.foreign.choices import listed
+from kitti_carla_ros.convert.foreign.clocks import Timeline
 from kitti_carla_ros.convert.foreign.rig_file import RigFile
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
 
-_SAMPLE = struct.Struct("<q7d")
-_SAMPLES = np.dtype([("stamp_ns", "<i8"), ("xyz_xyzw", "<f8", 7)])
-_WORLD_NAMES = ("map", "odom", "world", "earth")
+_SAMPLE = struct.Struct("<qq7d")
+_SAMPLES = np.dtype([("log_ns", "<i8"), ("stamp_ns", "<i8"), ("xyz_xyzw", "<f8", 7)])
+_WORLD_NAMES = ("map", "odom", "world", "earth", "camera_init", "odom_lidar", "odom_combined")
+
+
+def is_world(frame: str) -> bool:
+    return frame.rsplit("/", 1)[-1] in _WORLD_NAMES
 
 
 class Link:
@@ -32,24 +37,30 @@ class Link:
         self._spool = tempfile.SpooledTemporaryFile(1 << 18)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
 
-    def add(self, stamp_ns: int, xyz_xyzw: tuple[float, ...]) -> None:
+    def add(self, log_ns: int, stamp_ns: int, xyz_xyzw: tuple[float, ...]) -> None:
         self._first, self._last = self._first or xyz_xyzw, xyz_xyzw
         self.changes = self.changes or math.dist(self._first, xyz_xyzw) > 1e-6
         self.count += 1
-        self._spool.write(_SAMPLE.pack(stamp_ns, *xyz_xyzw))
+        self._spool.write(_SAMPLE.pack(log_ns, stamp_ns, *xyz_xyzw))
 
-    def samples(self) -> tuple[Array, Array]:
-        """Rising stamps (N,), and positions with quaternions (N, 7)."""
+    def timeline(self) -> Timeline:
+        stored = self._stored()
+        return Timeline(stored["log_ns"], stored["stamp_ns"])
+
+    def samples(self, offset_ns: int) -> tuple[Array, Array]:
+        """Rising stamps (N,) with the offset added, and positions with quaternions (N, 7)."""
+        stored = self._stored()[~self.timeline().wild()]
+        stamps_ns, first = np.unique(stored["stamp_ns"], return_index=True)
+        return stamps_ns + offset_ns, stored["xyz_xyzw"][first]
+
+    def _stored(self) -> Array:
         self._spool.seek(0)
-        samples = np.frombuffer(self._spool.read(), _SAMPLES)
-        stamps_ns, first = np.unique(samples["stamp_ns"], return_index=True)
-        return stamps_ns, samples["xyz_xyzw"][first]
+        return np.frombuffer(self._spool.read(), _SAMPLES)
 
     @property
     def rigid(self) -> bool:
         """ROS 1 repeats fixed mounts on /tf. A parked robot's odometry is no mount, though."""
-        parent, child = (name.rsplit("/", 1)[-1] for name in (self.parent, self.child))
-        odometry = parent in _WORLD_NAMES and child not in _WORLD_NAMES
+        odometry = is_world(self.parent) and not is_world(self.child)
         return self.static or not (self.changes or odometry)
 
     @property
@@ -78,6 +89,10 @@ class FrameTree:
             for k in tf
             if k.static and k.changes
         ]
+
+    def fix(self, frame: str, T_lidar_frame: Array) -> None:
+        self._rigid.append((self.lidar_frame, frame, T_lidar_frame))
+        self.T_lidar = self.fixed_to(self.lidar_frame)
 
     def fixed_to(self, origin: str) -> dict[str, Array]:
         """`T_origin_frame` of every frame that is rigidly joined to `origin`."""

@@ -45,11 +45,11 @@ def sweep_of(pieces: Sequence[Piece]) -> Sweep:
         intensity=np.concatenate([piece.intensity for piece in pieces]),
         stamps_ns=stamps_ns,
         instant=instant[2:].astype(np.int32),
-        ring=_rings(np.concatenate(beams), points_lidar) if beams else None,
+        ring=rings_of(np.concatenate(beams), points_lidar) if beams else None,
     )
 
 
-def _rings(beam: Array, points_lidar: Array) -> Array | None:
+def rings_of(beam: Array, points_lidar: Array) -> Array | None:
     """Numbered upwards by measured elevation: makers count down, up, or in firing order."""
     if len(beam) != len(points_lidar) or not 0 <= beam.min() <= beam.max() < _MAX_RINGS:
         return None

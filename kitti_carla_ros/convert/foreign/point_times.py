@@ -17,6 +17,7 @@ from kitti_carla_ros.core.geometry import Array
 UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 MAX_SWEEP_NS = 3 * 10**9
 USUAL_SWEEP_NS = 10**8
+_MOST_WILD = 0.1  # of a cloud's points
 _SHARES = {"start": 0.0, "middle": 0.5, "end": 1.0}
 # Field names, with their underscores taken out.
 _SINGLE = re.compile(
@@ -59,6 +60,17 @@ class PointClock:
     unit: str
     origin: str  # "relative", "absolute", or the part of the sweep that the header stamps
     longest_ns: int
+
+    def tame(self, cloud: Cloud, real: Array) -> Array:
+        """Marks the real points whose times belong to the sweep. One bad packet spoils a few."""
+        values = self.fields.values(cloud)[real].astype(float) * UNITS_NS[self.unit]
+        with np.errstate(over="ignore", invalid="ignore"):
+            if np.ptp(values) <= self.longest_ns / 2:
+                return np.ones(len(values), bool)
+            tame = np.abs(values - np.sort(values)[len(values) // 2]) <= self.longest_ns / 2
+        if tame.mean() < 1 - _MOST_WILD:
+            raise KittiCarlaError("the cloud's point times do not fit in one sweep")
+        return np.asarray(tame)
 
     def offsets_ns(self, cloud: Cloud, real: Array) -> tuple[Array, int, int]:
         """After the header's stamp: the real points' times, and the sweep's start and end."""
@@ -134,8 +146,8 @@ def _infer(
     stamps_ns, firsts, spans = [], [], []
     for cloud in clouds:
         if cloud.fields.keys() >= set(fields.names):
-            values = fields.values(cloud)[cloud.returns()[1]]
-            if np.isfinite(values).all():
+            values = _without_outliers(fields.values(cloud)[cloud.returns()[1]])
+            if len(values):
                 stamps_ns.append(cloud.stamp_ns)
                 firsts.append(values.min().item())
                 spans.append(values.max().item() - firsts[-1])
@@ -172,6 +184,15 @@ def _infer(
             "points: if the driver stamps a sweep's end, pass --stamp-at end"
         )
     return clock, lines
+
+
+def _without_outliers(values: Array) -> Array:
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return values
+    low, high = np.quantile(values, (_MOST_WILD, 1 - _MOST_WILD))
+    reach = 2 * (high - low)
+    return values[(values >= low - reach) & (values <= high + reach)] if reach else values
 
 
 def _length_ns(clock: PointClock, clouds: Sequence[Cloud]) -> int | None:

@@ -56,6 +56,12 @@ class Rectifier:
             self._maps = [(a * x + b * y + c).astype(np.float32) for a, b, c in source.K[:2]]
             self._depth_row = (R.T @ np.linalg.inv(target.K))[2]
 
+    @property
+    def black_share(self) -> float:
+        """Of the redrawn image, the part that the camera does not see."""
+        width, height = self._source.size_wh
+        return float(np.mean(self(np.full((height, width), 255, np.uint8)) == 0))
+
     def __call__(self, pixels: Array) -> Array:
         if pixels.shape[1::-1] != self._source.size_wh:
             raise KittiCarlaError("the image's size differs from that of the first")

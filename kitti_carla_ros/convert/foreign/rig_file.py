@@ -1,6 +1,8 @@
 """The file that supplies, or corrects, a bag's calibration."""
 
 import math
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,8 +12,9 @@ from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.bags.foreign.headers import frame_name
 from kitti_carla_ros.bags.foreign.lenses import Lens
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
-from kitti_carla_ros.core.yaml_models import Model, read_yaml, validated
+from kitti_carla_ros.core.yaml_models import Model, read_yaml, suggestion, validated
 
 _Triple = tuple[float, float, float]
 _Focal = Annotated[float, Field(gt=0)]
@@ -32,6 +35,8 @@ class RigTransform(Model):
             raise ValueError("give the rotation once, as quat_xyzw or as rpy_deg")
         if self.quat_xyzw and abs(math.hypot(*self.quat_xyzw) - 1) > 0.01:
             raise ValueError("quat_xyzw must have length 1")
+        if frame_name(self.parent) == frame_name(self.child):
+            raise ValueError("parent and child are the same frame")
         return self
 
     @property
@@ -66,3 +71,16 @@ class RigFile(Model):
 
 def read_rig(path: Path | None) -> RigFile:
     return validated(RigFile, read_yaml(path), f"rig file {path}") if path else RigFile()
+
+
+def require_joined(rig: RigFile, known: Collection[str]) -> None:
+    """A misspelt frame would leave in force the transform that the user meant to overrule."""
+    named = Counter(frame_name(name) for t in rig.transforms for name in (t.parent, t.child))
+    frames = {frame_name(frame) for frame in known} - {""}
+    for frame, count in named.items():
+        # A frame of the rig's own serves if it lies between two others.
+        if count == 1 and frame not in frames and frame != "base_link":
+            raise KittiCarlaError(
+                f"--rig: the transform with the frame {frame!r} joins nothing, since no cloud, "
+                f"camera or pose of the bag has that frame. {suggestion(frame, sorted(frames))}"
+            )

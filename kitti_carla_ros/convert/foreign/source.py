@@ -1,59 +1,69 @@
 """Anyone's bag as a `Source`."""
 
+import functools
 import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from kitti_carla_ros.bags.foreign.limits import OverLimit
 from kitti_carla_ros.bags.reading import Bag
-from kitti_carla_ros.convert.foreign.camera_rig import choose_cameras
-from kitti_carla_ros.convert.foreign.cameras import CameraFinder
+from kitti_carla_ros.convert.foreign.camera_trial import settle_cameras
+from kitti_carla_ros.convert.foreign.cameras import CameraFinder, LensReading
 from kitti_carla_ros.convert.foreign.choices import Choices
-from kitti_carla_ros.convert.foreign.image_stream import ImageStream, Shot
-from kitti_carla_ros.convert.foreign.lidar import Lidar, Scan, choose_lidar_topic
-from kitti_carla_ros.convert.foreign.links import FrameTree
-from kitti_carla_ros.convert.foreign.point_times import USUAL_SWEEP_NS
-from kitti_carla_ros.convert.foreign.pose_sources import choose_poses
-from kitti_carla_ros.convert.foreign.rig_file import read_rig
+from kitti_carla_ros.convert.foreign.clocks import Clocks
+from kitti_carla_ros.convert.foreign.image_stream import ImageStream, bits_used, first_timeline
+from kitti_carla_ros.convert.foreign.lidar import Lidar, choose_lidar_topic
+from kitti_carla_ros.convert.foreign.placement import place_clouds
+from kitti_carla_ros.convert.foreign.rig_file import read_rig, require_joined
+from kitti_carla_ros.convert.foreign.sampler import Sampler
 from kitti_carla_ros.convert.foreign.survey import Survey
-from kitti_carla_ros.convert.foreign.tracks import Motion
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample, Source
-
-_STEREO_SLACK_NS = 10_000_000
 
 
 def open_foreign(bag: Bag, choices: Choices) -> Source:
     rig = read_rig(choices.rig)
     survey = Survey(bag, choose_lidar_topic(bag, choices))
     lidar = Lidar(bag, survey, choices)
-    links = list(survey.links.values())
-    tree = FrameTree(links, rig, survey.lidar_frame)
-    poses, pose_lines = choose_poses(links, tree, lidar.spans_ns, choices)
-    T_base_lidar = tree.fixed_to(poses.base_frame if poses else tree.body_frame())[tree.lidar_frame]
-    finder = CameraFinder(bag, survey, rig, choices.rectified)
-    cameras = choose_cameras(finder, tree, T_base_lidar, choices)
-    plan = [*lidar.plan, *cameras.plan, *pose_lines]
-    if poses and lidar.timed:
-        plan.append(f"de-skew: to {'the left image' if cameras.streams else 'mid-sweep'}")
+    clocks = Clocks(lidar.timeline, choices)
+    placement = place_clouds(lidar, survey, rig, clocks, choices)
+    reading = placement.reading
+    finder = CameraFinder(bag, survey, rig)
+    used = (choices.world_frame, choices.pose_frame, placement.base_frame if reading else None)
+    require_joined(
+        rig, {*survey.frames, *finder.frames, *filter(None, used)} if rig.transforms else set()
+    )
+
+    images = _Images(bag, lidar, clocks, choices)
+    cameras, lens_reading = settle_cameras(finder, placement, images.open, choices)
+    topics = [topic for topic, _ in cameras.streams.values()]
+    images.share_scale(topics)
+    streams = {
+        name: (images.open(t), rectifier) for name, (t, rectifier) in cameras.streams.items()
+    }
+
+    deskewed = reading is not None and (lidar.timed or reading.deskewed)
+    plan = [*lidar.plan, *cameras.plan, *images.plan(topics), *placement.plan]
+    if deskewed and (streams or lidar.timed):
+        plan.append(f"de-skew: to {'the left image' if streams else 'mid-sweep'}")
     unreadable = [f"{n} unusable messages on {topic!r}" for topic, n in survey.unreadable.items()]
-    plan += [f"warning: {text}" for text in (*bag.warnings, *tree.warnings, *unreadable)]
+    plan += [f"warning: {text}" for text in (*bag.warnings, *placement.tree.warnings, *unreadable)]
     facts: dict[str, Any] = {
         "bag": bag.path.resolve().name,
         "choices": choices.model_dump(mode="json", exclude_defaults=True),
         "plan": plan,
-        "poses": poses is not None,
+        "poses": reading is not None,
         "point_times": lidar.timed,
-        "deskewed": poses is not None and lidar.timed,
+        "deskewed": deskewed,
+        "input_messages": {t: bag.topics[t].count for t in (survey.lidar_topic, *topics)},
     }
-    streams = {name: ImageStream(bag, *stream) for name, stream in cameras.streams.items()}
-    used = [survey.lidar_topic, *(stream.topic for stream in streams.values())]
-    facts["input_messages"] = {topic: bag.topics[topic].count for topic in used}
-    sampler = _Sampler(lidar, streams, poses.motion if poses else None)
-    decided = bag.fingerprint() + choices.model_dump_json(exclude={"rig"}) + rig.model_dump_json()
+    # A folder that was made on the bag's word alone must not be continued against it.
+    overruled = [*placement.overruled, *images.overruled(topics)]
+    if lens_reading != LensReading(rectified=choices.rectified):
+        overruled.append(repr(lens_reading))
+    decided = bag.fingerprint() + choices.identity + rig.model_dump_json() + "".join(overruled)
+    frames = Sampler(lidar, streams, reading).frames(clocks.output_offset_ns)
     return Source(
         calibration=cameras.calibration,
-        frames=sampler.frames(bag, facts),
+        frames=_counted(frames, lidar, {topic: bag.topics[topic].count for topic in topics}, facts),
         frames_expected=lidar.sweeps_expected,
         identity=hashlib.sha256(decided.encode()).hexdigest(),
         plan=plan,
@@ -61,71 +71,51 @@ def open_foreign(bag: Bag, choices: Choices) -> Source:
     )
 
 
-class _Sampler:
-    """Gives each sweep its images and poses, or says why it cannot."""
+class _Images:
+    """Opens image topics on the LiDAR's clock, and at the scale of their pixels."""
 
-    def __init__(
-        self, lidar: Lidar, streams: dict[str, ImageStream], motion: Motion | None
-    ) -> None:
-        self._lidar, self._streams, self._motion = lidar, streams, motion
-        self._last_ns: int | None = None
+    def __init__(self, bag: Bag, lidar: Lidar, clocks: Clocks, choices: Choices) -> None:
+        self._bag, self._end_ns = bag, int(lidar.spans_ns[1][-1])
+        self._clock = functools.cache(lambda topic: clocks.adopt(topic, first_timeline(bag, topic)))
+        self._used_bits = functools.cache(lambda topic: bits_used(bag, topic))
+        self._bits = choices.image_bits
 
-    def frames(self, bag: Bag, facts: dict[str, Any]) -> Iterator[Sample | Gap]:
-        written = apart_ns = 0
-        for scan in self._lidar.scans():
-            item = scan if isinstance(scan, Gap) else self._sample(scan)
-            if isinstance(item, Sample):
-                written += 1
-                offsets_ns = (abs(ns - item.stamp_ns) for ns in item.image_stamps_ns.values())
-                apart_ns = max([apart_ns, *offsets_ns])
-            yield item
-        facts["largest_image_offset_s"] = apart_ns / 1e9
-        counts = {stream.topic: bag.topics[stream.topic].count for stream in self._streams.values()}
-        facts["images_unused"] = {topic: n - written for topic, n in counts.items() if n}
+    def open(self, topic: str) -> ImageStream:
+        bits = self._bits or self._used_bits(topic) or 8
+        return ImageStream(self._bag, topic, self._clock(topic)[0], self._end_ns, bits)
 
-    def _sample(self, scan: Scan) -> Sample | Gap:
-        start_ns, end_ns = int(scan.sweep.stamps_ns[0]), int(scan.sweep.stamps_ns[-1])
-        stamp_ns = (start_ns + end_ns) // 2
-        dropped_ns = start_ns if scan.header_ns is None else scan.header_ns
-        shots = self._shots(scan, stamp_ns, end_ns - start_ns)
-        if isinstance(shots, str):
-            return Gap(dropped_ns, shots)
-        # A cloud with no point times stays as it is: which instant it shows is not known.
-        if shots and self._lidar.timed:
-            stamp_ns = shots["left"].stamp_ns
-        if self._last_ns is not None and stamp_ns <= self._last_ns:
-            return Gap(dropped_ns, "the sweep is no later than the one before")
-        trajectory = None
-        if self._motion:
-            span_ns = min(start_ns, stamp_ns), max(end_ns, stamp_ns)
-            if (trajectory := self._motion.trajectory(*span_ns, stamp_ns)) is None:
-                return Gap(dropped_ns, "no poses cover the sweep (see --pose-topic)")
-        try:
-            images = {name: self._streams[name].pixels(shot) for name, shot in shots.items()}
-        except OverLimit:
-            raise
-        except KittiCarlaError as error:
-            return Gap(dropped_ns, str(error))
-        self._last_ns = stamp_ns
-        stamps_ns = {name: shot.stamp_ns for name, shot in shots.items()}
-        return Sample(stamp_ns, scan.sweep, trajectory, images, stamps_ns)
+    def share_scale(self, topics: list[str]) -> None:
+        """So that left and right are equally bright."""
+        self._bits = self._bits or max((self._used_bits(t) or 8 for t in topics), default=8)
 
-    def _shots(self, scan: Scan, middle_ns: int, span_ns: int) -> dict[str, Shot] | str:
-        """Each stream's image, or the reason why one is lacking."""
-        # Cameras are often triggered with the sweep's start or end, halfway between two middles.
-        # Leaning towards the header's stamp keeps jitter from deciding whose image it is.
-        lean_ns = (
-            middle_ns - span_ns // 2 if scan.header_ns is None else scan.header_ns
-        ) - middle_ns
-        wanted_ns = middle_ns + lean_ns // 10
-        window_ns = max(span_ns, USUAL_SWEEP_NS)
-        within_ns = min(self._lidar.period_ns or window_ns, window_ns) // 2
-        shots = {}
-        for name, stream in self._streams.items():
-            if (shot := stream.take(wanted_ns, within_ns)) is None:
-                flag = f"--{name.rpartition('_')[2]}-topic"
-                near = "during the sweep" if name == "left" else "within 10 ms of the left one"
-                return f"no image on {stream.topic!r} is stamped {near} (see {flag})"
-            shots[name] = shot
-            wanted_ns, within_ns = shots["left"].stamp_ns, _STEREO_SLACK_NS
-        return shots
+    def plan(self, topics: list[str]) -> list[str]:
+        lines = [line for topic in topics for line in self._clock(topic)[1]]
+        if self._bits and any(map(self._used_bits, topics)):
+            lines.append(
+                f"  16-bit pixels: 0 to {2**self._bits - 1} ({self._bits} bits) becomes 0 to 255 "
+                "(see --image-bits)"
+            )
+        return lines
+
+    def overruled(self, topics: list[str]) -> list[str]:
+        scaled = self._bits != 16 and any(map(self._used_bits, topics))
+        return ["bits"] * scaled + ["clock" for topic in topics if self._clock(topic)[0]]
+
+
+def _counted(
+    frames: Iterator[Sample | Gap],
+    lidar: Lidar,
+    images: dict[str, int | None],
+    facts: dict[str, Any],
+) -> Iterator[Sample | Gap]:
+    """Adds to `facts` what is known only at the end. `images` has each topic's count."""
+    written = apart_ns = 0
+    for item in frames:
+        if isinstance(item, Sample):
+            written += 1
+            offsets_ns = (abs(ns - item.stamp_ns) for ns in item.image_stamps_ns.values())
+            apart_ns = max([apart_ns, *offsets_ns])
+        yield item
+    facts["largest_image_offset_s"] = apart_ns / 1e9
+    facts["images_unused"] = {topic: count - written for topic, count in images.items() if count}
+    facts["points_with_wild_times"] = lidar.wild_points

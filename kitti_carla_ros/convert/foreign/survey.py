@@ -14,6 +14,7 @@ from kitti_carla_ros.bags.foreign.limits import OverLimit
 from kitti_carla_ros.bags.foreign.poses import POSE_TYPES, read_poses
 from kitti_carla_ros.bags.reading import Bag, RawMessage
 from kitti_carla_ros.convert.foreign.choices import topics_of
+from kitti_carla_ros.convert.foreign.clocks import Timeline
 from kitti_carla_ros.convert.foreign.links import Link
 from kitti_carla_ros.core.errors import KittiCarlaError
 
@@ -24,7 +25,7 @@ _INTENSITY_FIELDS = ("intensity", "reflectivity", "reflectance", "remission", "s
 class Survey:
     def __init__(self, bag: Bag, lidar_topic: str) -> None:
         self.lidar_topic = lidar_topic
-        self.cloud_stamps_ns = array("q")
+        self._cloud_logs_ns, self._cloud_stamps_ns = array("q"), array("q")
         self.intensity_field: str | None = None
         self.intensity_range = (math.inf, -math.inf)
         self.links: dict[tuple[str, str, str], Link] = {}  # by topic, parent and child
@@ -44,6 +45,13 @@ class Survey:
                 "name another topic with --lidar-topic."
             )
         self.lidar_frame = self._cloud_frames.most_common(1)[0][0]
+        self.clouds = Timeline(np.array(self._cloud_logs_ns), np.array(self._cloud_stamps_ns))
+
+    @property
+    def frames(self) -> set[str]:
+        """Those that the clouds, poses and CameraInfo name."""
+        linked = (frame for link in self.links.values() for frame in (link.parent, link.child))
+        return {*self._cloud_frames, *linked, *(lens.frame for lens in self.lenses.values())}
 
     def _add(self, raw: RawMessage) -> None:
         msgtype = self._bag.topics[raw.topic].msgtype
@@ -53,7 +61,7 @@ class Survey:
             elif msgtype == CAMERA_INFO:
                 self._add_lens(raw.topic, read_lens(self._bag.decode(raw.topic, raw.data)))
             else:
-                self._add_poses(raw.topic, msgtype, self._bag.decode(raw.topic, raw.data))
+                self._add_poses(raw, msgtype, self._bag.decode(raw.topic, raw.data))
         except OverLimit:
             raise
         except KittiCarlaError as error:
@@ -62,7 +70,8 @@ class Survey:
                 self._cloud_fault = str(error)
 
     def _add_cloud(self, cloud: Cloud) -> None:
-        self.cloud_stamps_ns.append(cloud.stamp_ns)
+        self._cloud_logs_ns.append(cloud.log_ns)
+        self._cloud_stamps_ns.append(cloud.stamp_ns)
         if cloud.fault:
             raise KittiCarlaError(cloud.fault)
         real = cloud.returns()[1]
@@ -82,7 +91,8 @@ class Survey:
         if lens and not self.lenses.setdefault(topic, lens).same_as(lens):
             self.changing_lenses.add(topic)
 
-    def _add_poses(self, topic: str, msgtype: str, message: Any) -> None:
+    def _add_poses(self, raw: RawMessage, msgtype: str, message: Any) -> None:
+        topic = raw.topic
         for pose in read_poses(message):
             unit_quaternion = abs(math.hypot(*pose.xyz_xyzw[3:]) - 1) < 0.1
             if not (unit_quaternion and math.isfinite(sum(pose.xyz_xyzw))):
@@ -96,4 +106,4 @@ class Survey:
                         f"filter the passing frames out of {topic!r}."
                     )
                 self.links[key] = Link(topic, msgtype, pose.parent, pose.child)
-            self.links[key].add(pose.stamp_ns, pose.xyz_xyzw)
+            self.links[key].add(raw.log_ns, pose.stamp_ns, pose.xyz_xyzw)

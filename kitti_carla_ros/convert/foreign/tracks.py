@@ -34,6 +34,11 @@ class Track:
         holes = self._holes_before
         return np.asarray(inside & (holes[first] == holes[np.minimum(last, len(holes) - 1)]))
 
+    def steps_m(self, stamps_ns: Array) -> Array:
+        """Roughly, the way from each of these instants to the next."""
+        positions = [np.interp(stamps_ns, self.stamps_ns, axis) for axis in self._values.T[:3]]
+        return np.asarray(np.linalg.norm(np.diff(positions), axis=0))
+
     def window(self, start_ns: int, end_ns: int) -> Trajectory:
         first, last = self._around(start_ns, end_ns)
         values = self._values[first : last + 1]
@@ -82,6 +87,12 @@ class Motion:
 
     def covers(self, start_ns: ArrayLike, end_ns: ArrayLike) -> Array:
         return np.asarray(np.all([hop.track.covers(start_ns, end_ns) for hop in self.hops], axis=0))
+
+    def at(self, stamp_ns: int) -> Array:
+        """`T_world_base` at an instant that is covered."""
+        trajectory = self.trajectory(stamp_ns, stamp_ns, stamp_ns)
+        assert trajectory is not None
+        return np.asarray(trajectory.at(stamp_ns)[0])
 
     def trajectory(self, start_ns: int, end_ns: int, stamp_ns: int) -> Trajectory | None:
         """None unless the poses cover the whole span. Corrections stand as at `stamp_ns`."""

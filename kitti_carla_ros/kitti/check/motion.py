@@ -1,63 +1,19 @@
-"""Scans against poses: does the motion between two scans lay one on the other?
-
-Traffic and featureless roads make any absolute score unreliable. So the poses are blamed only
-when another motion places many points that they do not, and loses few that they do.
-"""
+"""Scans against poses: does the motion between two scans lay one on the other?"""
 
 from collections import Counter
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
-from kitti_carla_ros.core.geometry import Array, invert, transform_points
+from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.kitti.check.drive import MIRROR_Y, Drive, spread
 from kitti_carla_ros.kitti.check.log import counted
+from kitti_carla_ros.kitti.check.scan_pair import LEAST_POINTS, ScanPair, alike, angle_deg, thinned
 
 PAIRS = 6
 PAIR_TRAVEL_M = 1.5
 PAIR_FRAMES = 5
-VOXEL_M = 0.3
-_SCALES = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.25, 1.5, 2.0, 2.5, 3.3)
+_LEAST_SHARE = 0.3  # of a scan that a right motion lays on its neighbour
 _FIRST_MOVING_CLASS = 252
-
-
-class _Pair:
-    """The earlier scan as small planes, and a sample of the later one's points."""
-
-    def __init__(self, earlier: Array, later: Array) -> None:
-        self._targets = earlier
-        self._tree = KDTree(earlier)
-        later = later[:: len(later) // 5000 + 1]
-        self._points = later
-        self._tolerance_m = 0.08 + 0.003 * np.linalg.norm(later, axis=1)
-        around = earlier[self._tree.query(earlier, k=8)[1]]
-        around -= around.mean(axis=1, keepdims=True)
-        self._normals = np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1][:, :, 0]
-
-    def _residuals(self, T: Array, reach_m: float) -> tuple[Array, Array, Array]:
-        points = transform_points(T, self._points)
-        distance, nearest = self._tree.query(points, distance_upper_bound=reach_m)
-        found = np.isfinite(distance)
-        nearest = np.where(found, nearest, 0)
-        normals = self._normals[nearest]
-        along = np.einsum("ij,ij->i", self._targets[nearest] - points, normals)
-        return points, normals, np.where(found, along, np.inf)
-
-    def fits(self, T: Array) -> Array:
-        return np.asarray(np.abs(self._residuals(T, 1.0)[2]) < self._tolerance_m)
-
-    def refined(self, T: Array) -> Array:
-        """Point-to-plane ICP, damped so that it stays put along a featureless road."""
-        for reach_m in (1.0, 0.6, 0.4, 0.3, 0.2, 0.15, 0.1):
-            points, normals, along = self._residuals(T, 1.5)
-            used = np.abs(along) < reach_m
-            J = np.hstack([np.cross(points[used], normals[used]), normals[used]])
-            step = np.linalg.solve(J.T @ J + 5 * np.eye(6), J.T @ along[used])
-            change = np.eye(4)
-            change[:3, :3], change[:3, 3] = Rotation.from_rotvec(step[:3]).as_matrix(), step[3:]
-            T = change @ T
-        return T
 
 
 def check_motion(drive: Drive) -> None:
@@ -68,9 +24,9 @@ def check_motion(drive: Drive) -> None:
     shares, causes = [], []
     for first, last in _pairs(drive, poses):
         earlier, later = _thinned(drive, first), _thinned(drive, last)
-        if min(len(earlier), len(later)) < 200:
+        if min(len(earlier), len(later)) < LEAST_POINTS:
             continue
-        share, cause = _judge(_Pair(earlier, later), drive, invert(poses[first]) @ poses[last])
+        share, cause = _judge(ScanPair(earlier, later), drive, invert(poses[first]) @ poses[last])
         shares.append(share)
         if cause:
             causes.append((cause, first, last))
@@ -87,7 +43,7 @@ def check_motion(drive: Drive) -> None:
     elif causes:
         cause, first, last = causes[0]
         log.warn(drive.poses_path, f"may not lay scan {last} on scan {first}: {cause}.")
-    elif max(shares) < 0.3:
+    elif max(shares) < _LEAST_SHARE:
         log.fault(
             drive.poses_path,
             f"lays at most {max(shares):.0%} of a scan on its neighbour: the poses are of another "
@@ -112,35 +68,19 @@ def _pairs(drive: Drive, poses: Array) -> list[tuple[int, int]]:
 
 
 def _thinned(drive: Drive, frame: int) -> Array:
-    """A point a voxel, so that a lorry alongside does not outvote the street."""
     points = drive.points_lidar(frame, at_camera=False)
-    distance = np.linalg.norm(points, axis=1)
-    kept = (distance > 1) & (distance < 60)
     if path := drive.files.get("point_labels", {}).get(frame):
-        kept &= (np.fromfile(path, "<u4") & 0xFFFF) < _FIRST_MOVING_CLASS
-    points = points[kept]
-    voxel = np.floor(points / VOXEL_M).astype(np.int64) @ (2**20, 2**10, 1)
-    return np.asarray(points[np.unique(voxel, return_index=True)[1]])
+        points = points[(np.fromfile(path, "<u4") & 0xFFFF) < _FIRST_MOVING_CLASS]
+    return np.asarray(points[thinned(points)])
 
 
-def _judge(pair: _Pair, drive: Drive, given: Array) -> tuple[float, str | None]:
+def _judge(pair: ScanPair, drive: Drive, given: Array) -> tuple[float, str | None]:
     """The share of points that the given motion places, and the cause if it is wrong."""
-    fits = pair.fits(given)
-    mistakes = _mistakes(drive, given)
-    guesses = [given, *mistakes.values()]
-    for scale in _SCALES:
-        guesses.append(given.copy())
-        guesses[-1][:3, 3] *= scale
-    if np.linalg.norm(given[:3, 3]) < 0.5:
-        # The poses stand still, so try driving ahead.
-        guesses += [np.eye(4) + np.eye(4, k=3) * metres for metres in np.arange(0.7, 8, 0.7)]
-    best = pair.refined(max(guesses, key=lambda T: pair.fits(T).sum()))
-    better = pair.fits(best)
-    gained, lost = (better & ~fits).sum(), (fits & ~better).sum()
-    if _alike(given, best) or gained < 3 * lost + max(40, 0.02 * len(fits)):
-        return fits.mean(), None
-    named = next((cause for cause, T in mistakes.items() if _alike(T, best)), None)
-    return fits.mean(), named or _difference(given, best)
+    share, mistakes = pair.fits(given).mean(), _mistakes(drive, given)
+    if (best := pair.better_than(given, mistakes.values())) is None:
+        return share, None
+    named = next((cause for cause, T in mistakes.items() if alike(T, best)), None)
+    return share, named or _difference(given, best)
 
 
 def _mistakes(drive: Drive, given: Array) -> dict[str, Array]:
@@ -158,17 +98,6 @@ def _mistakes(drive: Drive, given: Array) -> dict[str, Array]:
     return mistakes
 
 
-def _angle_deg(T: Array) -> float:
-    return float(np.degrees(Rotation.from_matrix(T[:3, :3]).magnitude()))
-
-
-def _alike(T: Array, best: Array) -> bool:
-    """Within what real GPS poses and skewed scans differ by."""
-    error = invert(best) @ T
-    near = np.linalg.norm(error[:3, 3]) < 0.15 + 0.05 * np.linalg.norm(best[:3, 3])
-    return bool(near) and _angle_deg(error) < 0.5 + 0.1 * _angle_deg(best)
-
-
 def _difference(given: Array, best: Array) -> str:
     given_m, best_m = (np.linalg.norm(T[:3, 3]) for T in (given, best))
     if abs(given_m - best_m) > 0.1 + 0.05 * best_m:
@@ -179,5 +108,5 @@ def _difference(given: Array, best: Array) -> str:
     error = invert(best) @ given
     return (
         "the poses are out of step with the scans, or the calibration is wrong: they are "
-        f"{np.linalg.norm(error[:3, 3]):.2f} m and {_angle_deg(error):.1f} degrees off"
+        f"{np.linalg.norm(error[:3, 3]):.2f} m and {angle_deg(error):.1f} degrees off"
     )

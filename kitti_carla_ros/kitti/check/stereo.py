@@ -10,11 +10,11 @@ from kitti_carla_ros.core.geometry import Array, project, transform_points
 from kitti_carla_ros.kitti.calib import KittiCalibration
 from kitti_carla_ros.kitti.check.drive import SCAN_REPAIRS, Drive, above_ground, spread
 from kitti_carla_ros.kitti.check.log import counted
+from kitti_carla_ros.kitti.check.texture import correlation, detail_of, explains
 from kitti_carla_ros.kitti.images import in_view, read_image
 
 FRAMES = 5
 LEAST_CORRELATION = 0.25
-_LEAST_POINTS = 150
 _BASELINE_FACTORS = (0.5, 0.67, 0.8, 0.9, 1.11, 1.25, 1.5, 2.0)
 _ROW_SHIFTS = (-12, -8, -5, -3, 3, 5, 8, 12)
 
@@ -39,8 +39,8 @@ def check_stereo(drive: Drive) -> None:
             log.skipped("no frame has a usable scan, calibration and both images")
         return
     medians = {key: np.median(pairs, axis=0) for key, pairs in by_cause.items()}
-    named = {k: m for k, m in medians.items() if _explains(*m)}
-    correlation = np.median(correlations)
+    named = {k: m for k, m in medians.items() if explains(*m)}
+    typical = np.median(correlations)
     if named:
         (path, cause), (given, repaired) = max(named.items(), key=lambda item: item[1][1])
         log.fault(
@@ -48,29 +48,20 @@ def check_stereo(drive: Drive) -> None:
             f"{cause}. Left and right correlate by {given:.2f} at the LiDAR's points, and by "
             f"{repaired:.2f} with that put right.",
         )
-    elif correlation < LEAST_CORRELATION:
+    elif typical < LEAST_CORRELATION:
         log.skipped(
-            f"left and right correlate by only {correlation:.2f}, and no common mistake explains "
+            f"left and right correlate by only {typical:.2f}, and no common mistake explains "
             "it: the images are too dark, plain or noisy to judge, or of another drive"
         )
     else:
         log.passed(
-            f"the images correlate by {correlation:.2f} at the LiDAR's points in "
+            f"the images correlate by {typical:.2f} at the LiDAR's points in "
             f"{counted(len(correlations), 'frame')}"
         )
 
 
-def _explains(given: float, repaired: float) -> bool:
-    """A large gain, or on clean images a smaller one that halves what is missing."""
-    gain = repaired - given
-    return repaired > 0.5 and (gain > 0.25 or gain > max(0.1, 1 - repaired))
-
-
 def _detail(path: Path) -> Array:
-    """Texture alone, and of even strength, so that neither exposure nor one lamp decides."""
-    grey = read_image(path, cv2.IMREAD_GRAYSCALE).astype(np.float32)
-    detail = cv2.GaussianBlur(grey, (0, 0), 1.0) - cv2.blur(grey, (13, 13))
-    return np.asarray(detail / (cv2.blur(np.abs(detail), (25, 25)) + 1))
+    return detail_of(read_image(path, cv2.IMREAD_GRAYSCALE))
 
 
 def _score(drive: Drive, frame: int, left: Array, right: Array) -> tuple[float, Scores]:
@@ -79,18 +70,18 @@ def _score(drive: Drive, frame: int, left: Array, right: Array) -> tuple[float, 
     scans, rights = drive.files["scan"][frame].parent, drive.files["right"]
     folder, size_wh = rights[frame].parent, drive.image_sizes_wh[frame]
     here, there = _pixels(points, calibration, size_wh)
-    given = _correlation(left, here, right, there)
-    repaired = {"left and right are swapped": _correlation(right, here, left, there)}
+    given = correlation(left, here, right, there)
+    repaired = {"left and right are swapped": correlation(right, here, left, there)}
     repaired["the baseline in the calibration is wrong, or the scans' scale is"] = max(
-        _correlation(left, here, right, here + (there - here) * k) for k in _BASELINE_FACTORS
+        correlation(left, here, right, here + (there - here) * k) for k in _BASELINE_FACTORS
     )
     repaired["the images are not rectified: their rows do not match"] = max(
-        _correlation(left, here, right, there + np.array([0, rows])) for rows in _ROW_SHIFTS
+        correlation(left, here, right, there + np.array([0, rows])) for rows in _ROW_SHIFTS
     )
     if others := [rights[n] for n in (frame - 1, frame + 1) if n in rights]:
         details = [detail for detail in map(_detail, others) if detail.shape == left.shape]
         repaired["the right images are a frame out of step with the left"] = max(
-            (_correlation(left, here, detail, there) for detail in details), default=0
+            (correlation(left, here, detail, there) for detail in details), default=0
         )
     scores = {(folder, cause): (given, score) for cause, score in repaired.items()}
 
@@ -99,7 +90,7 @@ def _score(drive: Drive, frame: int, left: Array, right: Array) -> tuple[float, 
     upright = []
     for factors in (1, *SCAN_REPAIRS.values()):
         here, there = _pixels(standing * factors, calibration, size_wh)
-        upright.append(_correlation(left, here, right, there) if len(here) > 500 else None)
+        upright.append(correlation(left, here, right, there) if len(here) > 500 else None)
     for cause, score in zip(SCAN_REPAIRS, upright[1:], strict=True):
         scores[scans, cause] = (given if upright[0] is None else upright[0], score or 0)
     return given, scores
@@ -112,14 +103,3 @@ def _pixels(
     points_cam0 = points_cam0[in_view(points_cam0, calibration.P_left, size_wh)[0]]
     points_cam0 = points_cam0[:: len(points_cam0) // 10_000 + 1]
     return project(calibration.P_left, points_cam0)[0], project(calibration.P_right, points_cam0)[0]
-
-
-def _correlation(left: Array, here: Array, right: Array, there: Array) -> float:
-    inside = ((there >= 0) & (there <= np.array(right.shape[::-1]) - 1)).all(axis=1)
-    if inside.sum() < _LEAST_POINTS:
-        return 0.0
-    a, b = (
-        cv2.remap(image, pixels[None, inside].astype(np.float32), None, cv2.INTER_LINEAR)[0]
-        for image, pixels in ((left, here), (right, there))
-    )
-    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-3))
