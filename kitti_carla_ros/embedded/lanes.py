@@ -132,6 +132,8 @@ def spawn_points(lanes: list[Lane]) -> list[tuple[Array, float]]:
         distances = np.arange(lane.length - 20, 5, -15.0).tolist()
         if not distances and lane.length > 14:
             distances = [lane.length / 2]
+        if not onward[key]:
+            distances.reverse()  # furthest from the dead end first
         points += [lane.at(lane.centre, distance) for distance in distances]
     return points
 

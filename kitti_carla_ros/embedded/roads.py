@@ -101,7 +101,8 @@ def markings(lanes: list[Lane], signals: list[Signal]) -> Array:
                 (-1, lane.middle.left_lane_marking),
                 (1, lane.middle.right_lane_marking),
             ):
-                parts += _lines(lane, side, str(mark.type), str(mark.color))
+                if mark is not None:
+                    parts += _lines(lane, side, str(mark.type), str(mark.color))
     with_sidewalk = {lane.road for lane in lanes if lane.kind == "sidewalk"}
     for signal in signals:
         long_enough = [lane for lane in signal.lanes if lane.length > 2 * STOP_LINE_M]

@@ -48,7 +48,7 @@ class Bridge:
             session = Session(address, self._settings)
             cleanup.callback(session.close)
             try:
-                self._drive(session, cleanup)
+                reason = self._drive(session, cleanup)
             except Stopped:
                 failure = launcher_failure()
                 outcome: Outcome = "failed" if failure else "interrupted"
@@ -62,9 +62,10 @@ class Bridge:
                     raise KittiCarlaError(reason) from error
                 raise
             else:
-                self._producer.end(self._end("complete", ""))
+                self._producer.end(self._end("complete", reason))
 
-    def _drive(self, session: Session, cleanup: ExitStack) -> None:
+    def _drive(self, session: Session, cleanup: ExitStack) -> str:
+        """Returns why it ended before all its frames, if it did."""
         runtime, pacer = self._runtime, self._pacer
         log.info("Loading the world on %s.", session.address)
         simulator = session.load_world()
@@ -95,12 +96,17 @@ class Bridge:
             self._publish(part, outputs)
             if part.ends_sweep:
                 pacer.sweeps += 1
-                if pacer.sweeps - pacer.sweeps_lacking_images == self._frames:
-                    self._publish_last_reading(slices, outputs)
-                    pacer.wait_for_last_answer()
-                    return
+                whole = pacer.sweeps - pacer.sweeps_lacking_images == self._frames
+                if whole or drive.at_dead_end:
+                    break
                 if not pacer.before_sweep():
                     raise Stopped
+        self._publish_last_reading(slices, outputs)
+        pacer.wait_for_last_answer()
+        if whole:
+            return ""
+        log.warning("The road ends, so the drive ends after %d sweeps.", pacer.sweeps)
+        return "the ego reached a dead end"
 
     def _publish(self, part: Slice, outputs: Outputs) -> None:
         stamp_ns, motion, publish = part.stamp_ns, part.motion, outputs.publish

@@ -98,11 +98,9 @@ class Recorder:
         log.info(progress.summary(self._folder, manifest))
         if manifest["outcome"] == "interrupted":
             return INTERRUPTED
-        return (
-            0
-            if manifest["outcome"] == "complete" and manifest["frames_written"] == settings.frames
-            else 1
-        )
+        # A complete drive has a reason only where the road ended before the frames did.
+        enough = manifest["frames_written"] >= (1 if manifest["reason"] else settings.frames)
+        return 0 if manifest["outcome"] == "complete" and enough else 1
 
     def _drop_bag(self, manifest: dict[str, Any]) -> None:
         if manifest["status"] == "finished" and manifest["outcome"] in ("complete", "interrupted"):

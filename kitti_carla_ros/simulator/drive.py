@@ -65,6 +65,7 @@ class Drive:
         self._settings = settings = session.settings
         self._timing = settings.timing
         self._seam_deg = 0.0
+        self.at_dead_end = False  # the drive must then end with this sweep
         self.truth = Truth(session)
         self.traffic = Traffic(session, self.truth)
         session.start_traffic_manager()
@@ -127,6 +128,7 @@ class Drive:
             states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
             motion = states[-1].motion
             if index == 0:
+                self.at_dead_end = self.traffic.nears_dead_end(snapshot)
                 self._follow_seam(measurement.horizontal_angle)
                 reach_m = self._settings.lidar.range_m + _SWEEP_TRAVEL_M
                 scenery = self.truth.scenery_near(motion.position_map, reach_m)

@@ -23,6 +23,7 @@ _CLEAR_AHEAD_M = 45  # of the ego's lane at the start, so that a drive does not 
 # Beyond the LiDAR's range: where traffic is put back, and how far it may then stray.
 _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _MOVES_PER_SWEEP = 3
+_LOOKED_AHEAD_M, _LOOKED_AHEAD_S = 25.0, 4.5  # a little more than the Traffic Manager does
 _HEADWAY_S = 1.8
 _WALK_PERIOD_NS = 20_000_000  # 3 cm of walking; each move is a command for the server
 # Of a walker's origin above the sidewalk. One outside these has fallen, or stands on something.
@@ -94,6 +95,18 @@ class Traffic:
         self._moved.clear()
         velocities = {actor_id: walker.velocity for actor_id, walker in self._walkers.items()}
         self._truth.velocities_map = {i: (x, -y, z) for i, (x, y, z) in velocities.items()}
+
+    def nears_dead_end(self, snapshot: carla.WorldSnapshot) -> bool:
+        """The Traffic Manager destroys a vehicle once the road that it looks along ends."""
+        if not self._settings.ego.speed_kmh:
+            return False
+        ego = snapshot.find(self.ego.id)
+        lane = self._session.map.get_waypoint(ego.get_transform().location)
+        ahead_m = max(_LOOKED_AHEAD_M, _LOOKED_AHEAD_S * ego.get_velocity().length())
+        # From a lane that merely merges, it moves over.
+        beside = (other for other in (lane.get_left_lane(), lane.get_right_lane()) if other)
+        ways = (w for w in beside if w.lane_type == lane.lane_type and w.lane_id * lane.lane_id > 0)
+        return not (lane.next(ahead_m) or any(way.next(ahead_m) for way in ways))
 
     def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
         """What goes with the cue of a sweep's `tick`. `snapshot` is of the tick before."""

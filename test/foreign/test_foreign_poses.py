@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
-from foreign_bags import Recording
+from foreign_bags import Recording, packed, xyz
 from foreign_room import (
     EPOCH_NS,
+    SWEEP_NS,
     T_BASE_LIDAR,
     Converted,
     T_room_base,
     add_sweep,
     drive,
+    mounted,
     pose_times,
     rigid,
     sweep,
@@ -130,9 +132,12 @@ def test_a_named_source_that_is_unusable_is_refused(tmp_path):
 
 
 def test_a_parked_robots_tf_still_gives_poses(tmp_path):
-    result = Converted(
-        with_poses(lambda bag, ns, T: bag.tf(ns, "odom", "base_link", rigid())), tmp_path
-    )
+    bag = mounted(odometry=False)
+    for elapsed_ns in pose_times(3):
+        bag.tf(EPOCH_NS + elapsed_ns, "odom", "base_link", rigid())
+    for index in range(3):
+        bag.cloud(EPOCH_NS + index * SWEEP_NS, packed(xyz(sweep(0)[0])))
+    result = Converted(bag, tmp_path)
     np.testing.assert_allclose(result.T_first_lidar, [np.eye(4)] * 3, atol=1e-9)
 
 
@@ -140,7 +145,7 @@ def test_several_sources_are_listed_with_the_flag(tmp_path):
     bag = with_poses(lambda bag, ns, T: (bag.odometry(ns, T), bag.tf(ns, "odom", "base_link", T)))
     assert "also usable, with --pose-topic: '/tf'" in Converted(bag, tmp_path / "one").plan
     for elapsed_ns in pose_times(3):
-        bag.odometry(EPOCH_NS + elapsed_ns, rigid(), "/wheels")
+        bag.odometry(EPOCH_NS + elapsed_ns, T_room_base(elapsed_ns), "/wheels")
     with pytest.raises(KittiCarlaError, match=r"'/odom', '/wheels', '/tf'.*--pose-topic"):
         Converted(bag, tmp_path / "two")
     assert Converted(bag, tmp_path / "two", pose_topic="tf").wall_error_m(MIDDLE_NS) < 0.01
