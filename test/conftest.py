@@ -16,6 +16,7 @@ SLOW = (
     "detection/test_shipped",
     "detection/test_detector_training",
     "embedded/",
+    "formats/test_damaged_bags",
     "live/test_dead_viewers",
     "live/test_delivery",
     "live/test_live_odometry",
@@ -26,6 +27,7 @@ SLOW = (
     "recording/test_over_dds",
     "recording/test_real_server",
     "recording/test_ros2_launch",
+    "recording/test_signals",
     "simulator/",
 )
 

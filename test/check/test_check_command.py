@@ -6,6 +6,7 @@ import shutil
 
 import check_damage as d
 import pytest
+from PIL import Image
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.kitti.check.folder import check_folder
@@ -103,3 +104,19 @@ def test_the_real_raw_frame_passes_and_fails_when_mirrored(data_dir, tmp_path):
 def test_real_tracking_labels_are_well_formed(data_dir):
     assert "labels" in by_level(data_dir / "kitti_tracking", "passed")
     assert "labels" not in by_level(data_dir / "kitti_tracking", "fault")
+
+
+def test_another_exporters_habits_are_warnings_and_hide_no_check(data_dir, tmp_path):
+    real, folder = data_dir / "kitti_object/training", tmp_path / "training"
+    for part in ("calib", "label_2", "velodyne", "image_2"):
+        (folder / part).mkdir(parents=True)
+    for name in ("00000", "00001", "00002"):
+        calib = (real / f"calib/0{name}.txt").read_text()
+        (folder / f"calib/{name}.txt").write_text(re.sub(r"(P[013]:).*", r"\1" + " 0" * 12, calib))
+        labels = (real / f"label_2/0{name}.txt").read_text()
+        (folder / f"label_2/{name}.txt").write_text(labels.replace("\n", " 1\n"))
+        shutil.copy(real / f"velodyne/0{name}.bin", folder / f"velodyne/{name}.bin")
+        Image.open(real / f"image_2/0{name}.png").save(folder / f"image_2/{name}.jpg")
+    assert not by_level(folder, "fault")
+    assert by_level(folder, "warning") == {"files", "calibration", "labels"}
+    assert by_level(folder, "passed") >= {"2D against 3D boxes", "points in boxes"}

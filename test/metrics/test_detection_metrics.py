@@ -4,6 +4,7 @@ from dataclasses import replace
 import mmdet3d_reference
 import numpy as np
 import pytest
+from PIL import Image
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.kitti.labels import DONT_CARE, Label, labels_text, read_labels
@@ -150,3 +151,28 @@ def test_swapped_or_empty_folders_are_refused(tmp_path, capsys):
     assert "name the labels first" in capsys.readouterr().err
     assert main(["evaluate", "detection", str(labels), str(tmp_path)]) == 1
     assert "no .txt files" in capsys.readouterr().err
+
+
+def test_results_without_image_boxes_are_explained_and_can_be_projected(tmp_path, capsys, caplog):
+    labels = write(tmp_path / "label_2", [[CAR]] * 50)
+    results = write(tmp_path / "results", [[replace(CAR, box_2d=(0, 0, 0, 0), score=0.9)]] * 50)
+    for part in ("calib", "image_2"):
+        (tmp_path / part).mkdir()
+    for path in labels.iterdir():
+        Image.new("L", (1242, 375)).save(tmp_path / f"image_2/{path.stem}.png")
+        (tmp_path / "calib" / path.name).write_text(
+            "P2: 700 0 600 0 0 700 180 0 0 0 1 0\nTr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0\n"
+            "R0_rect: 1 0 0 0 1 0 0 0 1\n"
+        )
+    words = ["evaluate", "detection", str(labels), str(results), "--json"]
+    assert main(words) == 0 and "pass --project-boxes" in caplog.text
+    assert json.loads(capsys.readouterr().out)["Car"]["3d"] == [0] * 3
+    assert main([*words, "--project-boxes"]) == 0
+    table = json.loads(capsys.readouterr().out)
+    assert (table["Car"]["3d"], table["Cyclist"]["3d"]) == ([100] * 3, [None] * 3)
+
+
+def test_results_of_an_unknown_type_are_not_dropped_in_silence(tmp_path, caplog):
+    labels = write(tmp_path / "labels", [[CAR]])
+    score_folders(labels, write(tmp_path / "results", [[replace(CAR, type="vehicle", score=1)]]))
+    assert "vehicle" in caplog.text

@@ -88,3 +88,27 @@ def test_bad_estimates_are_refused(tmp_path, capsys, poses, message):
     files = save(tmp_path / "a", drive(10)), save(tmp_path / "b", poses)
     assert main(["evaluate", "odometry", *files]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_other_tools_files_score_what_evo_gives(data_dir, tmp_path, capsys, caplog):
+    truth_file = data_dir / "kitti_odometry/poses/09.txt"
+    truth, estimate = (
+        np.loadtxt(file).reshape(-1, 3, 4)
+        for file in (truth_file, data_dir / "kitti_odometry/estimates/09.txt")
+    )
+    index = np.arange(len(truth))
+
+    def tum(poses):
+        return np.c_[index / 10, poses[:, :, 3], Rotation.from_matrix(poses[:, :, :3]).as_quat()]
+
+    def ate_m(table, *flags, against=truth_file):
+        np.savetxt(tmp_path / "estimate", table, header="written by a tool")
+        return scored(capsys, against, tmp_path / "estimate", *flags)["ate_m"]
+
+    np.savetxt(tmp_path / "truth", tum(truth))
+    assert ate_m(tum(estimate)[::3], against=tmp_path / "truth") == pytest.approx(17.938, abs=1e-3)
+    assert "531 of the 1591" in caplog.text
+    assert ate_m(np.c_[index, estimate.reshape(-1, 12)]) == pytest.approx(17.919, abs=1e-3)
+    monocular = (estimate * [1, 1, 1, 0.05]).reshape(-1, 12)
+    assert ate_m(monocular) > 200 and "pass --scale" in caplog.text
+    assert ate_m(monocular, "--scale") == pytest.approx(10.730, abs=1e-3)

@@ -144,3 +144,14 @@ def test_carlas_own_road_networks(tmp_path, data_dir, town):
     )
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (8, 800, [])
     assert manifest["distance_m"] > 0.3
+
+
+@pytest.mark.parametrize("name, least_m", [("fabriksgatan", 15), ("straight_500m", 400)])
+def test_other_tools_open_networks_are_driven_to_a_dead_end(tmp_path, data_dir, name, least_m):
+    """The first has lanes without a road mark."""
+    ego = {"speed_kmh": 50, "obey_lights": False}
+    settings = small(frames=2000, vehicles=0, cyclists=0, ego=ego)
+    town = data_dir / f"towns/other-tools/{name}.xodr"
+    manifest = manifest_of(record(tmp_path / "out", settings, "--town", town))
+    assert (manifest["outcome"], manifest["gaps"]) == ("complete", [])
+    assert "dead end" in manifest["reason"] and manifest["distance_m"] > least_m

@@ -93,7 +93,8 @@ def _trajectory(drives: list[Drive]) -> str | None:
     for order, (name, xy) in enumerate(paths.items()):
         # Layouts of one drive coincide, and so each is drawn thinner than the one below.
         width = 1.5 + 1.8 * (len(paths) - 1 - order) if len(paths) <= 5 else 1.5
-        axes.plot(*xy.T, linewidth=width, label=name.replace("$", r"\$"))
+        label = name.encode(errors="backslashreplace").decode().replace("$", r"\$")
+        axes.plot(*xy.T, linewidth=width, label=label)
     axes.plot(0, 0, "ko", label="start")
     axes.set(xlabel="ahead of the start, m", ylabel="left of the start, m")
     axes.set_aspect("equal", adjustable="datalim")
