@@ -52,6 +52,12 @@ ODOMETRY = {
         *("image_3", "image_3", "baseline in the calibration"),
     ),
     "resized": (d.images("**/image_2/*", halved), "", "calib.txt", "resized"),
+    "12 bits taken for 16": (
+        d.images("**/image_2/*", lambda image: image >> 4),
+        "",
+        "image_2",
+        "black",
+    ),
     "centimetres": (d.scans(lambda s: s * (100, 100, 100, 1)), "", ".bin", "must be metres"),
     "NaN": (d.scans(lambda s: np.where(s > 30, np.nan, s)), "", ".bin", "NaN"),
     "mirrored scans": (d.scans(lambda s: s * (1, -1, 1, 1)), "image_3", "velodyne", "mirrored"),
@@ -158,6 +164,13 @@ def test_reflectance_to_255_is_a_warning_and_the_geometry_is_checked(recording, 
     (log,) = check_folder(folder).logs
     assert {(f.level, "reflectance" in f.text) for f in log.problems} == {("warning", True)}
     assert ("scans against poses", "passed") in {(f.check, f.level) for f in log.findings}
+
+
+def test_a_wide_black_border_is_pointed_out(recording, tmp_path):
+    folder = d.linked_copy(recording / "odometry", tmp_path / "data", EXTRAS)
+    d.images("**/image_2/*", lambda image: image * (np.arange(696) > 230)[:, None])(folder)
+    (found,) = problems(folder)
+    assert "rectified twice" in found.text
 
 
 def test_half_a_sweep_is_pointed_out(recording, tmp_path):

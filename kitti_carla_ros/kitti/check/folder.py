@@ -16,6 +16,7 @@ from kitti_carla_ros.kitti.check.log import Level, Log, counted
 from kitti_carla_ros.kitti.check.motion import check_motion
 from kitti_carla_ros.kitti.check.objects import open_object, open_tracking, tracking_sequences
 from kitti_carla_ros.kitti.check.odometry import open_odometry
+from kitti_carla_ros.kitti.check.pixels import check_pixels
 from kitti_carla_ros.kitti.check.points import check_point_labels, check_scans
 from kitti_carla_ros.kitti.check.raw import open_raw
 from kitti_carla_ros.kitti.check.stereo import check_stereo
@@ -28,6 +29,7 @@ LEVELS = 3
 
 # Each geometric check, and the streams without which it does not apply.
 _GEOMETRY: dict[str, tuple[Callable[[Drive], None], tuple[str, ...]]] = {
+    "images": (check_pixels, ("left",)),
     "point labels": (check_point_labels, ("scan", "point_labels")),
     "scans against poses": (check_motion, ("scan",)),
     "left against right": (check_stereo, ("scan", "left", "right")),
