@@ -53,7 +53,9 @@ class Conversion:
     ) -> None:
         self._folder = folder
         self._facts = facts
-        self._manifest = read_manifest(folder) or {"source": identity, "layouts": {}}
+        self._manifest = read_manifest(folder) or {"status": "empty"}
+        if self._manifest["status"] == "empty":  # no frame was written, so nothing is lost
+            self._manifest = {"source": identity, "layouts": {}}
         if self._manifest["source"] != identity:
             raise KittiCarlaError(
                 f"{folder} was made from another bag, or with other choices; name a new folder."

@@ -6,6 +6,7 @@ from box_scenes import TINY, write_dataset
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.folder_lock import locked
 from kitti_carla_ros.detection.examples import Scene
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import PRESETS, changed
@@ -140,3 +141,17 @@ def test_weights_and_biases_gets_curves_and_pictures(dataset, tmp_path, monkeypa
     (run,) = tmp_path.glob("wandb/offline-run-*")
     assert b"loss/heat" in next(run.glob("*.wandb")).read_bytes()
     assert list(run.glob("files/media/images/sample*.png"))
+
+
+def test_two_trainings_never_share_a_folder(dataset, tmp_path):
+    with locked(tmp_path), pytest.raises(KittiCarlaError, match="another kitti_carla process"):
+        training.train([dataset], tmp_path, TINY, resume=True)
+
+
+def test_a_class_that_only_the_validation_set_has_is_warned_of(tmp_path, caplog):
+    dataset = write_dataset(tmp_path / "data")
+    for name in (dataset / "ImageSets/train.txt").read_text().split():
+        path = dataset / f"training/label_2/{name}.txt"
+        path.write_text(path.read_text().replace("Cyclist", "Pedestrian"))
+    training.train([dataset], tmp_path / "run", changed(TINY, None, epochs=1))
+    assert "no training label is a Cyclist" in caplog.text

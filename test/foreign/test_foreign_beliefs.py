@@ -25,8 +25,9 @@ from foreign_room import (
 )
 from PIL import Image
 
-from kitti_carla_ros import KittiCarlaError
+from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.detection.samples import find_samples
 
 inv = np.linalg.inv
 MIDDLE_NS = 49_750_000
@@ -299,3 +300,17 @@ def test_layouts_that_a_bag_cannot_fill_are_settled_before_anything_is_written(t
     assert not out.exists() and "without a left camera" in capsys.readouterr().err
     assert main(["convert", path, "--layouts", "all", "--out", str(out)]) == 0
     assert {p.name for p in out.iterdir() if p.is_dir()} == {"odometry", "raw", "kitti_carla"}
+
+
+def test_a_folder_that_got_no_frame_can_be_used_with_other_flags(tmp_path):
+    bag = add_camera(drive(), delay_ns=600_000_000)
+    with pytest.raises(KittiCarlaError, match="no frame could be written"):
+        Converted(bag, tmp_path)
+    assert len(Converted(bag, tmp_path, left_topic="none").scans) == 3
+
+
+def test_the_detector_finds_scans_that_have_no_labels(tmp_path):
+    convert_bag(
+        add_camera(drive()).write_mcap(tmp_path / "a.mcap"), tmp_path / "out", layouts="object"
+    )
+    assert len(find_samples(tmp_path / "out")) == 3

@@ -9,6 +9,7 @@ import pytest
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.core.settings import load_settings
+from kitti_carla_ros.kitti.check.folder import check_folder
 
 HERE = Path(__file__).parent
 
@@ -35,3 +36,13 @@ def test_a_later_dataset_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(KittiCarlaError, match="upgrade kitti_carla"):
         convert_bag(HERE / "bag_1", tmp_path)
+
+
+def test_a_dataset_of_format_1_that_lost_its_poses_fails_the_check(tmp_path):
+    convert_bag(HERE / "bag_1", tmp_path)
+    shutil.copy(HERE / "manifest_1.json", tmp_path / "manifest.json")
+    convert_bag(HERE / "bag_1", tmp_path, layouts="raw")
+    assert not check_folder(tmp_path).count("fault")
+    for path in list(tmp_path.glob("odometry/**/poses.txt")) + list(tmp_path.glob("*/poses/*")):
+        path.unlink()
+    assert check_folder(tmp_path).count("fault") == 1

@@ -6,6 +6,8 @@ import pytest
 import trackeval
 from plyfile import PlyData
 
+from kitti_carla_ros.bags.reading import open_bag
+
 FRAMES = 20
 
 
@@ -81,3 +83,11 @@ def test_trackeval_scores_the_truth_as_perfect_and_sees_a_changed_id(recording, 
     assert same["CLR_TP"] > 0
     assert same["MOTA"] == 1
     assert changed["IDSW"] > 0
+
+
+def test_oxts_and_the_gnss_topic_agree(recording, raw):
+    bag = open_bag(recording / "bag")
+    fix = bag.decode("/kitti/gnss", next(bag.messages(["/kitti/gnss"])).data)
+    first = raw.oxts[0].packet
+    # A ten-millionth of a degree is 1 cm, and the ego has barely started.
+    assert (first.lat, first.lon) == pytest.approx((fix.latitude, fix.longitude), abs=3e-7)

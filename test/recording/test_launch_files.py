@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from drives import Run, scans_in, small, write_settings
+from drives import Run, manifest_of, scans_in, small, write_settings
+from ruamel.yaml import YAML
 
 from kitti_carla_ros.portable.describe import PLANS
 from kitti_carla_ros.portable.launcher import _Supervisor
@@ -80,3 +81,18 @@ def test_a_viewer_that_hangs_on_closing_is_killed_and_fails_nothing(caplog, tmp_
         hanging: Process("rviz2", "rviz2", "", [], "viewer", 0.1),
     }
     assert supervisor.wait() == 0 and not caplog.text
+
+
+def test_nodes_started_by_hand_take_the_rig_from_a_parameter_file(tmp_path):
+    settings = small(frames=2, layouts=["odometry", "raw"], out=str(tmp_path / "out"))
+    del settings["bag"]  # the recorder's parameter of that name is a bag to convert
+    file = tmp_path / "parameters.yaml"
+    YAML().dump({"/**": {"ros__parameters": settings | {"consumers": "recorder"}}}, file)
+    bridge, recorder = (
+        Run(tmp_path / name, "--ros-args", "--params-file", file, command=[EXECUTABLES / name])
+        for name in ("bridge", "recorder")
+    )
+    with bridge, recorder:
+        assert (bridge.wait(), recorder.wait()) == (0, 0), bridge.output + recorder.output
+    assert manifest_of(tmp_path / "out")["settings"]["lidar"]["channels"] == 16
+    assert (tmp_path / "out/raw").is_dir()

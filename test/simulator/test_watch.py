@@ -18,7 +18,7 @@ from kitti_carla_ros.simulator.watch import Watch
 SAYINGS = [
     "the pedestrians do not walk",
     "snapshot disagree by 10 cm",
-    "the LiDAR has only 0 points",
+    "all but empty, with only 0 points",
     "the left image is black",
     "the ego has stood for 10 s",
 ]

@@ -152,19 +152,20 @@ def _compare(result: Result, root: Path, manifest: dict[str, Any], log: Log) -> 
         log.fault(files, f"{loss}. `kitti-carla convert` on its bag restores lost files.")
     for files in changes(root, inventory):
         log.fault(files, "has changed since it was written: a file is damaged, or was edited.")
-    if not inventory:
-        _compare_format_1(result, manifest, log)
+    _compare_format_1(result, manifest, log)
     if gaps := manifest.get("gaps"):
         log.warn(path, f"lists {counted(len(gaps), 'dropped frame')}; first: {gaps[0]['reason']}.")
     log.passed("finished, and what it lists is there")
 
 
 def _compare_format_1(result: Result, manifest: dict[str, Any], log: Log) -> None:
-    """That has no inventory, but its facts imply the main streams."""
+    """Its layouts have no inventory, but its facts imply the main streams."""
     settings = manifest.get("settings")
     cameras = settings.get("cameras") if isinstance(settings, dict) else None
     stereo = isinstance(cameras, dict) and cameras.get("enabled")
     for drive in result.drives:
+        if manifest["layouts"].get(drive.layout, {}).get("streams"):
+            continue
         for stream in ("scan", *(("left", "right") if stereo else ())):
             if not drive.files.get(stream) and not drive.log.failed("files"):
                 log.fault(drive.folder, f"has lost all of its {stream} files.")
