@@ -20,7 +20,7 @@ _CHOICES = {
     "--time-unit": ("s|ms|us|ns", "that field's unit; of two fields, the second's"),
     "--stamp-at": ("start|middle|end", "the part of the sweep that the header stamps"),
     "--intensity-max": ("X", "the intensity that becomes 1"),
-    "--deskewed": ("yes|no", "whether the clouds are de-skewed to their stamps already"),
+    "--deskewed": ("yes|end|no", "the clouds are de-skewed already: to their stamp, or their end"),
     "--clocks": ("stamps|log", "trust every stamp, or align the sensors by the bag's log times"),
     "--image-bits": ("N", "how many bits of 16-bit pixels are used"),
     "--left-topic": ("TOPIC", "the left or only camera's images, or none"),

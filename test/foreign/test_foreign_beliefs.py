@@ -44,12 +44,12 @@ def in_room(index):
     return np.einsum("nij,nj->ni", T[:, :3, :3], points) + T[:, :3, 3], points, offsets_ns
 
 
-def dense_drive(sweeps=4, deskewed=False, noise_m=0.0):
+def dense_drive(sweeps=4, deskewed=False, noise_m=0.0, to_ns=0):
     bag, random = mounted(sweeps), np.random.default_rng(0)
     for index in range(sweeps):
         room, points, offsets_ns = in_room(index)
         if deskewed:
-            T = inv(T_room_base(index * SWEEP_NS) @ T_BASE_LIDAR)
+            T = inv(T_room_base(index * SWEEP_NS + to_ns) @ T_BASE_LIDAR)
             points = room @ T[:3, :3].T + T[:3, 3]
         points = points + random.normal(0, noise_m, points.shape)
         bag.cloud(EPOCH_NS + index * SWEEP_NS, packed(xyz(points) | {"t": offsets_ns.astype("u4")}))
@@ -88,6 +88,11 @@ def test_a_cloud_is_deskewed_once_whoever_does_it(deskewed, noise_m, tmp_path):
     result = Converted(dense_drive(6, deskewed, noise_m), tmp_path)
     assert result.wall_error_m(MIDDLE_NS + 50_000) < 0.001 + 5 * noise_m
     assert f"{'already' if deskewed else 'as measured'}, as the scans show" in result.plan
+
+
+def test_a_cloud_may_be_deskewed_to_its_end(tmp_path):
+    result = Converted(dense_drive(deskewed=True, to_ns=99_600_000), tmp_path, deskewed="end")
+    assert result.wall_error_m(MIDDLE_NS + 50_000) < 0.001
 
 
 def test_the_flag_overrules_what_the_scans_show(tmp_path):
@@ -250,6 +255,18 @@ def test_a_baseline_that_tf_contradicts_is_not_believed(stated_tx, tmp_path):
     result = Converted(bag, tmp_path)
     assert result.calib["P3"][0, 3] == pytest.approx(-100)
     np.testing.assert_allclose(result.Tr, inv(T_BASE_LEFT) @ T_BASE_LIDAR, atol=1e-6)
+
+
+def test_the_images_show_a_wrong_sign_where_nothing_else_does(tmp_path):
+    bag = dense_drive(1)
+    bag.static("base_link", "optical", T_BASE_LEFT)
+    for name, T, tx in (("a", np.eye(4), 0), ("b", T_LEFT_RIGHT, 100)):
+        P = np.c_[LARGE_K, [tx, 0, 0]]
+        bag.info(f"/{name}/camera_info", EPOCH_NS, LARGE_WH, LARGE_K, "optical", P=P)
+        pixels = photograph(T_room_base(50_000_000) @ T_BASE_LEFT @ T)
+        bag.image(f"/{name}/image_raw", EPOCH_NS + 50_000_000, pixels, "mono8", "optical")
+    result = Converted(bag, tmp_path)
+    assert "left camera: '/a/" in result.plan and result.calib["P3"][0, 3] == pytest.approx(-100)
 
 
 def with_info(size_wh, K_stated, **options):

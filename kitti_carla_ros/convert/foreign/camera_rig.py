@@ -29,6 +29,7 @@ class CameraRig:
     calibration: Calibration
     plan: list[str]
     undistorts: bool = False  # whether an image is taken as raw, and redrawn
+    positive_tx: bool = False  # in a pair's P, which is a common mistake
     contradiction: str = ""  # between CameraInfo's baseline and the rest of the bag
 
     @property
@@ -195,6 +196,7 @@ def _rig_of(
         calibration,
         [*plan, *_doubts(cameras[0], left, tree), *notes],
         any(streams[side][1].resamples and not parts[side][0].rectified for side in sides),
+        len(cameras) == 2 and _paired(*cameras) and cameras[0].offset[0] > 0,
         _contradiction(cameras[0], cameras[1], baseline[0], tree) if len(cameras) == 2 else "",
     )
 

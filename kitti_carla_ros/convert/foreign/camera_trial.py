@@ -19,7 +19,7 @@ from kitti_carla_ros.kitti.check.texture import correlation, detail_of, explains
 from kitti_carla_ros.kitti.images import in_view
 
 _MOST_BLACK = 0.2  # of a rectified image
-_DOUBT = 0.02  # a gain in correlation that is neither noise nor proof
+_NOISE = 0.005  # of a correlation
 _Picture = tuple[int, Array]  # a stamp, and grey pixels
 _Pictures = Mapping[str, list[_Picture]]  # by topic: the one of a scan, and the one after
 
@@ -41,33 +41,55 @@ def settle_cameras(
         tree, T_base_lidar = placement.tree, placement.T_base_lidar
         return choose_cameras(finder.reading(reading), tree, T_base_lidar, choices)
 
+    def tried(other: LensReading) -> tuple[CameraRig, float, float]:
+        """That reading's rig, and how well the images agree under the present one and under it."""
+        try:
+            other_rig = rig_of(other)
+        except KittiCarlaError:
+            other_rig = rig
+        given, repaired = _agreements([rig, other_rig], placement, open_stream)
+        return other_rig, given, repaired
+
     reading, rig, lines = _consistent(rig_of, LensReading(rectified=choices.rectified))
     if rig.undistorts and not (choices.rectified or choices.unrectified):
-        rectified = replace(reading, rectified=True)
-        try:
-            other = rig_of(rectified)
-        except KittiCarlaError:
-            other = rig
-        given, repaired = _agreements([rig, other], placement, open_stream)
-        figures = f"{repaired:.2f} as they are, and by {given:.2f} when rectified"
-        # On very clean images even a small gain is sure.
-        if explains(given, repaired) or repaired - given > max(_DOUBT, 2 * (1 - repaired)):
-            reading, rig = rectified, other
-            lines.append(
-                "  the images are rectified already, whatever CameraInfo says: at the LiDAR's "
-                f"points they correlate by {figures} (see --unrectified)"
-            )
-        elif given > max(repaired + 5 * _DOUBT, 0.5):
-            lines.append(f"  the images bear that out: they correlate by {figures}")
-        elif rig.black_share > _MOST_BLACK or repaired > max(given + _DOUBT, 0.5):
-            raise KittiCarlaError(
-                f"the images may be rectified already: they correlate by {figures}, which would "
-                f"leave {rig.black_share:.0%} of one black. If straight edges in them are "
-                "straight, pass --rectified; if not, pass --unrectified."
-            )
-        else:
-            lines.append("  the images do not tell whether they are rectified already")
+        other, given, repaired = tried(replace(reading, rectified=True))
+        lines.append(_rectified_or_not(given, repaired, rig.black_share))
+        if _surely_better(repaired, given):
+            reading, rig = replace(reading, rectified=True), other
+    if rig.positive_tx:
+        other, given, repaired = tried(replace(reading, baseline="negated"))
+        if _surely_better(repaired, given) and not other.contradiction:
+            reading, rig = replace(reading, baseline="negated"), other
+            lines.append(f"  left and right do not match as stated: {_BASELINES['negated']}")
     return replace(rig, plan=[*rig.plan, *lines]), reading
+
+
+def _surely_better(score: float, other: float) -> bool:
+    return explains(other, score) or _gains(score, other, 2.0)
+
+
+def _gains(score: float, other: float, share: float) -> bool:
+    """By that share of what still lacks to a correlation of 1: clean images need little."""
+    return score > 0.5 and score - other > max(_NOISE, share * (1 - score))
+
+
+def _rectified_or_not(given: float, repaired: float, black_share: float) -> str:
+    """The plan's line. Raises where the images raise a doubt that they do not settle."""
+    figures = f"{repaired:.2f} as they are, and by {given:.2f} when rectified"
+    if _surely_better(repaired, given):
+        return (
+            "  the images are rectified already, whatever CameraInfo says: at the LiDAR's points "
+            f"they correlate by {figures} (see --unrectified)"
+        )
+    if explains(repaired, given) or _gains(given, repaired, 0.5):
+        return f"  the images bear that out: they correlate by {figures}"
+    if black_share > _MOST_BLACK or _gains(repaired, given, 0.1):
+        raise KittiCarlaError(
+            f"the images may be rectified already: they correlate by {figures}, which would leave "
+            f"{black_share:.0%} of one black. If straight edges in them are straight, pass "
+            "--rectified; if not, pass --unrectified."
+        )
+    return "  the images do not tell whether they are rectified already"
 
 
 def _consistent(

@@ -29,7 +29,7 @@ class Choices(Model):
     pose_frame: str | None = None
     world_frame: str | None = None
     rig: Path | None = None
-    deskewed: Literal["yes", "no"] | None = None
+    deskewed: Literal["yes", "end", "no"] | None = None
     clocks: Literal["stamps", "log"] | None = None
     image_bits: int | None = Field(default=None, ge=8, le=16)
     unrectified: bool = False

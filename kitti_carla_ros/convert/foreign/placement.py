@@ -95,10 +95,14 @@ def _place(
         plan += [_NO_POSES + chosen, *(f"  {fault}" for fault in faults)]
         return Placement(tree, tree.body_frame(), trial, None, plan, tuple(overruled))
 
-    deskewed = choices.deskewed == "yes" if choices.deskewed else bool(cloud_world)
+    deskewed = choices.deskewed != "no" if choices.deskewed else bool(cloud_world)
     readings = {
         source: CloudReading(
-            source.motion, tree.fixed_to(source.base_frame)[scan_frame], bool(cloud_world), deskewed
+            source.motion,
+            tree.fixed_to(source.base_frame)[scan_frame],
+            bool(cloud_world),
+            deskewed,
+            choices.deskewed == "end",
         )
         for source in sources
     }
@@ -165,5 +169,6 @@ def _skew(reading: CloudReading, trial: ScanTrial, choices: Choices) -> tuple[Cl
         found = trial.sharper(reading, replace(reading, deskewed=not reading.deskewed))
         reading = found or reading
         basis = "as the scans show" if found else "which the scans do not tell"
-    state = "de-skewed to their stamps already" if reading.deskewed else "as measured"
+    instant = "ends" if reading.to_end else "stamps"
+    state = f"de-skewed to their {instant} already" if reading.deskewed else "as measured"
     return reading, f"skew: the clouds are taken to be {state}, {basis} (see --deskewed)"

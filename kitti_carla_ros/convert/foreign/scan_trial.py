@@ -29,10 +29,12 @@ class CloudReading:
     T_base_lidar: Array
     registered: bool  # the points are in the world frame
     deskewed: bool
+    to_end: bool = False  # of the sweep, where they are de-skewed; otherwise to the stamp
 
     def sweep_of(self, scan: Scan) -> Sweep | None:
         """With each point in the LiDAR frame of its instant. None where poses are lacking."""
-        sweep, stamp_ns = scan.sweep, scan.stamp_ns
+        sweep = scan.sweep
+        stamp_ns = int(sweep.stamps_ns[-1]) if self.to_end else scan.stamp_ns
         if self.deskewed:
             stamps_ns = np.unique([sweep.stamps_ns[0], stamp_ns, sweep.stamps_ns[-1]])
             instant = np.full_like(sweep.instant, np.searchsorted(stamps_ns, stamp_ns))
