@@ -84,9 +84,11 @@ def _description(bag: Bag) -> list[str]:
 def _summary(manifest: dict[str, Any], folder: Path) -> list[str]:
     reasons = Counter(gap["reason"] for gap in manifest["gaps"])
     dropped = f"{reasons.total()} dropped, listed in {NAME}" if reasons else "none dropped"
+    wild = manifest.get("points_with_wild_times")
     return [
         f"{manifest['frames_written']} frame(s) in {folder}; {dropped}",
         *(f"{count:>8}  {reason}" for reason, count in reasons.most_common(_SHOWN_REASONS)),
+        *([f"{wild} points were left out: their times lie outside their sweep"] if wild else []),
         *manifest["remarks"],
     ]
 

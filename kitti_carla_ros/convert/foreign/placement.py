@@ -108,7 +108,8 @@ def _place(
     }
     if cloud_world and trial.scans_move(readings[sources[0]]):
         raise _Misfit(f"the clouds are not in {cloud_world!r}")
-    source, lines = _fitting(readings, trial, len(lidar.spans_ns[0]), choices)
+    results = {s: trial.misfit(reading, list(readings.values())) for s, reading in readings.items()}
+    source, lines = _fitting(results, len(lidar.spans_ns[0]), choices)
     offset_ns, clock_lines = clocks.adopt(source.topic, source.timeline)
     plan += [*lines, *clock_lines, *(f"  {fault}" for fault in faults)]
     reading = readings[source]
@@ -120,7 +121,7 @@ def _place(
         reading, line = _skew(reading, trial, choices)
         plan.append(line)
     found = {
-        "poses": any("is not used" in line for line in lines),
+        "poses": any(fault for other, (_, fault) in results.items() if other is not source),
         "clock": offset_ns,
         "registered": reading.registered,
         "deskewed": reading.deskewed,
@@ -130,10 +131,9 @@ def _place(
 
 
 def _fitting(
-    readings: dict[PoseSource, CloudReading], trial: ScanTrial, clouds: int, choices: Choices
+    results: dict[PoseSource, tuple[int, str]], clouds: int, choices: Choices
 ) -> tuple[PoseSource, list[str]]:
     """The preferred source of those that the scans do not contradict, and the plan's lines."""
-    results = {s: trial.misfit(reading, list(readings.values())) for s, reading in readings.items()}
     unfit = [f"{s.topic!r} is not used: {fault}" for s, (_, fault) in results.items() if fault]
     usable = [source for source, (_, fault) in results.items() if not fault]
     if not usable:
@@ -142,7 +142,7 @@ def _fitting(
                 f"{'; '.join(unfit)}. If the LiDAR's mount is wrong, correct it with --rig. "
                 "Otherwise pass --pose-topic none, or name the topic to use it all the same."
             )
-        usable, unfit = list(readings), []
+        usable, unfit = list(results), []
     source = preferred(usable)
     tried, fault = results[source]
     fit = (

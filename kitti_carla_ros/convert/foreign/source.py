@@ -27,10 +27,9 @@ def open_foreign(bag: Bag, choices: Choices) -> Source:
     placement = place_clouds(lidar, survey, rig, clocks, choices)
     reading = placement.reading
     finder = CameraFinder(bag, survey, rig)
-    used = (choices.world_frame, choices.pose_frame, placement.base_frame if reading else None)
-    require_joined(
-        rig, {*survey.frames, *finder.frames, *filter(None, used)} if rig.transforms else set()
-    )
+    if rig.transforms:
+        used = (choices.world_frame, choices.pose_frame, placement.base_frame if reading else None)
+        require_joined(rig, {*survey.frames, *finder.frames, *filter(None, used)})
 
     images = _Images(bag, lidar, clocks, choices)
     cameras, lens_reading = settle_cameras(finder, placement, images.open, choices)
