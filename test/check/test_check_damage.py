@@ -159,7 +159,7 @@ def test_loose_spacing_keeps_the_verdict_but_names_the_reader(recording, tmp_pat
 
 
 def test_reflectance_to_255_is_a_warning_and_the_geometry_is_checked(recording, tmp_path):
-    folder = d.linked_copy(recording / "odometry", tmp_path / "data", EXTRAS)
+    folder = d.linked_copy(recording / "odometry", tmp_path / "data", set(EXTRAS) - {"poses*"})
     d.scans(lambda s: s * (1, 1, 1, 255))(folder)
     (log,) = check_folder(folder).logs
     assert {(f.level, "reflectance" in f.text) for f in log.problems} == {("warning", True)}
