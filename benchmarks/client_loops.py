@@ -19,6 +19,7 @@ from typing import Any
 import carla
 import numpy as np
 
+from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.settings import Settings, load_settings
 from kitti_carla_ros.simulator.axes import mount_at
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
@@ -100,7 +101,7 @@ def usual_script(
                 session.tick()
                 measurement = lidar.get(timeout=TIMEOUT_S)
                 slices.append(bytes(measurement.raw_data))
-            points = np.frombuffer(b"".join(slices), SEMANTIC_POINT)
+            points: Array = np.frombuffer(b"".join(slices), SEMANTIC_POINT)
             (points["xyz_cosine"] * FLIP_Y).tofile(out / f"{frame:06d}.bin")
             (points["tag"] | points["instance"] << 16).tofile(out / f"{frame:06d}.label")
             print(*np.ravel(measurement.transform.get_matrix()[:3]), file=poses)

@@ -22,7 +22,7 @@ class KissOdometry:
     def register(self, stamp_ns: int, points: Array) -> tuple[int, Array]:
         """The instant, and `T_origin_lidar`. `points` are de-skewed if exact, and otherwise raw."""
         xyz = np.column_stack([points[axis] for axis in "xyz"]).astype(float)
-        times_s = np.empty(0)
+        times_s: Array = np.empty(0)
         if self._deskew != "exact" and len(points):
             first_s, last_s = points["time"][[0, -1]].tolist()
             # It corrects to the last point. A sweep left skewed fits best at its middle.

@@ -60,7 +60,7 @@ class Sweep:
     def from_slices(cls, start_ns: int, slices: list[Array], timing: Timing) -> "Sweep":
         """Its instants are all the LiDAR's columns, also those that hit nothing."""
         # As bytes, because NumPy joins structured arrays one field at a time.
-        points = np.concatenate([part.view(np.uint8) for part in slices]).view(SLICE_POINT)
+        points: Array = np.concatenate([part.view(np.uint8) for part in slices]).view(SLICE_POINT)
         offsets_ns = timing.column_offsets_ns
         # In columns after the first one: when each slice begins, and then each point's time.
         begins = (np.arange(len(slices)) * timing.slice_ns - offsets_ns[0]) / timing.column_ns

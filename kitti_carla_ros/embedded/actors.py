@@ -66,7 +66,8 @@ class Actors:
     def __init__(self, streams: Streams, faults: Faults) -> None:
         self._streams, self._faults = streams, faults
         self.by_id: dict[int, Actor] = {}
-        self.bodies, self.records = np.zeros(0, BODY), np.zeros(0, RECORD)
+        self.bodies: Array = np.zeros(0, BODY)
+        self.records: Array = np.zeros(0, RECORD)
         self._last_id = 0
         self._add(Actor(SPECTATOR, [0, "spectator", []]), np.zeros(1, BODY))
 

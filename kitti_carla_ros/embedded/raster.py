@@ -120,5 +120,5 @@ def encode_depth(nearness: Array, image: Array) -> None:
     """CARLA's 24-bit code of the depth along the axis, red being the lowest byte."""
     for y in range(nearness.shape[0]):
         for x in range(nearness.shape[1]):
-            code = np.int32(min(16777.215 / np.float64(nearness[y, x]) + 0.5, 16777215.0))
+            code = np.int32(min(float(16777.215 / np.float64(nearness[y, x])) + 0.5, 16777215.0))
             image[y, x] = 0xFF000000 | (code & 0xFF) << 16 | code & 0xFF00 | code >> 16

@@ -3,6 +3,8 @@
 Only the fetch must go pixel by pixel. Kept apart from it, the arithmetic is vectorised.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kitti_carla_ros.embedded.jit import Array, colour_kernel
@@ -24,7 +26,7 @@ def _corner(taps: Array, right: int, down: int, out: Array) -> None:
 
 
 @colour_kernel
-def _mix(a: np.uint32, b: np.uint32, share: int) -> np.uint32:
+def _mix(a: "np.integer[Any]", b: "np.integer[Any]", share: int) -> np.uint32:
     return np.uint32(a * (256 - share) + b * share)
 
 

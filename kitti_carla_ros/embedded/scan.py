@@ -68,7 +68,7 @@ def _trace(probe: Probe, scene: int, actor: int, frame: Array, rays: Array, hits
     embree.trace(intersect, scene, packet, words)
     for lane in range(LANES):
         if words[GROUP, lane] >= 0:
-            dot = size = 0.0
+            dot = size = np.float64(0)
             for axis in range(3):
                 normal = np.float64(packet[NORMAL + axis, lane])
                 dot += normal * packet[DIRECTION + axis, lane]

@@ -149,7 +149,7 @@ class WorldMap:
         return vertices
 
     def _paint(self, now: _View, points_map: Array, rgb: Array) -> None:
-        unpainted = np.arange(len(points_map))
+        unpainted: Array = np.arange(len(points_map))
         for view in (now, *reversed(self._views)):
             unpainted = view.paint(points_map, rgb, unpainted)
         self.unseen += len(unpainted)

@@ -63,7 +63,7 @@ class Truth:
         self._scenery_centres = np.array([o.centre_map for o in self._scenery]).reshape(-1, 3)
         self._ids = itertools.cycle(range(len(self._scenery) + 1, 2**16))
         self.velocities_map: dict[int, Vector] = {}  # of actors that we move, which report none
-        self.actor_table = np.empty((2, 0), np.int64)  # rising actor ids, and their instances
+        self.actor_table: Array = np.empty((2, 0), np.int64)  # rising ids, and their instances
 
     def add(self, actor: carla.Actor, kind: Kind) -> None:
         box = actor.bounding_box

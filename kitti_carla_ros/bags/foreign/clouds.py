@@ -20,7 +20,7 @@ _OLD_CLOUD = "sensor_msgs/msg/PointCloud"
 CLOUD_TYPES = {POINT_CLOUD, _OLD_CLOUD, *_LIVOX}
 
 _DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1))
-_NO_POINTS = {axis: np.empty((0, 0), np.float32) for axis in "xyz"}
+_NO_POINTS: dict[str, Array] = {axis: np.empty((0, 0), np.float32) for axis in "xyz"}
 _LIVOX_POINT = {
     "offset_time": (0, "u4"),
     "x": (4, "f4"),
@@ -83,7 +83,7 @@ def _fields(message: Any) -> dict[str, Array]:
     row_step = packed if size == rows * packed else max(message.row_step, packed)
     if size < (rows - 1) * row_step + packed:
         raise KittiCarlaError(f"a cloud of {rows} x {columns} points has only {size} bytes")
-    fields = {}
+    fields: dict[str, Array] = {}
     for field in message.fields:
         if field.datatype not in _DATATYPES:
             continue

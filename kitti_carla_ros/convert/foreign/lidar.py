@@ -26,6 +26,7 @@ from kitti_carla_ros.convert.foreign.pieces import Piece, sweep_of
 from kitti_carla_ros.convert.foreign.point_times import USUAL_SWEEP_NS, infer_clock
 from kitti_carla_ros.convert.foreign.survey import Survey
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.core.sweep import Sweep
 
@@ -204,7 +205,8 @@ class Lidar:
         count, stamp_ns = len(points_lidar), cloud.stamp_ns
         if count and cloud.frame != self._survey.lidar_frame:
             raise KittiCarlaError(f"the cloud is in another frame, {cloud.frame!r}")
-        offsets_ns, start_ns, end_ns = np.zeros(count, np.int64), 0, 0
+        offsets_ns: Array = np.zeros(count, np.int64)
+        start_ns = end_ns = 0
         if self._clock and count:
             if not (tame := self._clock.tame(cloud, real)).all():
                 self.wild_points += count - tame.sum().item()

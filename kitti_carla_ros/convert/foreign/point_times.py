@@ -187,12 +187,13 @@ def _infer(
 
 
 def _without_outliers(values: Array) -> Array:
-    values = values[np.isfinite(values)]
+    values = np.asarray(values[np.isfinite(values)])
     if not len(values):
         return values
     low, high = np.quantile(values, (_MOST_WILD, 1 - _MOST_WILD))
     reach = 2 * (high - low)
-    return values[(values >= low - reach) & (values <= high + reach)] if reach else values
+    near = (values >= low - reach) & (values <= high + reach)
+    return np.asarray(values[near]) if reach else values
 
 
 def _length_ns(clock: PointClock, clouds: Sequence[Cloud]) -> int | None:

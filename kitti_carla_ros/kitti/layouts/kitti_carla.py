@@ -134,7 +134,7 @@ class Writer:
 
 
 def _ply(sweep: Sweep, first_ns: int) -> bytes:
-    points = np.zeros(len(sweep.points_lidar), POINT)
+    points: Array = np.zeros(len(sweep.points_lidar), POINT)
     points["x"], points["y"], points["z"] = sweep.points_lidar.T
     points["timestamp"] = sweep.seconds_after(first_ns)
     if sweep.cos_incidence is not None:

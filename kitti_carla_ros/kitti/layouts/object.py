@@ -98,7 +98,7 @@ class Writer:
 def _plane_file(frame: Frame) -> bytes:
     """The road ahead, as a x + b y + c z + d = 0 in camera 0 with the normal pointing up."""
     calibration, point_class = frame.calibration, frame.sample.sweep.point_class
-    road = np.empty((0, 3))
+    road: Array = np.empty((0, 3))
     if point_class is not None:
         on_road = (point_class == PointClass.ROAD) | (point_class == PointClass.ROAD_LINE)
         road = transform_points(calibration.T_cam0_lidar, frame.deskewed_lidar[on_road])
