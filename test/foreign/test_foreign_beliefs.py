@@ -257,6 +257,15 @@ def test_a_baseline_that_tf_contradicts_is_not_believed(stated_tx, tmp_path):
     np.testing.assert_allclose(result.Tr, inv(T_BASE_LEFT) @ T_BASE_LIDAR, atol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"right_topic": "none"}])
+def test_an_offset_to_a_camera_that_the_bag_lacks_does_not_count_twice(options, tmp_path):
+    """As KITTI's colour cameras, whose P refer to the left grey one."""
+    bag = add_photographs(drive(1), P=np.c_[LARGE_K, [12, 0, 0]], sweeps=1)
+    add_photographs(bag, "right", P=np.c_[LARGE_K, [-88, 0, 0]], sweeps=1)
+    result = Converted(bag, tmp_path, **options)
+    np.testing.assert_allclose(result.Tr, inv(T_BASE_LEFT) @ T_BASE_LIDAR, atol=1e-6)
+
+
 def test_the_images_show_a_wrong_sign_where_nothing_else_does(tmp_path):
     bag = dense_drive(1)
     bag.static("base_link", "optical", T_BASE_LEFT)

@@ -28,6 +28,10 @@ _PROBED_IMAGES = 5
 _MOST_OFF_CENTRE = 1.3
 
 
+def _offset_of(lens: Lens) -> Array:
+    return np.asarray(np.linalg.solve(lens.P[:, :3], lens.P[:, 3]))
+
+
 @dataclass(frozen=True)
 class Camera:
     topic: str
@@ -35,11 +39,12 @@ class Camera:
     lens: Lens  # with the frame and size settled
     rectified: bool
     depth: bool
+    others: tuple[Lens, ...] = ()  # every CameraInfo of the bag
 
     @property
     def offset(self) -> Array:
         """P's last column, in metres: from the frame that P takes points in to this camera's."""
-        return np.asarray(np.linalg.solve(self.lens.P[:, :3], self.lens.P[:, 3]))
+        return _offset_of(self.lens)
 
     def pinhole(self, T_rectified_lidar: Array) -> View:
         return View(T_rectified_lidar, self.lens.P[:, :3], self.lens.size_wh)
@@ -111,8 +116,9 @@ class CameraFinder:
         if not np.allclose(lens.R @ lens.R.T, np.eye(3), atol=1e-2) or np.linalg.det(lens.R) < 0:
             raise KittiCarlaError(f"R of {origin!r} is no rotation")
         lens = replace(self._reading.of(lens), frame=lens.frame or frame, size_wh=size_wh)
+        others = tuple(map(self._reading.of, self._survey.lenses.values()))
         by_name = topic not in self._rig and bool(_RECTIFIED.search(topic))
-        return Camera(topic, origin, lens, self._reading.rectified or by_name, depth)
+        return Camera(topic, origin, lens, self._reading.rectified or by_name, depth, others)
 
     def _first_image(self, topic: str) -> tuple[str, tuple[int, int], bool]:
         fault = KittiCarlaError("it holds no image")
@@ -177,13 +183,21 @@ def place(camera: Camera, tree: FrameTree) -> Array:
 def offset_applies(camera: Camera, tree: FrameTree) -> bool:
     """Whether the camera is stamped with the frame of the one that its P refers to.
 
-    Drivers differ. If TF has another optical frame where P puts that camera, the stamped frame
-    is this camera's own, and the offset would count twice.
+    Drivers differ. If TF has another optical frame where P puts that camera, or has another
+    camera's frame where the two P put it, the stamped frame is this camera's own, and the offset
+    would count twice.
     """
-    length = np.linalg.norm(camera.offset)
     T_camera_lidar = invert(tree.T_lidar[camera.lens.frame])
-    others = (T_camera_lidar @ T_lidar_other for T_lidar_other in tree.T_lidar.values())
-    return bool(length) and not any(
-        np.linalg.norm(T[:3, 3] - camera.offset) < length / 4 and np.trace(T[:3, :3]) > 2.9
-        for T in others
-    )
+
+    def lies_at(frame: str, place: Array) -> bool:
+        T = T_camera_lidar @ tree.T_lidar[frame]
+        near = np.linalg.norm(T[:3, 3] - place) < np.linalg.norm(place) / 4
+        return bool(near and np.trace(T[:3, :3]) > 2.9)
+
+    places = [(frame, camera.offset) for frame in tree.T_lidar]
+    places += [
+        (lens.frame, camera.offset - _offset_of(lens))
+        for lens in camera.others
+        if lens.frame in tree.T_lidar
+    ]
+    return bool(camera.offset.any()) and not any(lies_at(*place) for place in places)
