@@ -84,7 +84,9 @@ class Player:
         pacer, timing = self._pacer, self._start.timing
         for messages in self._sweeps():
             last_ns = START_NS + (pacer.sweeps + 1) * timing.sweep_ns - timing.slice_ns
-            if not _NEEDED.issubset(m.topic for m in messages) or messages[-1].stamp_ns < last_ns:
+            # A bag may be cut off between one topic's last message and another's.
+            ended = {m.topic for m in messages if m.stamp_ns >= last_ns or m.topic == topics.FRAMES}
+            if not ended >= _NEEDED:
                 for message in messages:  # the reading that follows the last sweep
                     if message.topic == topics.IMU:
                         outputs.publish[topics.IMU](message.data)

@@ -136,6 +136,18 @@ def test_a_cut_off_bag_plays_its_whole_sweeps(rig_drive, tmp_path):
     assert "No sweep" not in run.output
 
 
+def test_a_sweep_whose_poses_outlast_its_slices_is_not_played(rig_drive, tmp_path):
+    bag = open_bag(rig_drive / "bag")
+    specs = {name: topics.TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
+    writer = BagWriter(tmp_path / "bag", "/", specs, compress=False)
+    for topic, log_ns, data in bag.messages(specs):
+        if log_ns < (1.495e9 if topic.endswith("slices") else 1.5e9):
+            writer.write(topic, log_ns, bytes(data))
+    writer.close()
+    with Run(tmp_path / "log", "replay", tmp_path / "bag", "--real-time-factor", 0) as run:
+        assert run.wait() == 0 and "Played 4 sweeps" in run.output, run.output
+
+
 def test_a_hole_in_a_bag_is_named(rig_drive, tmp_path):
     bag = open_bag(rig_drive / "bag")
     specs = {name: topics.TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
