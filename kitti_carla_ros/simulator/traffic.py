@@ -106,7 +106,10 @@ class Traffic:
         # From a lane that merely merges, it moves over.
         beside = (other for other in (lane.get_left_lane(), lane.get_right_lane()) if other)
         ways = (w for w in beside if w.lane_type == lane.lane_type and w.lane_id * lane.lane_id > 0)
-        return not (lane.next(ahead_m) or any(way.next(ahead_m) for way in ways))
+        if lane.next(ahead_m) or any(way.next(ahead_m) for way in ways):
+            return False
+        # The nearest lane may be a stub that nothing leads to, as in Town03, and not the ego's.
+        return bool(lane.previous(_LOOKED_AHEAD_M))
 
     def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
         """What goes with the cue of a sweep's `tick`. `snapshot` is of the tick before."""
