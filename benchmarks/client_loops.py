@@ -20,7 +20,7 @@ import carla
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.settings import Settings, load_settings
+from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.simulator.axes import mount_at
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.sensors import camera_streams

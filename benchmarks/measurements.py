@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 from watched import KITTI_CARLA, Usage, changed, record, script, timed
 
-from kitti_carla_ros.core.child import start_child
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.server import embedded_server
+from kitti_carla_ros.system.child import start_child
 
 Figures = dict[str, Any]  # "value" is the one that has a target
 # Of real time: below what the pipeline reaches on two cores, so that no queue builds up.

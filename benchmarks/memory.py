@@ -17,7 +17,7 @@ from typing import Any
 from watched import KITTI_CARLA, Usage, changed, record, scratch, timed, write_json
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings, load_settings
+from kitti_carla_ros.settings.drive import Settings, load_settings
 
 _STRETCHES = 10
 

@@ -19,15 +19,15 @@ from rko_lio import rko_lio_pybind
 from rko_lio.config import LIOConfig, TimestampConfig
 from rko_lio.lio import LIO
 
-from kitti_carla_ros.bags import topics
 from kitti_carla_ros.bags.reading import Bag, open_bag
-from kitti_carla_ros.convert.recording import open_recording
-from kitti_carla_ros.core.clouds import deskewed_points, raw_points
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
-from kitti_carla_ros.core.kiss_odometry import KissOdometry
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.yaml_models import merged, read_yaml
-from kitti_carla_ros.kitti.metrics.odometry_score import Score
+from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
+from kitti_carla_ros.metrics.odometry_score import Score
+from kitti_carla_ros.recording import topics
+from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.ros.clouds import deskewed_points, raw_points
+from kitti_carla_ros.system.yaml_models import merged, read_yaml
 
 COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
 # The speed aimed for in km/h, and enough sweeps for over 400 m.

@@ -18,7 +18,7 @@ from measurements import Bench, Figures
 from watched import scratch, write_json
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.server import embedded_server
 
 

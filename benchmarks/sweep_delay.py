@@ -11,9 +11,10 @@ import sys
 import time
 from typing import Any
 
-from kitti_carla_ros.bags.cdr import stamp_of
-from kitti_carla_ros.core.settings import START_NS, Settings, load_settings
-from kitti_carla_ros.portable.ros import require_ros
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.recording.cdr import stamp_of
+from kitti_carla_ros.ros.wheels.setup import require_ros
+from kitti_carla_ros.settings.drive import Settings, load_settings
 
 
 def delays_ms(settings: Settings) -> dict[int, float]:

@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
-from kitti_carla_ros.core.child import start_child
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings
-from kitti_carla_ros.kitti.manifest import NAME, read_manifest
+from kitti_carla_ros.datasets.manifest import NAME, read_manifest
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.child import start_child
 
 KITTI_CARLA = [sys.executable, "-m", "kitti_carla_ros"]
 _POLL_S = 0.005

@@ -6,7 +6,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.version import VERSION
 
 if TYPE_CHECKING:
-    from kitti_carla_ros.convert.any_bag import convert_bag
+    from kitti_carla_ros.convert import convert_bag
 
 __all__ = ["KittiCarlaError", "__version__", "convert_bag"]
 __version__ = VERSION
@@ -15,7 +15,7 @@ __version__ = VERSION
 def __getattr__(name: str) -> Any:
     # On demand, or every node and command would load the converter's libraries.
     if name == "convert_bag":
-        from kitti_carla_ros.convert.any_bag import convert_bag
+        from kitti_carla_ros.convert import convert_bag
 
         return convert_bag
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,7 +18,7 @@ from launch_ros.actions import Node
 
 from launch import Action, LaunchContext, LaunchDescription
 
-Process = dict[str, Any]  # see Process in kitti_carla_ros/portable/processes.py
+Process = dict[str, Any]  # see Process in kitti_carla_ros/ros/launching/processes.py
 _INTERRUPTED = 130
 
 
@@ -54,7 +54,7 @@ def _actions(context: LaunchContext, plan: str, names: list[str]) -> list[Action
 
 def _ask(*words: str) -> Any:
     python = Path(get_package_prefix("kitti_carla"), "lib/kitti_carla/_python")
-    command = [str(python), "-m", "kitti_carla_ros.portable.describe", *words]
+    command = [str(python), "-m", "kitti_carla_ros.ros.launching.describe", *words]
     answer = subprocess.run(command, capture_output=True, text=True)
     if answer.returncode == 0:
         return json.loads(answer.stdout)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from kitti_carla_ros.core.yaml_models import merged
+from kitti_carla_ros.system.yaml_models import merged
 
 COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
 # Only a hang should run into this, however busy the machine. pytest's own limit is above it.

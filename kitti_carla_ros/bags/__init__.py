@@ -1,1 +1,1 @@
-"""Internal. Messages to arrays and back; reading, writing and recovering bags."""
+"""Internal. Reading and writing bag files of any kind, without ROS."""

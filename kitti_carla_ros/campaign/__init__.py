@@ -1,1 +1,1 @@
-"""Many drives into one dataset. Nothing else imports Ray."""
+"""Internal. Many drives into one dataset. Nothing else imports Ray."""

@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.extras import require
+from kitti_carla_ros.system.extras import require
 
 # Stated, so that Ray does not look: on finding a TPU it would ask the cloud's metadata service.
 NO_ACCELERATORS = {"num_gpus": 0, "resources": {"TPU": 0}}

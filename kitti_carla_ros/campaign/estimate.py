@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kitti_carla_ros.campaign.plan import Campaign, Drive, samples_a_drive
-from kitti_carla_ros.convert.disk import bytes_a_frame
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.recording.disk import bytes_a_frame
+from kitti_carla_ros.settings.drive import Settings
 
 _START_S = 20.0  # of one drive: its nodes, its world and the warm-up
 # The embedded server and the nodes, on two cores.

@@ -14,11 +14,11 @@ from kitti_carla_ros.campaign.merge import merge
 from kitti_carla_ros.campaign.plan import Campaign, Drive, samples_a_drive
 from kitti_carla_ros.campaign.scheduler import record_all
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
-from kitti_carla_ros.convert.conversion import claim, require_unused
-from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.extras import require
-from kitti_carla_ros.kitti.manifest import read_manifest, write_manifest
+from kitti_carla_ros.datasets.conversion import claim, require_unused
+from kitti_carla_ros.datasets.manifest import read_manifest, write_manifest
+from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
+from kitti_carla_ros.system.extras import require
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any
 from kitti_carla_ros.campaign.plan import Drive
 from kitti_carla_ros.campaign.staging import done_folder
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.kitti.files import share, write_whole
-from kitti_carla_ros.kitti.image_sets import image_set_files
-from kitti_carla_ros.kitti.inventory import Inventory, Stream
-from kitti_carla_ros.kitti.labels import DONT_CARE, read_labels
-from kitti_carla_ros.kitti.manifest import NAME, inventory_of, read_manifest, stored
-from kitti_carla_ros.kitti.text import read_lines
+from kitti_carla_ros.datasets.files import share, write_whole
+from kitti_carla_ros.datasets.inventory import Inventory, Stream
+from kitti_carla_ros.datasets.kitti.image_sets import image_set_files
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, read_labels
+from kitti_carla_ros.datasets.kitti.text import read_lines
+from kitti_carla_ros.datasets.manifest import NAME, inventory_of, read_manifest, stored
 
 BAGS = "bags"
 _FACTS = (

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings
-from kitti_carla_ros.core.yaml_models import Model, read_yaml, suggestion, validated
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.server import choose_server, parse_address, read_opendrive
 from kitti_carla_ros.simulator.session import weather_named
+from kitti_carla_ros.system.yaml_models import Model, read_yaml, suggestion, validated
 
 CAMPAIGN_FORMAT = 1
 MAX_DRIVES = 10_000  # sequence numbers have four digits at most

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from kitti_carla_ros.campaign.plan import Drive
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, done_folder
-from kitti_carla_ros.core.child import start_child
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.simulator.server import parse_address
+from kitti_carla_ros.system.child import start_child
 
 # Higher domains use ports that Linux gives out at random; people tend to choose low ones.
 _DOMAINS = range(101, 0, -1)

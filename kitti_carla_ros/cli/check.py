@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from kitti_carla_ros.kitti.check.folder import check_folder
-from kitti_carla_ros.kitti.check.page import require_replaceable, write_page
+from kitti_carla_ros.check.folder import check_folder
+from kitti_carla_ros.check.page import require_replaceable, write_page
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

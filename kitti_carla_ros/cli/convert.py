@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.bags.reading import Bag, open_bag
-from kitti_carla_ros.convert.any_bag import output_folder, plan_conversion
-from kitti_carla_ros.convert.conversion import convert_source
-from kitti_carla_ros.convert.foreign.choices import Choices
+from kitti_carla_ros.convert import output_folder, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import LAYOUTS, Export
-from kitti_carla_ros.kitti.manifest import NAME
+from kitti_carla_ros.datasets.conversion import convert_source
+from kitti_carla_ros.datasets.manifest import NAME
+from kitti_carla_ros.datasets.options import LAYOUTS, Export
+from kitti_carla_ros.importing.options import Choices
 
 _SHOWN_REASONS = 10
 _CHOICES = {

@@ -55,8 +55,8 @@ def _findings(args: argparse.Namespace) -> Iterator[Finding]:
     if python.level != "ok":
         return
     # Only now, since they need the packages that were just tested.
-    from kitti_carla_ros.core.settings import load_settings
     from kitti_carla_ros.doctor.machine import check_disk, check_middleware
+    from kitti_carla_ros.settings.drive import load_settings
 
     settings = load_settings(args.config, {})
     yield (ros := check_ros())

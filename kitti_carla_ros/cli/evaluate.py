@@ -7,13 +7,13 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.kitti.calib import read_calibration
-from kitti_carla_ros.kitti.files import write_whole
-from kitti_carla_ros.kitti.labels import LEVELS
-from kitti_carla_ros.kitti.metrics import odometry
-from kitti_carla_ros.kitti.metrics.detection import METRICS, MIN_IOU, ClassScore
-from kitti_carla_ros.kitti.metrics.results import score_folders
-from kitti_carla_ros.kitti.metrics.trajectory_files import paired, read_trajectory
+from kitti_carla_ros.datasets.files import write_whole
+from kitti_carla_ros.datasets.kitti.calib import read_calibration
+from kitti_carla_ros.datasets.kitti.labels import LEVELS
+from kitti_carla_ros.metrics import odometry
+from kitti_carla_ros.metrics.detection import METRICS, MIN_IOU, ClassScore
+from kitti_carla_ros.metrics.results import score_folders
+from kitti_carla_ros.metrics.trajectory_files import paired, read_trajectory
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -110,7 +110,7 @@ def _plot(path: Path, truth: Array, estimate: Array) -> None:
     if path.exists():
         raise KittiCarlaError(f"{path} exists; delete it, or give --plot another name.")
     # Matplotlib takes longer to import than the scoring takes to run.
-    from kitti_carla_ros.kitti.metrics.odometry_plot import plot_odometry
+    from kitti_carla_ros.metrics.odometry_plot import plot_odometry
 
     write_whole(path, plot_odometry(path.suffix[1:].lower(), truth, estimate))
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import get_args
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.extras import require
+from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.detection.runtime import Precision
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import SHIPPED_WEIGHTS
 from kitti_carla_ros.detection.toolboxes import TOOLBOXES, toolbox_files
-from kitti_carla_ros.kitti.files import write_whole
+from kitti_carla_ros.system.extras import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from kitti_carla_ros.campaign.generation import describe, generate
 from kitti_carla_ros.campaign.plan import load_campaign
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.kitti.manifest import NAME
+from kitti_carla_ros.datasets.manifest import NAME
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from kitti_carla_ros import __version__
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.stopping import STOP_SIGNALS, handling
+from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling
 
 COMMANDS = {
     "doctor": "test this machine's set-up, and say what to change",

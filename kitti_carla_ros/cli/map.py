@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.kitti.world_map import COLOURINGS, WorldMap, find_sequence
+from kitti_carla_ros.datasets.world_map import COLOURINGS, WorldMap, find_sequence
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from kitti_carla_ros.portable.plan import Plan
+from kitti_carla_ros.ros.launching.specs import Plan
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser, plan: Plan) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 from kitti_carla_ros.cli.plans import add_plan_arguments, plan_values
-from kitti_carla_ros.portable.launcher import run_plan
-from kitti_carla_ros.portable.plan import RECORD
+from kitti_carla_ros.ros.launching.launcher import run_plan
+from kitti_carla_ros.ros.launching.specs import RECORD
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

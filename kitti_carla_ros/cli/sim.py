@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.stopping import STOP_SIGNALS, handling
 from kitti_carla_ros.embedded.faults import FORMS, Faults, parse_faults
 from kitti_carla_ros.embedded.names import TOWNS
+from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _serve(args: argparse.Namespace, faults: Faults, opendrive: str | None) -> NoReturn:
     # Imported late, so that --help and a mistyped argument do not wait for the compiler to load.
-    from kitti_carla_ros.embedded.server import HOST, Server
-    from kitti_carla_ros.embedded.town import Town
+    from kitti_carla_ros.embedded.protocol.server import HOST, Server
     from kitti_carla_ros.embedded.warmup import compile_kernels
+    from kitti_carla_ros.embedded.world.town import Town
 
     if opendrive is None:
         town = Town.generated(args.town)

@@ -3,9 +3,9 @@
 import argparse
 
 from kitti_carla_ros.cli.plans import add_plan_arguments, plan_values
-from kitti_carla_ros.portable.launcher import run_plan
-from kitti_carla_ros.portable.live_plans import STREAM
-from kitti_carla_ros.portable.plan import INTERRUPTED
+from kitti_carla_ros.ros.launching.launcher import run_plan
+from kitti_carla_ros.ros.launching.live import STREAM
+from kitti_carla_ros.ros.launching.specs import INTERRUPTED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.detection.settings import PRESETS, SHIPPED_WEIGHTS, changed
+from kitti_carla_ros.system.extras import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,1 +1,1 @@
-"""Internal. Geometry, rig, settings, sweeps and boxes: arrays in, arrays out."""
+"""Internal. Geometry, the rig, sweeps, boxes and sensor models: arrays in, arrays out."""

@@ -13,6 +13,8 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 
+# tf2 reads time zero as "latest", and rko_lio mistakes small stamps for relative times.
+START_NS = 1_000_000_000
 _SLICE_NS = 1_000_000
 _SHORTEST_TICK_NS = 500_000  # Unreal raises a shorter step to this, and does not say so
 

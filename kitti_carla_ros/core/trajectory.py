@@ -1,12 +1,23 @@
 """Poses over time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.geometry import Array, invert
+from kitti_carla_ros.core.objects import Vector
+
+
+class Motion(NamedTuple):
+    """The ego's true state at one instant."""
+
+    position_map: Vector
+    quat_xyzw: tuple[float, float, float, float]
+    velocity_base: Vector
+    angular_velocity_base: Vector
 
 
 @dataclass(frozen=True)

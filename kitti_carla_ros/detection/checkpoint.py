@@ -9,12 +9,12 @@ import torch
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.yaml_models import validated
+from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import Detection, decode
 from kitti_carla_ros.detection.network import Network
 from kitti_carla_ros.detection.settings import DetectorSettings
-from kitti_carla_ros.kitti.files import write_whole
+from kitti_carla_ros.system.yaml_models import validated
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, project, transform_points
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE
 from kitti_carla_ros.detection.augmentation import Augmentation
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import CLASSES, HEAT, cell_centres, encode
 from kitti_carla_ros.detection.samples import ObjectSample
 from kitti_carla_ros.detection.settings import STRIDE, DetectorSettings, Grid
-from kitti_carla_ros.kitti.labels import DONT_CARE
 
 # The benchmark forgives taking a van for a car, or a seated person for a pedestrian.
 CLASS_OF_TYPE = {name.lower(): n for n, name in enumerate(CLASSES)} | {

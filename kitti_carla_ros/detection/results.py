@@ -7,11 +7,11 @@ from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.datasets.files import write_whole
+from kitti_carla_ros.datasets.kitti.labels import Label, labels_text
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.detection.samples import ObjectSample
-from kitti_carla_ros.kitti.files import write_whole
-from kitti_carla_ros.kitti.labels import Label, labels_text
-from kitti_carla_ros.kitti.metrics.detection import ClassScore, score_detections
+from kitti_carla_ros.metrics.detection import ClassScore, score_detections
 
 # Doubtful boxes can only add to average precision, but they clutter a view.
 RESULT_SCORE, DISPLAY_SCORE = 0.05, 0.35

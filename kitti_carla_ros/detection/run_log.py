@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 
-from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.detection.settings import DetectorSettings, Grid
-from kitti_carla_ros.kitti.files import write_whole
+from kitti_carla_ros.system.extras import require
 
 Row = dict[str, float]
 TRUE_BGR, FOUND_BGR = (0, 220, 0), (60, 60, 255)

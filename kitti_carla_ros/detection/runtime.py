@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.yaml_models import Model, validated
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import Detection, decode
 from kitti_carla_ros.detection.settings import SHIPPED_MODEL, DetectorSettings
+from kitti_carla_ros.system.extras import require
+from kitti_carla_ros.system.yaml_models import Model, validated
 
 METADATA_KEY = "kitti_carla"
 INPUT, OUTPUT = "bev", "heads"

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, read_calibration
+from kitti_carla_ros.datasets.kitti.folders import image_of, read_split, sample_key, samples_in
+from kitti_carla_ros.datasets.kitti.images import image_size_wh
+from kitti_carla_ros.datasets.kitti.labels import Label, label_from_box, read_labels
+from kitti_carla_ros.datasets.kitti.scans import read_scan
 from kitti_carla_ros.detection.encoding import Detection
-from kitti_carla_ros.kitti.calib import KittiCalibration, read_calibration
-from kitti_carla_ros.kitti.folders import image_of, read_split, sample_key, samples_in
-from kitti_carla_ros.kitti.images import image_size_wh
-from kitti_carla_ros.kitti.labels import Label, label_from_box, read_labels
-from kitti_carla_ros.kitti.scans import read_scan
 
 _log = logging.getLogger(__name__)
 

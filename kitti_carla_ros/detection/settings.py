@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from kitti_carla_ros.core.yaml_models import Model, merged, read_yaml, validated
+from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
 
 DETECTOR_FORMAT = 1
 # The network answers once for each square of this many map cells a side.

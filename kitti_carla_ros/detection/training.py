@@ -15,7 +15,6 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.folder_lock import locked
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.checkpoint import Checkpoint, load_checkpoint
@@ -27,6 +26,7 @@ from kitti_carla_ros.detection.results import DISPLAY_SCORE, score_samples
 from kitti_carla_ros.detection.run_log import Row, RunLog, sample_picture
 from kitti_carla_ros.detection.samples import ObjectSample, find_splits
 from kitti_carla_ros.detection.settings import DetectorSettings, Training
+from kitti_carla_ros.system.folder_lock import locked
 
 CHECKPOINT, MODEL = "checkpoint.pt", "model.pt"
 MAX_GRADIENT_NORM = 10.0

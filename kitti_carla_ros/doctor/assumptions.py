@@ -7,10 +7,11 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import invert, transform_points
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.datasets.kitti.images import in_view
 from kitti_carla_ros.doctor.findings import Finding
-from kitti_carla_ros.kitti.frame import Frame
-from kitti_carla_ros.kitti.images import in_view
+from kitti_carla_ros.settings.drive import Settings
 
 REPORT_IT = "Please send this report to kitti_carla's bug tracker."
 _BOX_SLACK_M, _DEPTH_SLACK_M, _VELOCITY_SLACK_MPS = 0.1, 0.1, 0.05

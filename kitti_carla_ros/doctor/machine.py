@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.convert.disk import bytes_a_frame, frames_that_fit
-from kitti_carla_ros.core.child import start_child
-from kitti_carla_ros.core.clouds import raw_sweep_bytes
-from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.doctor.findings import Finding
-from kitti_carla_ros.portable.delivery import Buffers, needed_bytes, shared_memory_cure, socket_cure
-from kitti_carla_ros.portable.fastdds_profile import SHARED_MEMORY
+from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
+from kitti_carla_ros.ros.clouds import raw_sweep_bytes
+from kitti_carla_ros.ros.delivery import Buffers, needed_bytes, shared_memory_cure, socket_cure
+from kitti_carla_ros.ros.fastdds_profile import SHARED_MEMORY
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.child import start_child
 
 _UNREACHABLE = (
     "With Zenoh, start `ros2 run rmw_zenoh_cpp rmw_zenohd`. With a discovery server, start that. "

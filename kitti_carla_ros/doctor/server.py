@@ -6,17 +6,17 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from kitti_carla_ros.core.assembly import Assembler
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap
-from kitti_carla_ros.core.settings import Settings
-from kitti_carla_ros.core.yaml_models import merged
 from kitti_carla_ros.doctor.assumptions import REPORT_IT, Assumptions
 from kitti_carla_ros.doctor.findings import Finding
-from kitti_carla_ros.simulator.drive import Drive
+from kitti_carla_ros.recording.assembly import Assembler
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.simulator.run import Drive
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.speed import drive_time, slow_server_advice
+from kitti_carla_ros.system.yaml_models import merged
 
 _FEWEST_SWEEPS, _MOST_SWEEPS, _WALL_S = 12, 60, 40.0
 _PAPER_FRAMES = 5000

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from kitti_carla_ros.embedded import bodies, embree, mesh, physics, scan
-from kitti_carla_ros.embedded.mesh import Look, Material, Tag
-from kitti_carla_ros.embedded.renderer import Instant, Renderer
-from kitti_carla_ros.embedded.sensors import DEPTH, RGB, Lens
-from kitti_carla_ros.embedded.weather import Weather
+from kitti_carla_ros.embedded.rendering import embree, scan
+from kitti_carla_ros.embedded.rendering.renderer import Instant, Renderer
+from kitti_carla_ros.embedded.world import bodies, mesh, physics
+from kitti_carla_ros.embedded.world.mesh import Look, Material, Tag
+from kitti_carla_ros.embedded.world.sensors import DEPTH, RGB, Lens
+from kitti_carla_ros.embedded.world.weather import Weather
 
 
 def compile_kernels() -> None:

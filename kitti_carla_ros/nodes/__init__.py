@@ -2,7 +2,7 @@
 
 import os
 
-from kitti_carla_ros.portable.ros import require_ros
+from kitti_carla_ros.ros.wheels.setup import require_ros
 
 # Before NumPy loads: our matrices are tiny, and idle BLAS threads spin on the simulator's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

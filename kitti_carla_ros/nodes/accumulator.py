@@ -7,27 +7,27 @@ from rclpy.duration import Duration
 from sensor_msgs.msg import PointCloud2, PointField
 from sensor_msgs_py.point_cloud2 import create_cloud
 
-from kitti_carla_ros.bags import topics
-from kitti_carla_ros.bags.cdr import POINT_FIELD_TYPES, encode_slice
-from kitti_carla_ros.bags.streams import Streams
-from kitti_carla_ros.core.clouds import (
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.recording import topics
+from kitti_carla_ros.recording.cdr import POINT_FIELD_TYPES, encode_slice
+from kitti_carla_ros.recording.records import StartRecord
+from kitti_carla_ros.recording.streams import Streams
+from kitti_carla_ros.ros.backpressure import Consumer
+from kitti_carla_ros.ros.clouds import (
     coloured_points,
     deskewed_points,
     raw_points,
     raw_sweep_bytes,
     warm_up,
 )
-from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.records import StartRecord
-from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.nodes.displays import Displays
-from kitti_carla_ros.nodes.handshake import Consumer
-from kitti_carla_ros.nodes.lockstep import best_effort_subscribers
-from kitti_carla_ros.nodes.outputs import message_class
-from kitti_carla_ros.nodes.pacing import diagnostics
-from kitti_carla_ros.nodes.runtime import Runtime, header_at, kept, run_node
-from kitti_carla_ros.portable.share import share_file
+from kitti_carla_ros.ros.displays import Displays
+from kitti_carla_ros.ros.lockstep import best_effort_subscribers
+from kitti_carla_ros.ros.outputs import message_class
+from kitti_carla_ros.ros.pacing import diagnostics
+from kitti_carla_ros.ros.runtime import Runtime, header_at, kept, run_node
+from kitti_carla_ros.ros.share import share_file
 
 log = logging.getLogger("kitti_carla_ros.nodes.accumulator")
 

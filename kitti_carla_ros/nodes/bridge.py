@@ -6,24 +6,25 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from kitti_carla_ros.bags import cdr, topics
-from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.inertial import GnssModel, ImuModel
-from kitti_carla_ros.core.records import EndRecord, Outcome, StartRecord
-from kitti_carla_ros.core.settings import START_NS, Settings
-from kitti_carla_ros.core.stopping import launcher_failure
-from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
-from kitti_carla_ros.nodes.outputs import Outputs, camera_info, gnss_fix
-from kitti_carla_ros.nodes.pacing import Pacer
-from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, run_node
-from kitti_carla_ros.portable.plan import is_on
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.inertial import GnssModel, ImuModel
+from kitti_carla_ros.recording.records import EndRecord, Outcome, StartRecord
+from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
+from kitti_carla_ros.ros.backpressure import Producer, claim_domain, require_no_other_clock
+from kitti_carla_ros.ros.launching.specs import is_on
+from kitti_carla_ros.ros.outputs import Outputs, camera_info, gnss_fix
+from kitti_carla_ros.ros.pacing import Pacer
+from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
-from kitti_carla_ros.simulator.drive import Drive, Slice
+from kitti_carla_ros.simulator.run import Drive, Slice
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session, weather_named
 from kitti_carla_ros.simulator.speed import slow_server_advice
 from kitti_carla_ros.simulator.ticker import Stopped
+from kitti_carla_ros.system.stopping import launcher_failure
 
 log = logging.getLogger("kitti_carla_ros.nodes.bridge")
 

@@ -14,15 +14,15 @@ from sensor_msgs_py.point_cloud2 import read_points
 from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
-from kitti_carla_ros.bags import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.detection.results import DISPLAY_SCORE
 from kitti_carla_ros.detection.runtime import SHIPPED_NOTICE, Detector
 from kitti_carla_ros.detection.settings import SHIPPED_MODEL
-from kitti_carla_ros.nodes.displays import pose_message
-from kitti_carla_ros.nodes.runtime import Runtime, run_node
+from kitti_carla_ros.recording import topics
+from kitti_carla_ros.ros.displays import pose_message
+from kitti_carla_ros.ros.runtime import Runtime, run_node
 
 log = logging.getLogger("kitti_carla_ros.nodes.detector")
 

@@ -10,14 +10,14 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 
-from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.bags.schemas import definition_of, is_standard
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.extras import require
-from kitti_carla_ros.nodes.outputs import message_class
-from kitti_carla_ros.nodes.runtime import Runtime, run_node
-from kitti_carla_ros.nodes.taps import Tap
-from kitti_carla_ros.portable.plan import VIEWING, host_and_port
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.ros.launching.specs import VIEWING, host_and_port
+from kitti_carla_ros.ros.outputs import message_class
+from kitti_carla_ros.ros.runtime import Runtime, run_node
+from kitti_carla_ros.ros.taps import Tap
+from kitti_carla_ros.system.extras import require
 
 log = logging.getLogger("kitti_carla_ros.nodes.foxglove")
 

@@ -4,12 +4,12 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import PointCloud2
 from sensor_msgs_py.point_cloud2 import read_points
 
-from kitti_carla_ros.core.extras import require
 from kitti_carla_ros.core.geometry import quat_xyzw_of
-from kitti_carla_ros.core.kiss_odometry import DESKEW_MODES, KissOdometry
-from kitti_carla_ros.nodes.displays import pose_message
-from kitti_carla_ros.nodes.runtime import Runtime, header_at, run_node, stamp_ns_of
-from kitti_carla_ros.portable.live_plans import KISS_TOPIC, one_of
+from kitti_carla_ros.estimators.kiss_odometry import DESKEW_MODES, KissOdometry
+from kitti_carla_ros.ros.displays import pose_message
+from kitti_carla_ros.ros.launching.live import KISS_TOPIC, one_of
+from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, stamp_ns_of
+from kitti_carla_ros.system.extras import require
 
 _DEPTH = 5
 

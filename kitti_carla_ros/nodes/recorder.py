@@ -14,22 +14,23 @@ from typing import Any
 from rclpy.serialization import serialize_message
 
 import kitti_carla_ros
-from kitti_carla_ros.bags import cdr, topics
-from kitti_carla_ros.bags.writing import BagWriter
-from kitti_carla_ros.convert.conversion import Conversion, claim, require_unused
-from kitti_carla_ros.convert.disk import bytes_a_frame, frames_that_fit
-from kitti_carla_ros.convert.progress import Progress
-from kitti_carla_ros.convert.recording import Recording
-from kitti_carla_ros.core.clouds import warm_up
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.records import StartRecord
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.core.settings import START_NS, Settings
-from kitti_carla_ros.core.stopping import launcher_failure
-from kitti_carla_ros.nodes.handshake import Consumer
-from kitti_carla_ros.nodes.outputs import message_class, static_transforms
-from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, kept, run_node
-from kitti_carla_ros.portable.plan import EXPORT_SETTINGS, INTERRUPTED
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.datasets.conversion import Conversion, claim, require_unused
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
+from kitti_carla_ros.recording.progress import Progress
+from kitti_carla_ros.recording.records import StartRecord
+from kitti_carla_ros.recording.source import Recording
+from kitti_carla_ros.recording.writing import BagWriter
+from kitti_carla_ros.ros.backpressure import Consumer
+from kitti_carla_ros.ros.clouds import warm_up
+from kitti_carla_ros.ros.launching.specs import EXPORT_SETTINGS, INTERRUPTED
+from kitti_carla_ros.ros.outputs import message_class, static_transforms
+from kitti_carla_ros.ros.runtime import Runtime, drive_settings, kept, run_node
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.stopping import launcher_failure
 
 log = logging.getLogger("kitti_carla_ros.nodes.recorder")
 

@@ -10,17 +10,22 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.bags.reading import Bag, open_bag
-from kitti_carla_ros.convert.recording import EMBEDDED_NOTICE, find_start
-from kitti_carla_ros.core.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.records import EndRecord, Outcome, parse_frame_record, parse_run_record
-from kitti_carla_ros.core.settings import START_NS
-from kitti_carla_ros.nodes.handshake import Producer, claim_domain, require_no_other_clock
-from kitti_carla_ros.nodes.outputs import Outputs
-from kitti_carla_ros.nodes.pacing import Pacer
-from kitti_carla_ros.nodes.runtime import Runtime, drive_settings, run_node
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.recording.records import (
+    EndRecord,
+    Outcome,
+    parse_frame_record,
+    parse_run_record,
+)
+from kitti_carla_ros.recording.source import EMBEDDED_NOTICE, find_start
+from kitti_carla_ros.ros.backpressure import Producer, claim_domain, require_no_other_clock
+from kitti_carla_ros.ros.outputs import Outputs
+from kitti_carla_ros.ros.pacing import Pacer
+from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node
 
 log = logging.getLogger("kitti_carla_ros.nodes.replay")
 

@@ -12,22 +12,22 @@ from nav_msgs.msg import Odometry
 from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
-from kitti_carla_ros.bags import cdr, topics
-from kitti_carla_ros.convert.conversion import claim, require_unused
-from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
-from kitti_carla_ros.core.records import StartRecord
-from kitti_carla_ros.core.settings import START_NS
-from kitti_carla_ros.kitti.metrics.odometry_score import Links, Score, T_base_of, summary
-from kitti_carla_ros.nodes.displays import PathDisplay
-from kitti_carla_ros.nodes.handshake import Consumer
-from kitti_carla_ros.nodes.lockstep import ESTIMATE_QOS, topic_named
-from kitti_carla_ros.nodes.outputs import static_transforms
-from kitti_carla_ros.nodes.pacing import diagnostics
-from kitti_carla_ros.nodes.pictures import xyz_quat_of
-from kitti_carla_ros.nodes.runtime import Runtime, kept, run_node, stamp_ns_of
-from kitti_carla_ros.portable.live_plans import KISS_TOPIC, POSE_AT, one_of
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.datasets.conversion import claim, require_unused
+from kitti_carla_ros.metrics.odometry_score import Links, Score, T_base_of, summary
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.records import StartRecord
+from kitti_carla_ros.ros.backpressure import Consumer
+from kitti_carla_ros.ros.displays import PathDisplay
+from kitti_carla_ros.ros.launching.live import KISS_TOPIC, POSE_AT, one_of
+from kitti_carla_ros.ros.lockstep import ESTIMATE_QOS, topic_named
+from kitti_carla_ros.ros.outputs import static_transforms
+from kitti_carla_ros.ros.pacing import diagnostics
+from kitti_carla_ros.ros.pictures import xyz_quat_of
+from kitti_carla_ros.ros.runtime import Runtime, kept, run_node, stamp_ns_of
+from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger("kitti_carla_ros.nodes.scorer")
 

@@ -9,9 +9,11 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert, pose_matrix
 from kitti_carla_ros.core.objects import Visibility
-from kitti_carla_ros.core.records import FrameRecord, Motion
-from kitti_carla_ros.core.settings import START_NS, Settings
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.core.visibility import measure_visibility
+from kitti_carla_ros.recording.records import FrameRecord
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.images import classes_of, depth_of, instances_of, rgb_of
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.truth import Truth, boxes_of

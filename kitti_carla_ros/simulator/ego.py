@@ -8,7 +8,7 @@ from kitti_carla_ros.core.centre_of_mass import CentreOfMass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import conjugate, multiply, rotate
-from kitti_carla_ros.core.records import Motion
+from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
 from kitti_carla_ros.simulator.sensors import lidar_yaw
 from kitti_carla_ros.simulator.session import Session

@@ -6,14 +6,14 @@ import time
 
 import carla
 
-from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.rig import Cameras
 from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.settings.sensors import Cameras
 from kitti_carla_ros.simulator.axes import mount_at
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
+from kitti_carla_ros.system.clock import awake_s
 
 _BLUEPRINTS = {
     "": "sensor.camera.rgb",

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from kitti_carla_ros.core.child import start_child
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings
-from kitti_carla_ros.core.stopping import STOP_SIGNALS
-from kitti_carla_ros.core.yaml_models import suggestion
 from kitti_carla_ros.embedded.names import TOWNS
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.child import start_child
+from kitti_carla_ros.system.stopping import STOP_SIGNALS
+from kitti_carla_ros.system.yaml_models import suggestion
 
 DEFAULT_PORT = 2000
 MAX_OPENDRIVE_BYTES = 100_000_000

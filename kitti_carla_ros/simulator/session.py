@@ -9,11 +9,9 @@ from typing import Any
 import carla
 import numpy as np
 
-from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.records import Simulator
-from kitti_carla_ros.core.settings import Settings
-from kitti_carla_ros.core.yaml_models import suggestion
+from kitti_carla_ros.recording.records import Simulator
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.lease import Lease
 from kitti_carla_ros.simulator.restore import (
     TIMEOUT_S,
@@ -24,6 +22,8 @@ from kitti_carla_ros.simulator.restore import (
 )
 from kitti_carla_ros.simulator.server import Address, read_opendrive
 from kitti_carla_ros.simulator.versions import version_warnings
+from kitti_carla_ros.system.clock import awake_s
+from kitti_carla_ros.system.yaml_models import suggestion
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
-from kitti_carla_ros.core.records import Motion
-from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.core.trajectory import Motion
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.identities import Boxes, instance_containing, is_object
 from kitti_carla_ros.simulator.sensors import lidar_yaw
 

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.settings.drive import Settings
 
 _SLOW_TICKS_PER_S = 200
 _QUICK_TICK_NS = 10_000_000

@@ -10,10 +10,10 @@ from typing import Any
 
 import carla
 
-from kitti_carla_ros.core.clock import awake_s
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger(__name__)
 

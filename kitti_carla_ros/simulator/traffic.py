@@ -8,11 +8,11 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Kind
-from kitti_carla_ros.core.yaml_models import suggestion
 from kitti_carla_ros.simulator.places import Places, lanes, sidewalks, xyz_of
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.truth import Truth
 from kitti_carla_ros.simulator.walkers import Walker
+from kitti_carla_ros.system.yaml_models import suggestion
 
 _VEHICLE_SHARES: dict[Kind, float] = {"car": 0.72, "van": 0.12, "truck": 0.08, "motorcycle": 0.08}
 _CYCLIST_KMH = (14.0, 20.0)

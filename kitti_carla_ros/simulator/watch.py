@@ -8,8 +8,8 @@ import numpy as np
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import TrueObject, Vector
 from kitti_carla_ros.core.quaternions import rotate
-from kitti_carla_ros.core.records import Motion
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.core.trajectory import Motion
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
 
 _LEAST_SHARE_OF_RAYS = 0.01

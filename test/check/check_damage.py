@@ -6,8 +6,8 @@ import shutil
 import cv2
 import numpy as np
 
-from kitti_carla_ros.kitti.calib import read_calibration
-from kitti_carla_ros.kitti.text import pose_line, read_poses
+from kitti_carla_ros.datasets.kitti.calib import read_calibration
+from kitti_carla_ros.datasets.kitti.text import pose_line, read_poses
 
 
 def linked_copy(source, target, without=()):

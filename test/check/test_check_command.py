@@ -8,8 +8,8 @@ import check_damage as d
 import pytest
 from PIL import Image
 
+from kitti_carla_ros.check.folder import check_folder
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.kitti.check.folder import check_folder
 
 SMALL = ("depth*", "semantic*", "instance*", "image_3", "poses*", "labels")
 

@@ -3,10 +3,10 @@
 import numpy as np
 from PIL import Image
 
-from kitti_carla_ros.core.settings import Settings
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
+from kitti_carla_ros.datasets.kitti.labels import label_from_box, labels_text
 from kitti_carla_ros.detection.settings import Architecture, DetectorSettings, Grid, Training
-from kitti_carla_ros.kitti.calib import KittiCalibration
-from kitti_carla_ros.kitti.labels import label_from_box, labels_text
+from kitti_carla_ros.settings.drive import Settings
 
 ROAD_Z_M = -1.8
 SIZES = {"Car": (4.4, 1.9, 1.5), "Pedestrian": (0.6, 0.7, 1.8), "Cyclist": (1.8, 0.6, 1.7)}

@@ -6,14 +6,14 @@ from box_scenes import CALIBRATION, IMAGE_WH, TINY, box, write_dataset, write_sa
 from scipy.special import logit
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.yaml_models import read_yaml
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, label_from_box
 from kitti_carla_ros.detection.augmentation import Augmentation
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import CLASSES, HEAT, OFFSET, cell_centres, decode, encode
 from kitti_carla_ros.detection.examples import Scene, draw_examples, make_example
 from kitti_carla_ros.detection.samples import ObjectSample, find_samples, find_splits
 from kitti_carla_ros.detection.settings import PRESETS, Grid, changed
-from kitti_carla_ros.kitti.labels import DONT_CARE, Label, label_from_box
+from kitti_carla_ros.system.yaml_models import read_yaml
 
 GRID = PRESETS["small"].grid
 OBJECTS = [

@@ -6,11 +6,11 @@ from box_scenes import TINY, write_dataset
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.folder_lock import locked
 from kitti_carla_ros.detection.examples import Scene
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import PRESETS, changed
-from kitti_carla_ros.kitti.metrics.overlaps import Boxes, ious
+from kitti_carla_ros.metrics.overlaps import Boxes, ious
+from kitti_carla_ros.system.folder_lock import locked
 
 torch = pytest.importorskip("torch")
 torch.set_num_threads(1)

@@ -12,15 +12,15 @@ import pytest
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.datasets.kitti.labels import read_labels
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import CLASSES
 from kitti_carla_ros.detection.results import DISPLAY_SCORE
 from kitti_carla_ros.detection.runtime import METADATA_KEY, PROVIDERS, Detector
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import SHIPPED_MODEL, SHIPPED_WEIGHTS
-from kitti_carla_ros.kitti.labels import read_labels
-from kitti_carla_ros.kitti.metrics.detection import MIN_IOU
-from kitti_carla_ros.kitti.metrics.overlaps import Boxes, ious, same_sample_pairs
+from kitti_carla_ros.metrics.detection import MIN_IOU
+from kitti_carla_ros.metrics.overlaps import Boxes, ious, same_sample_pairs
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

@@ -6,7 +6,7 @@ import pytest
 from box_scenes import IMAGE_WH, ROAD_Z_M, SIZES, write_dataset
 
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.core.yaml_models import read_yaml
+from kitti_carla_ros.system.yaml_models import read_yaml
 
 RANGE_M = [0, -40, -3.1, 70.4, 40, 0.9]
 

@@ -10,8 +10,8 @@ import pytest
 from embedded_stage import COMMAND, PAPER_LIDAR, Stage, at, points, serving
 
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.embedded.layouts import layout
-from kitti_carla_ros.embedded.opendrive import to_opendrive
+from kitti_carla_ros.embedded.world.opendrive import to_opendrive
+from kitti_carla_ros.embedded.world.town_plans import layout
 
 TINY = {"image_size_x": 16, "image_size_y": 12, "sensor_tick": 0.1}
 SEMANTIC = "lidar.ray_cast_semantic"

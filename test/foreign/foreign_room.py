@@ -4,7 +4,7 @@ import numpy as np
 from foreign_bags import Recording, packed, xyz
 from scipy.spatial.transform import Rotation
 
-from kitti_carla_ros.convert.any_bag import convert_bag
+from kitti_carla_ros.convert import convert_bag
 
 EPOCH_NS = 1_700_000_000_123_456_000
 SWEEP_NS = 100_000_000

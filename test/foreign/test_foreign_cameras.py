@@ -20,11 +20,11 @@ from foreign_room import (
 )
 from PIL import Image
 
-from kitti_carla_ros.bags.foreign.images import read_image
 from kitti_carla_ros.bags.reading import open_bag
-from kitti_carla_ros.convert.foreign.choices import Choices
-from kitti_carla_ros.convert.foreign.source import open_foreign
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.importing.cameras.images import read_image
+from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.source import open_foreign
 
 inv = np.linalg.inv
 SHOT_NS = EPOCH_NS + 50_000_000

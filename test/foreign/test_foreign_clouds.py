@@ -5,14 +5,14 @@ from foreign_room import EPOCH_NS, SWEEP_NS, Converted, add_sweep, cast, drive, 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kitti_carla_ros.bags.foreign.clouds import read_cloud
 from kitti_carla_ros.bags.reading import open_bag
-from kitti_carla_ros.convert.foreign.choices import Choices
-from kitti_carla_ros.convert.foreign.fragments import Spin, whole_turns
-from kitti_carla_ros.convert.foreign.pieces import Piece
-from kitti_carla_ros.convert.foreign.source import open_foreign
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.importing.lidar.fragments import Piece
+from kitti_carla_ros.importing.lidar.messages import read_cloud
+from kitti_carla_ros.importing.lidar.turns import Spin, whole_turns
+from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.source import open_foreign
 
 LAST_NS = 99_500_000  # a sweep's last column
 MIDDLE_NS = LAST_NS // 2

@@ -9,14 +9,15 @@ from foreign_room import EPOCH_NS, SWEEP_NS, Converted, add_camera, add_sweep, d
 from kiss_icp.datasets.kitti import KITTIOdometryDataset
 
 from kitti_carla_ros.bags.reading import open_bag
-from kitti_carla_ros.bags.topics import data_topics
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.convert.any_bag import plan_conversion
-from kitti_carla_ros.convert.foreign.choices import Choices
-from kitti_carla_ros.convert.foreign.image_stream import ImageStream
-from kitti_carla_ros.convert.foreign.source import open_foreign
-from kitti_carla_ros.core.records import Simulator, StartRecord
-from kitti_carla_ros.core.settings import Export, Settings
+from kitti_carla_ros.convert import plan_conversion
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.importing.cameras.stream import ImageStream
+from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.source import open_foreign
+from kitti_carla_ros.recording.records import Simulator, StartRecord
+from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.settings.drive import Settings
 
 
 @pytest.fixture

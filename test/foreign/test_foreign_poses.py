@@ -16,8 +16,8 @@ from foreign_room import (
 )
 from scipy.spatial.transform import Rotation, Slerp
 
-from kitti_carla_ros.convert.foreign.tracks import Hop, Motion, Track
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.importing.poses.tracks import Hop, Motion, Track
 
 MIDDLE_NS = 49_750_000
 inv = np.linalg.inv

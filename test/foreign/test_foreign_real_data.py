@@ -8,13 +8,13 @@ from foreign_bags import Recording, packed, xyz
 from foreign_room import EPOCH_NS, Converted
 from PIL import Image
 
-from kitti_carla_ros.bags.foreign.headers import stamp_ns_of
-from kitti_carla_ros.bags.foreign.images import read_image
 from kitti_carla_ros.bags.reading import open_bag
-from kitti_carla_ros.convert.any_bag import convert_bag
-from kitti_carla_ros.convert.foreign.choices import Choices
-from kitti_carla_ros.convert.foreign.source import open_foreign
+from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.importing.cameras.images import read_image
+from kitti_carla_ros.importing.headers import stamp_ns_of
+from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.source import open_foreign
 
 REFUSED = {
     "cloud_32ring_cdr/dds_message.bin": "is not a bag",

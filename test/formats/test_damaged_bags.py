@@ -8,7 +8,7 @@ import pytest
 from drives import record, small
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
-from kitti_carla_ros.kitti.check.folder import check_folder
+from kitti_carla_ros.check.folder import check_folder
 
 FRAMES = 6
 SEQUENCE = "odometry/sequences/00"

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
-from kitti_carla_ros.core.settings import load_settings
-from kitti_carla_ros.kitti.check.folder import check_folder
+from kitti_carla_ros.check.folder import check_folder
+from kitti_carla_ros.settings.drive import load_settings
 
 HERE = Path(__file__).parent
 

@@ -8,12 +8,12 @@ from scipy.spatial.transform import Rotation
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import invert, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import TrueObject, Visibility
-from kitti_carla_ros.core.rig import Cameras, Lidar, rig_calibration
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.settings import Export
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
-from kitti_carla_ros.kitti.dataset import DatasetWriter
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.writer import DatasetWriter
+from kitti_carla_ros.settings.sensors import Cameras, Lidar, rig_calibration
 
 CALIBRATION = rig_calibration(Lidar(), Cameras(width=320, height=200))
 IN_FULL_VIEW = Visibility(box_px=100, blocked_px=0, own_px=70)

@@ -5,9 +5,9 @@ import pytest
 from layout_scenes import CALIBRATION
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.kitti.calib import KittiCalibration, read_calibration
-from kitti_carla_ros.kitti.images import read_image
-from kitti_carla_ros.kitti.labels import (
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, read_calibration
+from kitti_carla_ros.datasets.kitti.images import read_image
+from kitti_carla_ros.datasets.kitti.labels import (
     Label,
     label_from_box,
     labels_text,
@@ -15,7 +15,7 @@ from kitti_carla_ros.kitti.labels import (
     with_projection,
     wrap_angle,
 )
-from kitti_carla_ros.kitti.scans import read_scan
+from kitti_carla_ros.datasets.kitti.scans import read_scan
 
 RIG = KittiCalibration.of(CALIBRATION)
 SIZE = CALIBRATION.image_size_wh

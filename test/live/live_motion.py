@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.geometry import pose_matrix
-from kitti_carla_ros.core.records import Motion
+from kitti_carla_ros.core.trajectory import Motion
 
 
 def motion_at(t):

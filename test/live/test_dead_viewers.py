@@ -6,7 +6,7 @@ from pathlib import Path
 from drives import Run, kitti_digests, start_recording
 from live_graph import FRAMES, RIG_DRIVE, eventually, stamp_ms
 
-from kitti_carla_ros.nodes.runtime import kept
+from kitti_carla_ros.ros.runtime import kept
 
 HERE = Path(__file__).parent
 

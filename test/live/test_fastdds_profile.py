@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from kitti_carla_ros.portable.delivery import Buffers
-from kitti_carla_ros.portable.fastdds_profile import (
+from kitti_carla_ros.ros.delivery import Buffers
+from kitti_carla_ros.ros.fastdds_profile import (
     merged_profile,
     tuned_profile,
     users_history_limit,

@@ -11,14 +11,14 @@ from drives import Run, record, scans_in, small, write_settings
 from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
-from kitti_carla_ros.bags import cdr, topics
 from kitti_carla_ros.bags.reading import open_bag
-from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.core.yaml_models import read_yaml
-from kitti_carla_ros.nodes.outputs import message_class
-from kitti_carla_ros.nodes.runtime import kept
-from kitti_carla_ros.portable.share import share_file
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.writing import BagWriter
+from kitti_carla_ros.ros.outputs import message_class
+from kitti_carla_ros.ros.runtime import kept
+from kitti_carla_ros.ros.share import share_file
+from kitti_carla_ros.system.yaml_models import read_yaml
 
 POINTS = "sensor_msgs/PointCloud2", "/kitti/velodyne/points"
 

@@ -20,19 +20,19 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import pose_matrix, quat_xyzw_of, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS, TrueObject, Visibility
-from kitti_carla_ros.core.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
-from kitti_carla_ros.core.yaml_models import read_yaml
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.nodes.detector import markers_of
-from kitti_carla_ros.nodes.runtime import kept
-from kitti_carla_ros.portable import live_plans
-from kitti_carla_ros.portable.plan import RECORD
-from kitti_carla_ros.portable.share import share_file
+from kitti_carla_ros.ros.launching import live as live_plans
+from kitti_carla_ros.ros.launching.specs import RECORD
+from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
+from kitti_carla_ros.ros.runtime import kept
+from kitti_carla_ros.ros.share import share_file
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.yaml_models import read_yaml
 
 PLANS = RECORD, live_plans.STREAM, live_plans.REPLAY, live_plans.ODOMETRY
 RVIZ_FILES = sorted({plan.rviz_file for plan in PLANS})

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.kitti.labels import DONT_CARE, Label, labels_text, read_labels
-from kitti_carla_ros.kitti.metrics.detection import MIN_IOU, score_detections
-from kitti_carla_ros.kitti.metrics.results import score_folders
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, labels_text, read_labels
+from kitti_carla_ros.metrics.detection import MIN_IOU, score_detections
+from kitti_carla_ros.metrics.results import score_folders
 
 SIZES = {
     "Car": (1.5, 1.6, 4.0),

@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert, pose_matrix
-from kitti_carla_ros.kitti.metrics.odometry import aligned, ate_m, drift
-from kitti_carla_ros.kitti.text import keyed_lines, pose_line
+from kitti_carla_ros.datasets.kitti.text import keyed_lines, pose_line
+from kitti_carla_ros.metrics.odometry import aligned, ate_m, drift
 
 ELSEWHERE = pose_matrix((5, -3, 2), Rotation.from_euler("xyz", (0.1, 0.2, 2)).as_quat())
 

@@ -10,9 +10,9 @@ import pytest
 from drives import Run, manifest_of, scans_in, small, write_settings
 from ruamel.yaml import YAML
 
-from kitti_carla_ros.portable.describe import PLANS
-from kitti_carla_ros.portable.launcher import _Supervisor
-from kitti_carla_ros.portable.processes import Process
+from kitti_carla_ros.ros.launching.describe import PLANS
+from kitti_carla_ros.ros.launching.launcher import _Supervisor
+from kitti_carla_ros.ros.launching.processes import Process
 
 ROOT = Path(__file__).parents[2]
 # What the virtual environment's owner has in a shell where it is not active.
@@ -22,7 +22,13 @@ EXECUTABLES = Path(sys.prefix, "lib/kitti_carla")
 
 def describe(plan, **changes):
     def ask(*words):
-        command = [EXECUTABLES / "_python", "-m", "kitti_carla_ros.portable.describe", plan, *words]
+        command = [
+            EXECUTABLES / "_python",
+            "-m",
+            "kitti_carla_ros.ros.launching.describe",
+            plan,
+            *words,
+        ]
         result = subprocess.run(command, capture_output=True, text=True, env=NOT_ACTIVE)
         return result.returncode, json.loads(result.stdout)
 

@@ -10,7 +10,7 @@ import pytest
 from drives import kitti_digests, manifest_of, record, scans_in, small, start_recording
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
-from kitti_carla_ros.convert.conversion import claim
+from kitti_carla_ros.datasets.conversion import claim
 
 ENDLESS = small(frames=5000)
 
@@ -136,7 +136,7 @@ def test_an_interrupted_conversion_resumes_and_layouts_can_be_added(recording, t
 import os, sys, time
 from pathlib import Path
 from kitti_carla_ros import convert_bag
-from kitti_carla_ros.convert.conversion import Conversion
+from kitti_carla_ros.datasets.conversion import Conversion
 add, added = Conversion.add, []
 def add_or_die(self, frame):
     if len(added) == 4:

@@ -10,18 +10,18 @@ import pytest
 from rosbags.typesys import Stores, get_typestore
 
 import kitti_carla_ros.nodes
-from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
-from kitti_carla_ros.core.inertial import ImuReading
-from kitti_carla_ros.core.records import Motion
-from kitti_carla_ros.core.settings import Imu
 from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.nodes.accumulator import cloud_of
-from kitti_carla_ros.nodes.outputs import message_class
+from kitti_carla_ros.recording import cdr
+from kitti_carla_ros.recording.inertial import ImuReading
+from kitti_carla_ros.ros.outputs import message_class
+from kitti_carla_ros.settings.drive import Imu
 
 STAMP_NS = 12_345_000_000
 MOTION = Motion((1, 2, 3), (0.5, -0.5, 0.5, 0.5), (4, 5, 6), (7, 8, 9))
-STAND_INS = Path(kitti_carla_ros.__file__).parent / "portable/stand_ins"
+STAND_INS = Path(kitti_carla_ros.__file__).parent / "ros/wheels/stand_ins"
 
 
 @pytest.fixture(params=["rosbags", "rclpy"])
@@ -140,7 +140,7 @@ def real_and_stand_in(name):
     real = importlib.import_module(name)
     if Path(real.__file__).is_relative_to(STAND_INS):
         pytest.skip(f"the real {name} is not installed")
-    return real, importlib.import_module(f"kitti_carla_ros.portable.stand_ins.{name}")
+    return real, importlib.import_module(f"kitti_carla_ros.ros.wheels.stand_ins.{name}")
 
 
 def test_the_stand_in_makes_and_reads_the_real_cloud():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.settings import Settings, load_settings
-from kitti_carla_ros.core.yaml_models import read_yaml
+from kitti_carla_ros.settings.drive import Settings, load_settings
+from kitti_carla_ros.system.yaml_models import read_yaml
 
 CONFIG = Path(__file__).parents[2] / "config"
 CLEAN = "town: Town01\nsequence: 8\nlayouts: [odometry, raw]\nsimulation:\n  step_s: 0.002\n"
@@ -25,7 +25,7 @@ def test_the_default_rig_is_the_papers():
 
 
 def test_the_kitti_car_has_the_real_calibration(data_dir):
-    from kitti_carla_ros.kitti.calib import camera_offset, read_calibration
+    from kitti_carla_ros.datasets.kitti.calib import camera_offset, read_calibration
 
     real = read_calibration(data_dir / "kitti_raw/2011_09_26")
     ours = load_settings(CONFIG / "kitti_car.yaml").calibration

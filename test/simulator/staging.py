@@ -8,13 +8,13 @@ from contextlib import contextmanager
 import carla
 import numpy as np
 
-from kitti_carla_ros.core.assembly import Assembler
 from kitti_carla_ros.core.geometry import invert, transform_points
-from kitti_carla_ros.core.settings import load_settings
-from kitti_carla_ros.core.yaml_models import merged
-from kitti_carla_ros.simulator.drive import Drive
+from kitti_carla_ros.recording.assembly import Assembler
+from kitti_carla_ros.settings.drive import load_settings
+from kitti_carla_ros.simulator.run import Drive
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.system.yaml_models import merged
 
 EMPTY_STREET = {
     "vehicles": 0,

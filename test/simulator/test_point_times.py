@@ -10,7 +10,7 @@ from staging import actor_in, outside_m, stage
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import transform_points
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.kitti.frame import Frame
+from kitti_carla_ros.datasets.frame import Frame
 
 ELEVATIONS = np.radians(np.linspace(-24.8, 2, 64))
 BUILDINGS = carla.CityObjectLabel.Buildings

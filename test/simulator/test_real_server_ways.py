@@ -9,7 +9,7 @@ from staging import actor_in, outside_m, stage
 
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import transform_points
-from kitti_carla_ros.kitti.frame import Frame
+from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.simulator import sensors
 
 LIGHT = {"cameras": {"enabled": False}, "lidar": {"channels": 16, "points_per_second": 160_000}}

@@ -11,7 +11,7 @@ from staging import actor_in, stage
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix, project, transform_points
-from kitti_carla_ros.core.settings import START_NS
+from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
 from kitti_carla_ros.simulator.versions import class_table, version_warnings
 

@@ -9,10 +9,10 @@ from staging import actor_in, outside_m, stage
 
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import invert, transform_points
-from kitti_carla_ros.core.settings import Export
 from kitti_carla_ros.core.visibility import measure_visibility
-from kitti_carla_ros.kitti.dataset import DatasetWriter
-from kitti_carla_ros.kitti.frame import Frame
+from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.writer import DatasetWriter
 
 
 def decoded_excess_m(folder, sample, calibration):

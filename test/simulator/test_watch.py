@@ -7,10 +7,11 @@ from drives import Run, manifest_of, server, small, start_recording, write_setti
 from staging import stage
 
 from kitti_carla_ros import convert_bag
-from kitti_carla_ros.core.records import FrameRecord, Motion
-from kitti_carla_ros.core.settings import Settings
 from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.doctor.server import check_server
+from kitti_carla_ros.recording.records import FrameRecord
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
 from kitti_carla_ros.simulator.speed import slow_server_advice
 from kitti_carla_ros.simulator.watch import Watch

@@ -1,1 +1,0 @@
-"""Messages as other people's drivers write them, turned into arrays."""

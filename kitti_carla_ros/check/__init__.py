@@ -1,0 +1,1 @@
+"""Internal. Finding what is wrong with a KITTI folder."""

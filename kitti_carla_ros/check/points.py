@@ -1,0 +1,78 @@
+"""Checks of scans on their own, and of their point labels."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from kitti_carla_ros.check.log import counted
+from kitti_carla_ros.check.sequence import Drive, require_sane, spread
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.datasets.kitti.semantic import NAMES
+
+SCANS = 24
+LABELLED_SCANS = 6
+# Bounds on a scan's median range. KITTI's is about 10 m.
+RANGE_M = (0.3, 150.0)
+
+
+def check_scans(drive: Drive) -> None:
+    log, ranges_m = drive.log, []
+    for frame in spread(drive.having("scan"), SCANS):
+        path = drive.files["scan"][frame]
+        scan = require_sane(path, drive.read_scan(path))
+        for stream in ("skewed", "point_times"):
+            if other := drive.files.get(stream, {}).get(frame):
+                require_sane(other, np.fromfile(other, "<f4"))
+        distances = np.linalg.norm(scan[:, :3].astype(float), axis=1)
+        if (distances == 0).mean() > 0.01:
+            log.warn(path, "holds points at the origin; KITTI leaves out rays that hit nothing.")
+        ranges_m.append(np.median(distances[distances > 0]) if distances.any() else 0)
+        low, high = scan[:, 3].min(), scan[:, 3].max()
+        if low < -0.01:
+            log.fault(path, "has negative reflectance: its points are not four float32 each.")
+        elif not RANGE_M[0] < ranges_m[-1] < RANGE_M[1]:
+            log.fault(path, f"has a median range of {ranges_m[-1]:.4g}; the unit must be metres.")
+        elif high > 1.001:
+            log.warn(
+                path,
+                f"has reflectance up to {high:.4g}; KITTI's runs from 0 to 1, which OpenPCDet's "
+                "pretrained models expect.",
+            )
+    if ranges_m:
+        log.passed(f"median range {np.median(ranges_m):.1f} m in {counted(len(ranges_m), 'scan')}")
+
+
+def check_point_labels(drive: Drive) -> None:
+    log, agreements = drive.log, []
+    for frame in spread(drive.having("scan", "point_labels"), LABELLED_SCANS):
+        path = drive.files["point_labels"][frame]
+        classes = np.fromfile(path, "<u4") & 0xFFFF
+        if unknown := set(np.unique(classes).tolist()) - NAMES.keys():
+            log.fault(
+                path,
+                f"has class {min(unknown)}, which SemanticKITTI lacks: these are CARLA's tags, or "
+                "class and instance have changed places.",
+            )
+            continue
+        if not classes.any():
+            log.warn(path, "leaves every point unlabelled.")
+        agreement, chance = _neighbours_alike(drive.points_lidar(frame), classes)
+        agreements.append(agreement)
+        if len(classes) > 1000 and chance < 0.9 and agreement < chance + 0.4 * (1 - chance):
+            log.fault(
+                path,
+                f"gives only {agreement:.0%} of neighbouring points one class: the labels are in "
+                "another order than the scan.",
+            )
+    if agreements:
+        log.passed(f"known classes; {np.mean(agreements):.0%} of neighbouring points share theirs")
+
+
+def _neighbours_alike(points: Array, classes: Array) -> tuple[float, float]:
+    """The share that has its neighbour's class, and what shuffled labels would give."""
+    step = len(points) // 20_000 + 1
+    points, classes = points[::step], classes[::step]
+    # A dozen, because the very nearest is the next in the file and survives most reorderings.
+    _, neighbours = KDTree(points).query(points[::10], k=min(12, len(points)))
+    alike = classes[neighbours.reshape(len(neighbours), -1)] == classes[::10, None]
+    shares = np.bincount(classes) / len(classes)
+    return float(alike.mean()), float(shares @ shares)

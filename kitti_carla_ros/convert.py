@@ -1,0 +1,92 @@
+"""Any bag to KITTI: one of our recordings, or anyone else's."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sample import Source
+from kitti_carla_ros.datasets.conversion import convert_source, require_unused
+from kitti_carla_ros.datasets.manifest import read_manifest
+from kitti_carla_ros.datasets.options import CAMERA_LAYOUTS, LAYOUTS, Export
+from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.source import open_foreign
+from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.system.yaml_models import validated
+
+_LOG = logging.getLogger(__name__)
+
+
+def convert_bag(
+    bag: str | Path,
+    out: str | Path,
+    *,
+    layouts: str | Sequence[str] | None = None,
+    sequence: int | None = None,
+    skewed_scans: bool | None = None,
+    object_stride: int | None = None,
+    val_share: float | None = None,
+    **choices: Any,
+) -> dict[str, Any]:
+    """Writes `bag` into the folder `out` as `kitti-carla convert` does, and returns the manifest.
+
+    Each keyword is that command's flag, as are `choices` such as `lidar_topic="/points"`. One left
+    out takes the value that the bag was recorded with, or else the default. The plan is logged.
+    """
+    folder = output_folder(out)
+    changes = {
+        "layouts": layouts,
+        "sequence": sequence,
+        "skewed_scans": skewed_scans,
+        "object_stride": object_stride,
+        "val_share": val_share,
+    }
+    source, export = plan_conversion(open_bag(Path(bag)), changes, choices)
+    for line in source.plan:
+        _LOG.info("%s", line)
+    return convert_source(source, folder, export)
+
+
+def output_folder(out: str | Path) -> Path:
+    """Refuses a folder in use now, before the minutes that reading a large bag takes."""
+    folder = Path(out).expanduser()
+    if read_manifest(folder) is None:
+        require_unused(folder)
+    return folder
+
+
+def plan_conversion(
+    bag: Bag, export_changes: Mapping[str, Any], choices: Mapping[str, Any]
+) -> tuple[Source, Export]:
+    """Writes nothing. In both mappings, None stands for "not given"."""
+    changes = {name: value for name, value in export_changes.items() if value is not None}
+    export = validated(Export, changes, "options")
+    chosen = validated(Choices, choices, "options")
+    recording = open_recording(bag, lidar_named=bool(chosen.lidar_topic))
+    if recording is None:
+        source = open_foreign(bag, chosen)
+        return source, _possible(export, changes, source)
+    if given := chosen.model_dump(exclude_defaults=True):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise KittiCarlaError(
+            f"{bag.path} was recorded by kitti_carla and describes its own sensors; drop {flags}."
+        )
+    source, recorded = recording
+    export = validated(Export, recorded.model_dump() | changes, "options")
+    return source, _possible(export, changes, source)
+
+
+def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Export:
+    """`all` means the layouts that the bag can fill. Any that is named must be among them."""
+    impossible = [
+        n for n in export.layouts if n in CAMERA_LAYOUTS and not source.calibration.cameras
+    ]
+    if not impossible:
+        return export
+    need = f"{' and '.join(impossible)} cannot be written without a left camera"
+    if export.layouts != LAYOUTS or "all" not in str(changes.get("layouts")).lower():
+        raise KittiCarlaError(f"{need}; name the image topic, or change --layouts.")
+    source.plan.append(f"warning: {need}")
+    return export.model_copy(update={"layouts": tuple(n for n in LAYOUTS if n not in impossible)})

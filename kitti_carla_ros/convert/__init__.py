@@ -1,1 +1,0 @@
-"""Internal. From a bag to a KITTI dataset, with no ROS."""

@@ -1,0 +1,1 @@
+"""Internal. Writing samples into dataset layouts."""

@@ -1,0 +1,87 @@
+"""Where layouts put their files, so that a half-written dataset never looks whole."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from kitti_carla_ros.datasets.inventory import checksum
+
+PARTIAL = ".partial"
+Encoder = Callable[[], bytes]
+Batch = dict[Encoder, list[Path]]
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """The file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def share(source: Path, target: Path) -> None:
+    """One copy on disk where the file system has hard links."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        write_whole(target, source.read_bytes())
+
+
+def write_batch(batch: Batch) -> dict[Path, int]:
+    """Returns each file's checksum. Files that an earlier, interrupted run finished are kept."""
+    checksums: dict[Path, int] = {}
+    for encode, paths in batch.items():
+        # A power cut can leave a file that has its name and no bytes.
+        missing = [path for path in paths if not (path.exists() and path.stat().st_size)]
+        source, data = next((path for path in paths if path not in missing), None), None
+        if source is None:
+            source, data = missing.pop(0), encode()
+            write_whole(source, data)
+        for path in missing:
+            share(source, path)
+        checksums |= dict.fromkeys(paths, checksum(source, data))
+    return checksums
+
+
+class Files:
+    """Paths are relative to the dataset's folder, and start with the layout's name."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._batch: Batch = defaultdict(list)
+        self._growing: dict[str, Path] = {}
+
+    def put(self, path: str, encode: Encoder) -> None:
+        """A file of the current frame. `encode` runs later, on a worker thread, if at all."""
+        self._batch[encode].append(self.root / path)
+
+    def append(self, path: str, data: str | bytes) -> None:
+        """Adds to a file that gets its name only when the whole dataset is written."""
+        mode = "ab" if path in self._growing else "wb"
+        if mode == "wb":
+            self._growing[path] = self.root / (path + PARTIAL)
+            self._growing[path].parent.mkdir(parents=True, exist_ok=True)
+        with self._growing[path].open(mode) as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+
+    def folder(self, path: str) -> None:
+        """A folder that readers expect even when it is empty."""
+        (self.root / path).mkdir(parents=True, exist_ok=True)
+
+    def take_batch(self) -> Batch:
+        batch, self._batch = self._batch, defaultdict(list)
+        return batch
+
+    def commit(self) -> dict[Path, int]:
+        """As `write_batch`, for the files that grew. One that is there may have been edited."""
+        for path, partial in self._growing.items():
+            if (self.root / path).exists():
+                partial.unlink()
+            else:
+                partial.replace(self.root / path)
+        return {self.root / path: checksum(self.root / path) for path in self._growing}

@@ -1,0 +1,1 @@
+"""KITTI's file formats: each reader beside its writer."""

@@ -1,0 +1,63 @@
+"""KITTI's text files. Its readers split on single spaces and fail on blank lines."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.system.limited import read_limited
+
+MAX_TEXT_BYTES = 500_000_000
+
+
+def numbers(values: ArrayLike, spec: str = ".12e") -> str:
+    # Adding zero turns -0.0 into 0.0.
+    return " ".join(format(value + 0.0, spec) for value in np.ravel(values).tolist())
+
+
+def keyed_lines(rows: Mapping[str, ArrayLike]) -> str:
+    return "".join(f"{key}: {numbers(values)}\n" for key, values in rows.items())
+
+
+def pose_line(T: Array) -> str:
+    return numbers(T[:3]) + "\n"
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return read_limited(path, MAX_TEXT_BYTES, "a text file").decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise KittiCarlaError(f"{path} is not UTF-8 text; is it the right file?") from None
+
+
+def read_poses(path: Path) -> Array:
+    """(N, 4, 4) from 12 values a line."""
+    poses = []
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            top = np.array(line.split(), dtype=float).reshape(3, 4)
+        except ValueError:
+            top = np.full((3, 4), np.nan)
+        if not np.isfinite(top).all():
+            raise KittiCarlaError(
+                f"{path}, line {number}: a KITTI pose is 12 finite numbers, found {line[:80]!r}"
+            )
+        poses.append(np.vstack([top, (0, 0, 0, 1)]))
+    return np.array(poses).reshape(-1, 4, 4)
+
+
+def read_table(path: Path, columns: int) -> Array:
+    """(N, columns) finite numbers. Blank lines and # comments are passed over."""
+    lines = [line for line in read_lines(path) if line.strip() and not line.startswith("#")]
+    try:
+        table = np.loadtxt(lines, ndmin=2) if lines else np.empty((0, columns))
+    except ValueError as error:
+        raise KittiCarlaError(f"{path} is not a table of numbers: {error}") from None
+    if table.shape[1] != columns or not np.isfinite(table).all():
+        raise KittiCarlaError(f"{path} must have {columns} finite numbers on every line.")
+    return table

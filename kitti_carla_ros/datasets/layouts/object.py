@@ -1,0 +1,113 @@
+"""The object benchmark's layout. Frames without ground truth go where KITTI's do: to testing."""
+
+from functools import partial
+
+import numpy as np
+
+from kitti_carla_ros.core.classes import PointClass
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, transform_points
+from kitti_carla_ros.core.sample import Calibration
+from kitti_carla_ros.datasets.files import Files
+from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
+from kitti_carla_ros.datasets.kitti.image_sets import GUARD_M, image_set_files, split_by_stretch
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, labels_text
+from kitti_carla_ros.datasets.kitti.text import numbers
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.shortfalls import Shortfalls
+
+# KITTI's two would move a car's corners by 2 cm, and leave the points on its surface outside.
+LABEL_DECIMALS = 4
+PLANE_REACH_M = 40.0
+_LEAST_ROAD_POINTS = 200
+
+
+def part_for(frame: Frame, layout: str) -> str:
+    if "left" not in frame.sample.images:
+        raise KittiCarlaError(
+            f"the {layout} layout needs a left camera image for every scan, and there is none; "
+            "name the image topic, or drop that layout."
+        )
+    return "testing" if frame.sample.objects is None else "training"
+
+
+class Writer:
+    def __init__(self, files: Files, calibration: Calibration, export: Export) -> None:
+        self._files = files
+        self._export = export
+        self._calib = KittiCalibration.of(calibration).object_text()
+        self._shortfalls = Shortfalls()
+        self._part = ""
+        self._count = 0
+        self._labelled: dict[int, Array] = {}  # where each frame that has an object was taken
+
+    def add(self, frame: Frame) -> None:
+        self._shortfalls.add(frame)
+        if frame.index % self._export.object_stride:
+            return
+        self._part = part_for(frame, "object")
+        files, folder, name = self._files, f"object/{self._part}", f"{self._count:06d}"
+        files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
+        files.put(f"{folder}/calib/{name}.txt", self._calib.encode)
+        for kind, camera, png in frame.images():
+            files.put(f"{folder}/{kind}_{camera}/{name}.png", png)
+        if self._part == "training":
+            labels = [label for _, label in frame.labels]
+            files.put(f"{folder}/label_2/{name}.txt", labels_text(labels, LABEL_DECIMALS).encode)
+            files.put(f"{folder}/planes/{name}.txt", partial(_plane_file, frame))
+            if frame.T_map_base is not None and any(label.type != DONT_CARE for label in labels):
+                self._labelled[self._count] = frame.T_map_base[:3, 3]
+        self._count += 1
+
+    def finish(self) -> list[str]:
+        remarks = self._shortfalls.remarks()
+        if self._part == "testing":
+            sets = image_set_files([], [], range(self._count))
+            remarks.append("object: there are no true objects, so all frames are under testing.")
+        else:
+            sets = image_set_files(*self._split(remarks))
+        for path, text in sets.items():
+            self._files.append(f"object/{path}", text)
+        for name in ("calib", "image_2", "velodyne"):
+            self._files.folder(f"object/testing/{name}")
+        return remarks
+
+    def _split(self, remarks: list[str]) -> tuple[list[int], list[int]]:
+        ids, share = list(self._labelled), self._export.val_share
+        if len(ids) < self._count:
+            remarks.append(
+                f"object: {self._count - len(ids)} of {self._count} frames show no object and "
+                "are in no split, because OpenPCDet fails on an empty label file."
+            )
+        train, val = split_by_stretch(ids, np.array(list(self._labelled.values())), share)
+        if val and not train and share < 1:
+            remarks.append(
+                f"object: the drive is too short to keep train {GUARD_M:.0f} m away from val, so "
+                "val is empty; record more frames, or validate on another drive."
+            )
+            return ids, []
+        if between := len(ids) - len(train) - len(val):
+            remarks.append(
+                f"object: {between} frames lie within {GUARD_M:.0f} m of the val stretch and are "
+                "in no split."
+            )
+        return train, val
+
+
+def _plane_file(frame: Frame) -> bytes:
+    """The road ahead, as a x + b y + c z + d = 0 in camera 0 with the normal pointing up."""
+    calibration, point_class = frame.calibration, frame.sample.sweep.point_class
+    road: Array = np.empty((0, 3))
+    if point_class is not None:
+        on_road = (point_class == PointClass.ROAD) | (point_class == PointClass.ROAD_LINE)
+        road = transform_points(calibration.T_cam0_lidar, frame.deskewed_lidar[on_road])
+        road = road[(road[:, 2] > 0) & (np.linalg.norm(road, axis=1) < PLANE_REACH_M)]
+    if len(road) < _LEAST_ROAD_POINTS:
+        # Off the road, the plane that the car stands on.
+        plane = (calibration.T_base_lidar @ np.linalg.inv(calibration.T_cam0_lidar))[2]
+    else:
+        known = np.column_stack([road[:, 0], road[:, 2], np.ones(len(road))])
+        a, c, d = np.linalg.lstsq(known, road[:, 1], rcond=None)[0]
+        plane = np.array([a, -1, c, d]) / np.linalg.norm([a, 1, c])
+    return f"# Matrix\nWIDTH 4\nHEIGHT 1\n{numbers(plane, '.6e')}\n".encode()

@@ -1,0 +1,29 @@
+"""The options of a conversion: which layouts to write, and how."""
+
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from kitti_carla_ros.system.yaml_models import Model, suggestion
+
+LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
+CAMERA_LAYOUTS = ("object", "tracking")  # these need a left image
+
+
+class Export(Model):
+    """What a conversion writes."""
+
+    layouts: tuple[str, ...] = ("odometry",)
+    sequence: int = Field(default=0, ge=0, le=9999)
+    skewed_scans: bool = False
+    object_stride: int = Field(default=1, ge=1)
+    val_share: float = Field(default=0.2, ge=0, le=1)
+
+    @field_validator("layouts", mode="before")
+    @classmethod
+    def _known_layouts(cls, value: Any) -> Any:
+        words = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
+        names = {str(word).strip().lower() for word in words} - {"", "none"}
+        for name in sorted(names - {*LAYOUTS, "all"}):
+            raise ValueError(f"{name} is not a layout. {suggestion(name, LAYOUTS)}")
+        return tuple(name for name in LAYOUTS if name in names or "all" in names)

@@ -1,0 +1,1 @@
+"""CARLA's remote calls and data streams."""

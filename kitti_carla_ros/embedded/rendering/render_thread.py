@@ -1,0 +1,95 @@
+"""Renders and sends images on a thread of its own, so that they trail the tick as CARLA's do."""
+
+import queue
+import struct
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from kitti_carla_ros.embedded.faults import Faults
+from kitti_carla_ros.embedded.jit import Array
+from kitti_carla_ros.embedded.rendering.renderer import Instant, Renderer
+from kitti_carla_ros.embedded.world.sensors import Camera
+
+_LATE_S = (0.02, 0.25)
+_READ_BACK_S = 0.05
+
+
+class Exposure(NamedTuple):
+    frame: int
+    seconds: float
+    renderer: Renderer
+    instant: Instant
+    cameras: list[tuple[Camera, Array, float]]  # Each with its pose and its gain.
+
+
+class Darkroom:
+    def __init__(self, faults: Faults, canned: bool, frame_now: Callable[[], int]) -> None:
+        self._frame_now = frame_now
+        self._faults, self._canned = faults, canned
+        self._pending: queue.Queue[Exposure] = queue.Queue(maxsize=2)
+        self._delays = np.random.default_rng(3)
+        self._late: dict[int, threading.Thread] = {}
+        self._failure: Exception | None = None
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def submit(self, exposure: Exposure) -> None:
+        """Waits while the thread is behind, which slows the ticks and loses nothing."""
+        if self._failure:
+            raise self._failure
+        self._pending.put(exposure)
+
+    def _work(self) -> None:
+        while True:
+            exposure = self._pending.get()
+            try:
+                self._develop(exposure)
+            except Exception as error:  # Raised again where the client will see it.
+                self._failure = error
+
+    def _develop(self, exposure: Exposure) -> None:
+        frame = exposure.frame
+        if self._faults.late_headers:
+            time.sleep(_READ_BACK_S)
+            frame = min(self._frame_now(), frame + 1)
+        if any(camera.canned is None for camera, *_ in exposure.cameras):
+            exposure.renderer.stage(exposure.instant)
+        for camera, pose, gain in sorted(exposure.cameras, key=lambda shot: shot[1].tobytes()):
+            image = camera.canned
+            if image is None:
+                image = exposure.renderer.image(camera.kind, pose, camera.lens)
+                camera.canned = image if self._canned else None
+            if gain != 1 and not self._canned:
+                image = _brightened(image, gain)
+            header = camera.kind, frame, exposure.seconds, pose.tobytes()
+            payload = struct.pack("<IIf", *camera.lens), image.data.cast("B")
+            send = partial(camera.stream.send, *header, *payload)
+            for _ in range(2 if self._faults.doubled_images else 1):
+                if self._faults.late_images:
+                    self._send_late(camera.stream.number, send)
+                else:
+                    send()
+
+    def _send_late(self, stream: int, send: Callable[[], None]) -> None:
+        """One camera's images stay in order, as they share a socket."""
+        previous = self._late.get(stream)
+
+        def deliver() -> None:
+            if previous:
+                previous.join()
+            send()
+
+        timer = self._late[stream] = threading.Timer(self._delays.uniform(*_LATE_S), deliver)
+        timer.daemon = True
+        timer.start()
+
+
+def _brightened(image: Array, gain: float) -> Array:
+    pixels = image.view(np.uint8).reshape(*image.shape, 4)
+    scaled = cv2.multiply(pixels, (gain, gain, gain, 1.0))
+    return np.asarray(scaled).view(np.uint32).reshape(image.shape)

@@ -1,0 +1,1 @@
+"""The towns, their actors and their motion."""

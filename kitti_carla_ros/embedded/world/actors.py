@@ -1,0 +1,247 @@
+"""The actors of one episode: spawning, commanding and destroying them."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.embedded.faults import Faults
+from kitti_carla_ros.embedded.jit import Array
+from kitti_carla_ros.embedded.protocol.blueprints import MODELS
+from kitti_carla_ros.embedded.protocol.streams import Streams
+from kitti_carla_ros.embedded.rendering.embree import Scene
+from kitti_carla_ros.embedded.world.bodies import BODY, OTHER, RECORD, VEHICLE, WALKER
+from kitti_carla_ros.embedded.world.catalogue import PAINTS, Vehicle, Walker
+from kitti_carla_ros.embedded.world.mesh import TAG, Tag
+from kitti_carla_ros.embedded.world.people import walker_meshes
+from kitti_carla_ros.embedded.world.scenery import Fixture
+from kitti_carla_ros.embedded.world.sensors import (
+    KINDS,
+    LIDAR,
+    SEMANTIC_LIDAR,
+    Camera,
+    Lidar,
+    Sensor,
+)
+from kitti_carla_ros.embedded.world.vehicles import vehicle_mesh
+
+Wire = list[Any]  # A structure as msgpack carries it.
+SPECTATOR = 1
+_POWER = {"bicycle": 1.6, "truck": 2.8, "bus": 2.4}  # m/s^2 at full throttle; others have 4.
+
+
+@dataclass
+class Actor:
+    id: int
+    description: Wire
+    parent: int = 0
+    box: Wire = field(default_factory=lambda: [[0, 0, 0], [0, 0, 0], [0, 0, 0], 0])
+    meshes: list[Array] = field(default_factory=list)
+    sensor: Sensor | None = None
+    light_bits: int = 0
+
+    def wire(self) -> Wire:
+        tags = np.unique(self.meshes[0][:, TAG]).astype(np.uint8).tobytes() if self.meshes else b""
+        token = self.sensor.stream.token if self.sensor else b""
+        return [self.id, self.parent, self.description, self.box, tags, token]
+
+
+@cache
+def _shapes(model: Vehicle | Walker) -> tuple[list[Array], list[Scene]]:
+    meshes = walker_meshes(model) if isinstance(model, Walker) else [vehicle_mesh(model)]
+    return meshes, [Scene(shape, TAG) for shape in meshes]
+
+
+def finite(values: Any) -> Array:
+    array = np.array(values, float)
+    if not np.all(np.abs(array) < 1e7):
+        raise KittiCarlaError(f"{values} is out of range; give finite numbers")
+    return array
+
+
+def _pose(transform: Wire) -> Array:
+    position, degrees = finite(transform)
+    return np.concatenate([position, np.radians(degrees - 360 * np.round(degrees / 360))])
+
+
+class Actors:
+    """Row n of `bodies` and `records` belongs to the nth actor, and a parent precedes its child."""
+
+    def __init__(self, streams: Streams, faults: Faults) -> None:
+        self._streams, self._faults = streams, faults
+        self.by_id: dict[int, Actor] = {}
+        self.bodies: Array = np.zeros(0, BODY)
+        self.records: Array = np.zeros(0, RECORD)
+        self._last_id = 0
+        self._add(Actor(SPECTATOR, [0, "spectator", []]), np.zeros(1, BODY))
+
+    def get(self, actor_id: int) -> Actor:
+        if actor_id not in self.by_id:
+            raise KittiCarlaError(f"actor {actor_id} not found; it may have been destroyed")
+        return self.by_id[actor_id]
+
+    def body(self, actor_id: int, kind: int | None = None) -> Any:
+        """The actor's row, as a view."""
+        body = self.bodies[self._rows[self.get(actor_id).id]]
+        if kind is not None and body["kind"] != kind:
+            raise KittiCarlaError(f"actor {actor_id} is not of the kind that this call is for")
+        return body
+
+    def spawn(
+        self, description: Wire, transform: Wire, parent: int, fixtures: list[Fixture]
+    ) -> Actor:
+        name, attributes = description[1], {key: value for key, _, value in description[2]}
+        actor = Actor(self._last_id + 1, description, self.get(parent).id if parent else 0)
+        row, pose = np.zeros(1, BODY), _pose(transform)
+        row["position"], row["angles"], row["mount"] = pose[:3], pose[3:], pose
+        if name in KINDS:
+            build = Lidar if KINDS[name] in (LIDAR, SEMANTIC_LIDAR) else Camera
+            stream = self._streams.create()
+            try:
+                actor.sensor = build(KINDS[name], attributes, stream, self._faults)
+            except KittiCarlaError:
+                self._streams.remove(stream)
+                raise
+        elif name in MODELS and not parent:
+            self._embody(actor, row[0], MODELS[name], attributes)
+            if self._collides(row[0], fixtures):
+                raise KittiCarlaError("Spawn failed because of collision at spawn position")
+        else:
+            raise KittiCarlaError(
+                f"the embedded server cannot spawn {name} here; use its blueprint library, "
+                "and attach only sensors"
+            )
+        self._add(actor, row)
+        return actor
+
+    def _embody(
+        self, actor: Actor, body: Any, model: Vehicle | Walker, attributes: dict[str, str]
+    ) -> None:
+        actor.meshes, scenes = _shapes(model)
+        extent = [size / 2 for size in model.size]
+        body["extent"], body["simulated"], body["dropped"] = extent, True, True
+        body["scenes"][: len(scenes)] = [scene.handle for scene in scenes]
+        if isinstance(model, Walker):
+            body["kind"], body["direction"] = WALKER, (1, 0, 0)
+            if self._faults.lidar_misses_walkers:
+                body["scenes"] = 0
+            radius, half_height = model.capsule
+            centre_z, extent = half_height - extent[2], [radius, radius, half_height]
+        else:
+            body["kind"], body["centre_z"] = VEHICLE, extent[2]
+            body["two_wheeler"], body["power"] = model.wheels == 2, _POWER.get(model.base_type, 4)
+            centre_z = extent[2]
+            body["power"] *= not self._faults.stuck_vehicles
+            body["colour"] = attributes["color"].split(",") if "color" in attributes else PAINTS[0]
+            if self._faults.zero_width_bikes and model.wheels == 2:
+                extent[1] = 0.0
+        actor.box = [[0, 0, centre_z], extent, [0, 0, 0], actor.id]
+
+    def _collides(self, body: Any, fixtures: list[Fixture]) -> bool:
+        """Whether its upright box overlaps that of an actor or a parked car."""
+        solid = self.bodies[self.bodies["kind"] != OTHER]
+        middles = solid["position"] + solid["centre_z"][:, None] * (0, 0, 1)
+        boxes = np.column_stack([middles, solid["extent"], solid["angles"][:, 1]])
+        parked = [(*f.centre, *f.extent, f.yaw) for f in fixtures if f.tag == Tag.CAR]
+        x, y, z, length, width, height, yaw = np.vstack([boxes, *parked]).T
+        own_yaw, (own_length, own_width, own_height) = body["angles"][1], body["extent"]
+        dx, dy = x - body["position"][0], y - body["position"][1]
+        overlap = np.abs(z - body["position"][2] - body["centre_z"]) < height + own_height
+        for axis in yaw, yaw + math.pi / 2, own_yaw, own_yaw + math.pi / 2:
+            reach = length * np.abs(np.cos(yaw - axis)) + width * np.abs(np.sin(yaw - axis))
+            reach += own_length * np.abs(np.cos(own_yaw - axis))
+            reach += own_width * np.abs(np.sin(own_yaw - axis))
+            overlap &= np.abs(dx * np.cos(axis) + dy * np.sin(axis)) < reach
+        return bool(overlap.any())
+
+    def _add(self, actor: Actor, row: Array) -> None:
+        self._last_id = row["id"] = actor.id
+        self.by_id[actor.id] = actor
+        self._arrange(np.concatenate([self.bodies, row], dtype=BODY), np.arange(len(self.bodies)))
+
+    def destroy(self, actor_id: int) -> None:
+        sensor = self.get(actor_id).sensor
+        if actor_id == SPECTATOR:
+            raise KittiCarlaError("the spectator cannot be destroyed")
+        if sensor:
+            self._streams.remove(sensor.stream)
+        del self.by_id[actor_id]
+        kept = np.flatnonzero(self.bodies["id"] != actor_id)
+        self._arrange(self.bodies[kept], kept)
+
+    def _arrange(self, bodies: Array, kept: Array) -> None:
+        records = np.zeros(len(bodies), RECORD)
+        records["velocity"][: len(kept)] = self.records["velocity"][kept]
+        self.bodies, self.records = bodies, records
+        self._rows = {actor_id: row for row, actor_id in enumerate(self.by_id)}
+        actors = list(self.by_id.values())
+        bodies["parent"] = [self._rows.get(actor.parent, -1) for actor in actors]
+        self.sensors = [
+            (a.sensor, records["pose"][row]) for row, a in enumerate(actors) if a.sensor
+        ]
+        self.solid = [actor for actor in actors if actor.meshes]
+
+    def set_transform(self, actor_id: int, transform: Wire) -> None:
+        """An attached sensor's transform is relative to its parent. A vehicle keeps its speed."""
+        body, pose = self.body(actor_id), _pose(transform)
+        if self._faults.frozen_walkers and body["kind"] == WALKER:
+            return
+        body["position"], body["angles"], body["mount"] = pose[:3], pose[3:], pose
+        body["dropped"], body["held"], body["rates"] = True, False, 0
+        if body["kind"] == VEHICLE:
+            body["velocity"] = body["speed"] * np.array([math.cos(pose[4]), math.sin(pose[4]), 0])
+
+    def set_location(self, actor_id: int, location: Wire) -> None:
+        body = self.body(actor_id)
+        angles = body["mount"][3:] if body["parent"] >= 0 else body["angles"]
+        self.set_transform(actor_id, [location, np.degrees(angles)])
+
+    def set_velocity(self, actor_id: int, velocity: Wire) -> None:
+        body, (x, y, _) = self.body(actor_id), finite(velocity)
+        if body["simulated"]:
+            c, s = math.cos(body["angles"][1]), math.sin(body["angles"][1])
+            body["speed"], body["slide"], body["push"] = x * c + y * s, y * c - x * s, 0
+            body["velocity"][:2] = x, y
+
+    def set_spin(self, actor_id: int, spin_deg: Wire) -> None:
+        """Steering alone turns a vehicle, so all that can be asked for is no turning."""
+        if finite(spin_deg).any():
+            raise KittiCarlaError("the embedded server takes only a zero angular velocity")
+        body = self.body(actor_id)
+        body["rates"] = body["column_angle"] = body["wheel_angle"] = 0
+
+    def set_cruise(self, actor_id: int, local_velocity: Wire | None = None) -> None:
+        body = self.body(actor_id, VEHICLE)
+        body["cruising"] = local_velocity is not None
+        if local_velocity is not None:
+            body["speed"], body["slide"], _ = finite(local_velocity)
+
+    def set_simulated(self, actor_id: int, simulated: bool) -> None:
+        body = self.body(actor_id)
+        if body["kind"] != OTHER and body["simulated"] != simulated:
+            body["simulated"], body["dropped"] = simulated, True
+            for name in "velocity", "rates", "speed", "slide", "push":
+                body[name] = 0
+
+    def drive(self, actor_id: int, control: Wire) -> None:
+        body = self.body(actor_id, VEHICLE)
+        # In this order min and max also turn a NaN into the lower limit.
+        body["throttle"], body["brake"] = min(1, max(0, control[0])), min(1, max(0, control[2]))
+        body["steer"] = min(1, max(-1, control[1]))
+        body["hand_brake"], body["reverse"] = control[3:5]
+
+    def walk(self, actor_id: int, control: Wire) -> None:
+        body = self.body(actor_id, WALKER)
+        values = finite([*control[0], control[1]])
+        body["direction"], body["pace"] = values[:3], values[3]
+
+    def set_walker_state(self, actor_id: int, transform: Wire, speed: float) -> None:
+        self.set_transform(actor_id, transform)
+        yaw = math.radians(transform[1][1])
+        self.walk(actor_id, [[math.cos(yaw), math.sin(yaw), 0], speed])
+
+    def set_light_bits(self, actor_id: int, bits: Any) -> None:
+        self.get(actor_id).light_bits = bits[0] if isinstance(bits, list) else bits

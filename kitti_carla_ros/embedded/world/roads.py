@@ -1,0 +1,137 @@
+"""Road surfaces, kerbs, sidewalks and paint."""
+
+from collections import defaultdict
+
+import numpy as np
+from scipy.spatial import ConvexHull, KDTree
+
+from kitti_carla_ros.embedded.jit import Array
+from kitti_carla_ros.embedded.world import mesh
+from kitti_carla_ros.embedded.world.lanes import Lane
+from kitti_carla_ros.embedded.world.mesh import OWNER, Look, Material, Tag
+from kitti_carla_ros.embedded.world.signals import STOP_LINE_M, Signal
+
+KERB_M = 0.14
+# What a wheel learns from the surface under it. Signal n's approach is zone FIRST_SIGNAL + n.
+OPEN_ROAD, JUNCTION, FIRST_SIGNAL = 0, 1, 2
+APPROACH_M = 70.0
+
+_ASPHALT = Look(Tag.ROAD, Material.ASPHALT, (104, 104, 108))
+_PAVING = Look(Tag.SIDEWALK, Material.PAVING, (168, 162, 152))
+_KERB = Look(Tag.SIDEWALK, Material.PLAIN, (185, 184, 178))
+_WHITE = Look(Tag.ROAD_LINE, Material.PLAIN, (228, 228, 222))
+_YELLOW = Look(Tag.ROAD_LINE, Material.PLAIN, (225, 185, 60))
+_PAINT_M = 0.003
+_DOWN = np.array([0, 0, -1.0])
+
+
+def surfaces(lanes: list[Lane], signals: list[Signal]) -> Array:
+    """All that can be driven or walked on, with each triangle's zone in the owner column."""
+    lit = {(s.lanes[0].road, s.lanes[0].number > 0): n for n, s in enumerate(signals)}
+    traffic = KDTree(np.concatenate([lane.centre for lane in lanes if lane.kind == "driving"]))
+    parts = _junction_floors(lanes)
+    for lane in lanes:
+        if lane.kind == "sidewalk":
+            parts.append(_sidewalk(lane, traffic))
+        elif lane.width.max() > 0.02:
+            # Neighbours overlap a little, or rays would slip between them.
+            left, right = _lengthened(lane, -0.5, -0.03), _lengthened(lane, 0.5, 0.03)
+            part = mesh.strip(left, right, _ASPHALT)
+            number = lit.get((lane.road, lane.number > 0))
+            if lane.junction >= 0:
+                part[:, OWNER] = JUNCTION
+            elif number is not None:
+                distance = np.linalg.norm(part[:, :3] - signals[number].lanes[0].centre[-1], axis=1)
+                part[distance < APPROACH_M, OWNER] = FIRST_SIGNAL + number
+            parts.append(part)
+            if lane.outermost and lane.junction < 0:
+                parts.append(mesh.strip(right, right + _DOWN, _ASPHALT))
+    return mesh.join(parts)
+
+
+def _lengthened(lane: Lane, share: float, metres: float, lift: float = 0.0) -> Array:
+    line = lane.offset(share, metres, lift)
+    for end, reach in (0, -0.01), (-1, 0.01):
+        line[end, :2] += reach * np.cos(lane.yaw[end]), reach * np.sin(lane.yaw[end])
+    return line
+
+
+def _sidewalk(lane: Lane, traffic: KDTree) -> Array:
+    kerb, inner = (_lengthened(lane, -0.5, metres, KERB_M) for metres in (0.0, 0.18))
+    outer = _lengthened(lane, 0.5, 0.0, KERB_M)
+    # Some files lay sidewalks across a carriageway.
+    clear = traffic.query(lane.centre)[0] > 1.6
+    keep = clear[:-1] & clear[1:]
+    ribbons = [
+        (kerb + _DOWN, kerb, _KERB),
+        (kerb, inner, _KERB),
+        (inner, outer, _PAVING),
+        (outer, outer + _DOWN, _KERB),
+    ]
+    return mesh.join(_pieces(left, right, keep, look) for left, right, look in ribbons)
+
+
+def _pieces(left: Array, right: Array, keep: Array, look: Look) -> Array:
+    return mesh.quads(left[:-1][keep], right[:-1][keep], right[1:][keep], left[1:][keep], look)
+
+
+def _junction_floors(lanes: list[Lane]) -> list[Array]:
+    """Asphalt just under each small level junction, for the gaps between its lanes."""
+    edges: dict[int, list[Array]] = defaultdict(list)
+    for lane in lanes:
+        if lane.junction >= 0 and lane.kind == "driving" and lane.width.max() > 1:
+            edges[lane.junction] += [lane.offset(-0.5), lane.offset(0.5)]
+    floors = []
+    for lines in edges.values():
+        points = np.concatenate(lines)
+        if np.all(np.ptp(points, axis=0) < (90, 90, 0.25)):
+            rim = points[ConvexHull(points[:, :2]).vertices]
+            rim[:, 2] = points[:, 2].min() - 0.002
+            hub = np.broadcast_to(rim.mean(axis=0), rim.shape)
+            floors.append(mesh.triangles(np.stack([hub, rim, np.roll(rim, 1, 0)], 1), _ASPHALT))
+            floors[-1][:, OWNER] = JUNCTION
+    return floors
+
+
+def markings(lanes: list[Lane], signals: list[Signal]) -> Array:
+    parts = []
+    for lane in lanes:
+        if lane.kind == "driving" and lane.junction < 0:
+            for side, mark in (
+                (-1, lane.middle.left_lane_marking),
+                (1, lane.middle.right_lane_marking),
+            ):
+                if mark is not None:
+                    parts += _lines(lane, side, str(mark.type), str(mark.color))
+    with_sidewalk = {lane.road for lane in lanes if lane.kind == "sidewalk"}
+    for signal in signals:
+        long_enough = [lane for lane in signal.lanes if lane.length > 2 * STOP_LINE_M]
+        parts += [_crossing(lane, lane.road in with_sidewalk) for lane in long_enough]
+    return mesh.join(parts)
+
+
+def _lines(lane: Lane, side: int, kind: str, colour: str) -> list[Array]:
+    """A lane paints the whole of a single line, and its own half of a double one."""
+    strokes = kind.count("Solid") + kind.count("Broken")
+    if not strokes:
+        return []
+    shift = -0.14 * side * (strokes - 1)
+    left, right = (lane.offset(side / 2, shift + half, _PAINT_M) for half in (-0.07, 0.07))
+    keep = (np.minimum(lane.s[:-1], lane.s[1:]) % 9 < 4) | ("Solid" in kind)
+    return [_pieces(left, right, keep, _YELLOW if colour == "Yellow" else _WHITE)]
+
+
+def _crossing(lane: Lane, zebra: bool) -> Array:
+    """A stop line across one lane, and zebra stripes over it and its mirror image."""
+    width = lane.width[-1]
+    bars = [(-width / 2, width / 2, STOP_LINE_M - 0.4, STOP_LINE_M)]
+    stripes = np.arange(
+        -width * (1.5 if abs(lane.number) == 1 else 0.5), width / 2 - 0.1, width / 4
+    )
+    bars += [(y + 0.2, y + 0.68, 0.4, 3.2) for y in stripes if zebra]
+    parts = []
+    for left, right, near, far in bars:
+        lines = [lane.offset(0, metres, 2 * _PAINT_M) for metres in (left, right)]
+        ends = [[lane.at(line, lane.length - back)[0] for back in (far, near)] for line in lines]
+        parts.append(mesh.strip(np.array(ends[0]), np.array(ends[1]), _WHITE))
+    return mesh.join(parts)

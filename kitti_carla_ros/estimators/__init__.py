@@ -1,0 +1,1 @@
+"""Internal. Other projects' odometry, behind one interface."""

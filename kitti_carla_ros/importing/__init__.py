@@ -1,0 +1,1 @@
+"""Internal. Other people's bags: finding the sensors, and making samples of their messages."""

@@ -1,0 +1,1 @@
+"""A bag's images, and their calibration."""

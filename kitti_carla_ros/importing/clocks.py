@@ -1,0 +1,100 @@
+"""Holds each sensor's stamps against the times at which the bag logged them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.importing.options import Choices
+
+OTHER_CLOCK_NS = 1_000_000_000  # more than drivers take to deliver a message
+_DOUBTFUL_NS = 300_000_000
+_DRIFT_NS = 20_000_000
+_MARGIN_NS = 200_000_000
+_NEIGHBOURS = 15
+
+
+class Timeline(NamedTuple):
+    """One topic's messages, in stored order."""
+
+    logs_ns: Array
+    stamps_ns: Array
+
+    def wild(self) -> Array:
+        """Marks the stamps that are far from their neighbours', unless their log times are too."""
+        far = [
+            np.abs(values - median_filter(values, _NEIGHBOURS, mode="mirror")) > OTHER_CLOCK_NS
+            for values in (self.stamps_ns * 1.0, (self.stamps_ns - self.logs_ns) * 1.0)
+        ]
+        return np.asarray(far[0] & far[1] & (len(self.stamps_ns) > 3))
+
+
+class Clocks:
+    """Puts other topics on the LiDAR's clock. `lidar` holds each sweep's end."""
+
+    def __init__(self, lidar: Timeline, choices: Choices) -> None:
+        self.output_offset_ns = 0  # from the LiDAR's clock to the one that is written
+        order = np.argsort(lidar.logs_ns)
+        self._logs_ns, self._leads_ns = (
+            lidar.logs_ns[order],
+            (lidar.stamps_ns - lidar.logs_ns)[order],
+        )
+        self._length_ns = int(np.ptp(lidar.stamps_ns))
+        self._by = choices.clocks
+        self._adopted_ns: int | None = None
+
+    def offset_ns(self, other: Timeline) -> int:
+        """What to add to its stamps."""
+        behind_ns = _median(self._behind_ns(other))
+        apart = abs(behind_ns) > max(OTHER_CLOCK_NS, self._length_ns)
+        if not (self._by == "log" or (apart and self._by is None)):
+            return 0
+        # Topics that share a clock keep their exact timing.
+        if self._adopted_ns is not None and abs(behind_ns - self._adopted_ns) < _DOUBTFUL_NS:
+            return self._adopted_ns
+        return behind_ns
+
+    def adopt(self, topic: str, other: Timeline) -> tuple[int, list[str]]:
+        """The offset of a topic that will be used, and the plan's lines on it."""
+        offset_ns, behind_ns = self.offset_ns(other), self._behind_ns(other)
+        seconds = (offset_ns or _median(behind_ns)) / 1e9
+        found = f"by the bag's log times, {topic!r} is stamped {-seconds:+.3f} s from the LiDAR"
+        if not offset_ns:
+            if self._by is None and abs(seconds) * 1e9 > OTHER_CLOCK_NS:
+                raise KittiCarlaError(
+                    f"{found}. If they have different clocks, pass --clocks log; if one only "
+                    "arrives late, pass --clocks stamps."
+                )
+            doubt = f"  warning: {found}; the stamps are trusted (see --clocks)"
+            return 0, [doubt] if abs(seconds) * 1e9 > _DOUBTFUL_NS else []
+        if self._adopted_ns is None:
+            self._adopted_ns, lead_ns = offset_ns, _median(self._leads_ns)
+            self.output_offset_ns = -offset_ns if abs(lead_ns - offset_ns) < abs(lead_ns) else 0
+        lines = [
+            f"  another clock: {found}. That offset is removed, and is only as exact as the "
+            "drivers' delays are equal (see --clocks)"
+        ]
+        parts = np.array_split(behind_ns, 4)
+        if (
+            len(behind_ns) > 40
+            and abs(drift_ns := _median(parts[-1]) - _median(parts[0])) > _DRIFT_NS
+        ):
+            lines.append(f"  warning: the clocks drift by {drift_ns / 1e6:+.0f} ms, which stays")
+        return offset_ns, lines
+
+    def _behind_ns(self, other: Timeline) -> Array:
+        """How far each stamp lags the LiDAR's of that moment. Empty if log times cannot tell."""
+        logs_ns = other.logs_ns
+        met = (logs_ns > self._logs_ns[0] - _MARGIN_NS) & (logs_ns < self._logs_ns[-1] + _MARGIN_NS)
+        behind_ns = np.interp(logs_ns, self._logs_ns, self._leads_ns) - (other.stamps_ns - logs_ns)
+        # A bag that a script wrote may have log times that mean nothing.
+        if not met.any() or np.ptp(np.percentile(behind_ns[met], (25, 75))) > _DOUBTFUL_NS:
+            return np.empty(0)
+        return np.asarray(behind_ns[met])
+
+
+def _median(values_ns: Array) -> int:
+    """To the microsecond, as point times are."""
+    return round(float(np.median(values_ns)) / 1000) * 1000 if len(values_ns) else 0

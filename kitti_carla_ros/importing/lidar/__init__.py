@@ -1,0 +1,1 @@
+"""A bag's point clouds as whole sweeps with point times."""

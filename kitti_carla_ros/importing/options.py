@@ -1,0 +1,65 @@
+"""What the user may decide about a bag, and finding the topics that they name."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.system.yaml_models import Model, suggestion
+
+NONE = "none"
+
+
+class Choices(Model):
+    """Each is a flag of `convert`. Whatever is left out is inferred from the bag."""
+
+    lidar_topic: str | None = None
+    time_field: str | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    stamp_at: Literal["start", "middle", "end"] | None = None
+    intensity_max: float | None = Field(default=None, gt=0)
+    left_topic: str | None = None
+    right_topic: str | None = None
+    depth_topic: str | None = None
+    rectified: bool = False
+    pose_topic: str | None = None
+    pose_frame: str | None = None
+    world_frame: str | None = None
+    rig: Path | None = None
+    deskewed: Literal["yes", "end", "no"] | None = None
+    clocks: Literal["stamps", "log"] | None = None
+    image_bits: int | None = Field(default=None, ge=8, le=16)
+    unrectified: bool = False
+
+    @model_validator(mode="after")
+    def _one_state(self) -> "Choices":
+        if self.rectified and self.unrectified:
+            raise ValueError("pass --rectified or --unrectified, not both")
+        return self
+
+    @property
+    def identity(self) -> str:
+        """Without the unused flags that format 1 lacks, so that its folders can be added to."""
+        later = ("deskewed", "clocks", "image_bits", "unrectified")
+        return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
+
+
+def topics_of(bag: Bag, msgtypes: Collection[str]) -> list[str]:
+    """Those that hold messages."""
+    return sorted(t.name for t in bag.topics.values() if t.msgtype in msgtypes and t.count != 0)
+
+
+def named_topic(name: str, known: Collection[str], flag: str) -> str:
+    for topic in (name, *known):
+        if topic in known and topic.strip("/") == name.strip("/"):
+            return topic
+    hint = suggestion(repr(name), map(repr, known)) if known else "The bag has none."
+    raise KittiCarlaError(f"{flag}: {name!r} is not a topic with messages of that kind. {hint}")
+
+
+def listed(names: Collection[str]) -> str:
+    """Quoted, so that a name from a bag cannot pass for our own words or steer a terminal."""
+    return ", ".join(repr(name) for name in names)

@@ -1,0 +1,1 @@
+"""A bag's frames and poses."""

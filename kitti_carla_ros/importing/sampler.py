@@ -1,0 +1,93 @@
+"""Gives each sweep its images and poses, or says why it cannot."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.rectification import Rectifier
+from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.importing.cameras.stream import ImageStream, Shot
+from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
+from kitti_carla_ros.importing.lidar.stream import Lidar, Scan
+from kitti_carla_ros.importing.limits import OverLimit
+from kitti_carla_ros.importing.poses.trial import CloudReading
+
+_STEREO_SLACK_NS = 10_000_000
+_NO_POSES = "no poses cover the sweep (see --pose-topic)"
+
+
+class Sampler:
+    def __init__(
+        self,
+        lidar: Lidar,
+        streams: dict[str, tuple[ImageStream, Rectifier]],
+        reading: CloudReading | None,
+    ) -> None:
+        self._lidar, self._streams, self._reading = lidar, streams, reading
+        self._last_ns: int | None = None
+
+    def frames(self, offset_ns: int) -> Iterator[Sample | Gap]:
+        """With `offset_ns` added to every time."""
+        for scan in self._lidar.scans():
+            yield _shifted(scan if isinstance(scan, Gap) else self._sample(scan), offset_ns)
+
+    def _sample(self, scan: Scan) -> Sample | Gap:
+        reading = self._reading
+        shots = self._shots(scan)
+        if isinstance(shots, str):
+            return Gap(scan.stamp_ns, shots)
+        if (sweep := reading.sweep_of(scan) if reading else scan.sweep) is None:
+            return Gap(scan.stamp_ns, _NO_POSES)
+        # A cloud with no point times stays as it is: which instant it shows is not known.
+        timed = self._lidar.timed or (reading and reading.deskewed)
+        stamp_ns = shots["left"].stamp_ns if shots and timed else scan.middle_ns
+        if self._last_ns is not None and stamp_ns <= self._last_ns:
+            return Gap(scan.stamp_ns, "the sweep is no later than the one before")
+        trajectory = None
+        if reading:
+            known_ns = (int(sweep.stamps_ns[0]), int(sweep.stamps_ns[-1]), stamp_ns)
+            trajectory = reading.motion.trajectory(min(known_ns), max(known_ns), stamp_ns)
+            if trajectory is None:
+                return Gap(scan.stamp_ns, _NO_POSES)
+        try:
+            images = {
+                name: rectifier(stream.pixels(shots[name]))
+                for name, (stream, rectifier) in self._streams.items()
+            }
+        except OverLimit:
+            raise
+        except KittiCarlaError as error:
+            return Gap(scan.stamp_ns, str(error))
+        self._last_ns = stamp_ns
+        stamps_ns = {name: shot.stamp_ns for name, shot in shots.items()}
+        return Sample(stamp_ns, sweep, trajectory, images, stamps_ns)
+
+    def _shots(self, scan: Scan) -> dict[str, Shot] | str:
+        """Each stream's image, or the reason why one is lacking."""
+        # Cameras are often triggered with the sweep's start or end, halfway between two middles.
+        # Leaning towards the header's stamp keeps jitter from deciding whose image it is.
+        wanted_ns = scan.middle_ns + (scan.stamp_ns - scan.middle_ns) // 10
+        window_ns = max(int(scan.sweep.stamps_ns[-1] - scan.sweep.stamps_ns[0]), USUAL_SWEEP_NS)
+        within_ns = min(self._lidar.period_ns or window_ns, window_ns) // 2
+        shots = {}
+        for name, (stream, _) in self._streams.items():
+            if (shot := stream.take(wanted_ns, within_ns)) is None:
+                flag = f"--{name.rpartition('_')[2]}-topic"
+                near = "during the sweep" if name == "left" else "within 10 ms of the left one"
+                return f"no image on {stream.topic!r} is stamped {near} (see {flag})"
+            shots[name] = shot
+            wanted_ns, within_ns = shots["left"].stamp_ns, _STEREO_SLACK_NS
+        return shots
+
+
+def _shifted(item: Sample | Gap, offset_ns: int) -> Sample | Gap:
+    if isinstance(item, Gap):
+        return replace(item, stamp_ns=item.stamp_ns + offset_ns)
+    poses = item.trajectory
+    return Sample(
+        item.stamp_ns + offset_ns,
+        replace(item.sweep, stamps_ns=item.sweep.stamps_ns + offset_ns),
+        poses and replace(poses, stamps_ns=poses.stamps_ns + offset_ns),
+        item.images,
+        {name: stamp_ns + offset_ns for name, stamp_ns in item.image_stamps_ns.items()},
+    )

@@ -1,1 +1,0 @@
-"""Internal. KITTI's files and layouts, their checks and their metrics."""

@@ -1,1 +1,0 @@
-"""Judges a KITTI folder from its files alone. `folder.check_folder` is the way in."""

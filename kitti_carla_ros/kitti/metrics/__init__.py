@@ -1,1 +1,0 @@
-"""KITTI's benchmarks, scored on a CPU."""

@@ -1,0 +1,1 @@
+"""Internal. KITTI's metrics for odometry and detection."""

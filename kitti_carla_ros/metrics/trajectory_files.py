@@ -1,0 +1,118 @@
+"""Reads trajectories as odometry tools write them, and pairs an estimate with the truth."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array, pose_matrix
+from kitti_carla_ros.datasets.kitti.text import read_lines
+
+MAX_OFFSET_S = 0.01  # as in evo
+_FORMS = (
+    "a pose is KITTI's 12 numbers, with or without a frame's index before them or a time after "
+    "them, or TUM's 8: time, position and quaternion"
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrajectoryFile:
+    path: Path
+    poses: Array  # (N, 4, 4)
+    times_s: Array | None = None
+    frames: Array | None = None  # the frames' indices, where the file has them
+
+
+def read_trajectory(path: Path) -> TrajectoryFile:
+    table = _read_table(path)
+    first = table[:, 0]
+    if table.shape[1] == 8:
+        if (bad := np.abs(np.linalg.norm(table[:, 4:], axis=1) - 1) > 0.05).any():
+            raise KittiCarlaError(f"{path}: pose {bad.argmax() + 1} holds no rotation; {_FORMS}.")
+        found = TrajectoryFile(path, pose_matrix(table[:, 1:4], table[:, 4:]), times_s=first)
+    elif table.shape[1] == 12:
+        found = TrajectoryFile(path, _poses(path, table))
+    elif _holds_rotations(table[:, :12]).all():
+        found = TrajectoryFile(path, _poses(path, table[:, :12]), times_s=table[:, 12])
+    elif (first % 1 == 0).all():
+        found = TrajectoryFile(path, _poses(path, table[:, 1:]), frames=first)
+    else:
+        found = TrajectoryFile(path, _poses(path, table[:, 1:]), times_s=first)
+    for order in (found.times_s, found.frames):
+        if order is not None and (back := np.diff(order) <= 0).any():
+            raise KittiCarlaError(
+                f"{path}: pose {back.argmax() + 2} is no later than the one before; sort the "
+                "lines, and remove doubled ones."
+            )
+    return found
+
+
+def paired(truth: TrajectoryFile, estimate: TrajectoryFile) -> tuple[Array, Array]:
+    """By time where both have one, by index where one has one, and else line by line."""
+    if truth.times_s is not None and estimate.times_s is not None:
+        known, wanted, slack = truth.times_s, estimate.times_s, MAX_OFFSET_S
+        match = f"within {MAX_OFFSET_S * 1000:g} ms"
+    elif truth.frames is not None or estimate.frames is not None:
+        known, wanted = (
+            np.arange(len(file.poses)) if file.frames is None else file.frames
+            for file in (truth, estimate)
+        )
+        slack, match = 0, "of the same index"
+    else:
+        return truth.poses, estimate.poses
+    nearest = np.searchsorted((known[1:] + known[:-1]) / 2, wanted)
+    offsets = np.abs(known[nearest] - wanted)
+    # Of several estimates near one true pose, the nearest.
+    order = np.lexsort((offsets, nearest))
+    kept = order[np.unique(nearest[order], return_index=True)[1]]
+    kept = kept[offsets[kept] <= slack]
+    if not len(kept):
+        raise KittiCarlaError(
+            f"no pose of {estimate.path} ({wanted[0]:.12g} to {wanted[-1]:.12g}) has a true one "
+            f"{match} ({known[0]:.12g} to {known[-1]:.12g}); put both on one clock."
+        )
+    if len(kept) < len(wanted):
+        lost = len(wanted) - len(kept)
+        _log.warning("warning: %d estimates have no true pose %s, and are left out.", lost, match)
+    if len(kept) < len(known):
+        _log.warning("warning: only %d of the %d true poses are scored.", len(kept), len(known))
+    return truth.poses[nearest[kept]], estimate.poses[kept]
+
+
+def _read_table(path: Path) -> Array:
+    rows: list[list[float]] = []
+    for number, line in enumerate(read_lines(path), 1):
+        if not (words := line.partition("#")[0].replace(",", " ").split()):
+            continue
+        try:
+            row = [float(word) for word in words]
+        except ValueError:
+            row = []
+        widths = (len(rows[0]),) if rows else (8, 12, 13)
+        if len(row) not in widths or not np.isfinite(row).all():
+            raise KittiCarlaError(f"{path}, line {number}: {_FORMS}; found {line[:80]!r}")
+        rows.append(row)
+    if not rows:
+        raise KittiCarlaError(f"{path} holds no pose; {_FORMS}.")
+    return np.array(rows)
+
+
+def _holds_rotations(rows: Array) -> Array:
+    R = rows.reshape(-1, 3, 4)[:, :, :3]
+    unit_rows = (np.abs(np.linalg.norm(R, axis=2) - 1) < 0.05).all(axis=1)
+    return np.asarray(unit_rows & (np.abs(np.linalg.det(R) - 1) < 0.05))
+
+
+def _poses(path: Path, rows: Array) -> Array:
+    if not (sound := _holds_rotations(rows)).all():
+        raise KittiCarlaError(
+            f"{path}: pose {sound.argmin() + 1} holds no rotation. A line is the top three rows of "
+            "the 4x4 matrix, row by row."
+        )
+    poses = np.tile(np.eye(4), (len(rows), 1, 1))
+    poses[:, :3] = rows.reshape(-1, 3, 4)
+    return poses

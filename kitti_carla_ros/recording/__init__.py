@@ -1,0 +1,1 @@
+"""Internal. Our own bag format: its topics, records and encoding, and reading it back."""

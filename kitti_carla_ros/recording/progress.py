@@ -1,0 +1,57 @@
+"""What a recording tells its user as it runs, and at its end."""
+
+import logging
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.clock import awake_s
+
+log = logging.getLogger(__name__)
+
+_EVERY_S = 3.0
+
+
+class Progress:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._began = self._shown = awake_s()
+
+    def update(self, frames: int) -> None:
+        now = awake_s()
+        if frames and now - self._shown > _EVERY_S:
+            self._shown = now
+            total = self._settings.frames
+            left = timedelta(seconds=round((now - self._began) / frames * (total - frames)))
+            log.info("Frame %d of %d, %s, %s left", frames, total, self._rate(frames), left)
+
+    def summary(self, folder: Path, manifest: dict[str, Any]) -> str:
+        frames, settings = manifest["frames_written"], self._settings
+        outcome = f"Recording {manifest['outcome']}" + (
+            f": {manifest['reason']}" if manifest["reason"] else "."
+        )
+        lines = [
+            outcome,
+            f"{frames} frames of {settings.timing.slices_per_sweep} slices "
+            f"over {manifest['distance_m']:.0f} m "
+            f"in {awake_s() - self._began:.1f} s ({self._rate(frames)})",
+            f"{len(manifest['gaps'])} gaps, {len(manifest['camera_slips'])} images off mid-sweep",
+            f"viewpoint error of the {settings.simulation.step_s * 1000:g} ms step: "
+            f"up to {manifest['skew_error_m'] * 1000:.0f} mm",
+            *(
+                f"{name}: {folder / name}"
+                for name in ("bag", *settings.layouts)
+                if (folder / name).exists() and frames
+            ),
+            *manifest["remarks"],
+            *manifest["warnings"],
+        ]
+        return "\n  ".join(lines)
+
+    def _rate(self, frames: int) -> str:
+        settings, per_second = self._settings, frames / (awake_s() - self._began)
+        factor = per_second * settings.sweep_ns / 1e9
+        return (
+            f"{per_second * settings.timing.ticks_per_sweep:.0f} ticks/s, {factor:.2f} x real time"
+        )

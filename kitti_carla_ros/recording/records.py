@@ -1,0 +1,95 @@
+"""What the bridge says besides sensor data. The records travel, and are stored, as JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.objects import TrueObject
+from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.settings.drive import Settings
+
+BAG_FORMAT = 2
+Outcome = Literal["complete", "interrupted", "failed"]
+
+
+@dataclass(frozen=True)
+class Simulator:
+    name: Literal["carla", "embedded"]
+    version: str
+    town: str
+
+
+class StartRecord(BaseModel):
+    kitti_carla_bag_format: int = BAG_FORMAT
+    event: Literal["start"] = "start"
+    run: str
+    settings: Settings
+    simulator: Simulator
+    warnings: list[str]
+    ticks_per_s: float = 0.0  # of wall time, while the server warmed up
+
+    @property
+    def timing(self) -> Timing:
+        settings = self.settings
+        if self.kitti_carla_bag_format == 1:  # a slice was a tick, and its points had one time
+            return Timing(settings.sweep_ns, settings.step_ns, settings.step_ns, 1)
+        return settings.timing
+
+
+class EndRecord(BaseModel):
+    kitti_carla_bag_format: int = BAG_FORMAT
+    event: Literal["end"] = "end"
+    run: str
+    outcome: Outcome
+    reason: str
+    sweeps: int  # those that were published to their last slice
+
+
+class FrameRecord(BaseModel):
+    sweep: int
+    camera_ns: int  # the left image's tick; mid-sweep without one
+    image_stamps_ns: dict[str, int]
+    missing: list[str]  # images that the server never sent
+    seam_deg: float  # how far the sweep's start has drifted clockwise from the rear
+    objects: list[TrueObject]
+    occlusion_ns: int | None = None  # of the depth image that occlusion was measured on
+    warnings: list[str] = []  # that have come up since the record before
+
+
+def parse_run_record(text: str) -> StartRecord | EndRecord | None:
+    """None for text that is not one of our records."""
+    try:
+        values = TypeAdapter(dict[str, Any]).validate_json(text)
+    except ValidationError:
+        return None
+    version = values.get("kitti_carla_bag_format")
+    if version is None:
+        return None
+    if version not in range(1, BAG_FORMAT + 1):
+        raise KittiCarlaError(
+            f"this recording has format {version}, and this release reads up to {BAG_FORMAT}; "
+            "upgrade kitti_carla."
+        )
+    try:
+        return (StartRecord if values.get("event") == "start" else EndRecord).model_validate(values)
+    except ValidationError as error:
+        raise _unreadable(error) from None
+
+
+def parse_frame_record(text: str) -> FrameRecord:
+    try:
+        return FrameRecord.model_validate_json(text)
+    except ValidationError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: ValidationError) -> KittiCarlaError:
+    problem = error.errors()[0]
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return KittiCarlaError(f"this recording has {key}, which is new; upgrade kitti_carla.")
+    return KittiCarlaError(
+        f"a record in this recording is damaged ({key}: {problem['msg']}). Copy the bag again."
+    )

@@ -1,0 +1,145 @@
+"""Our own recordings as a source of samples."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sample import Gap, Sample, Source
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
+from kitti_carla_ros.recording.streams import Streams
+
+EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
+CUT_OFF = "the recording was cut off before the bridge could end it"
+
+
+class Recording:
+    """Turns one run's messages into frames, and keeps the facts for its manifest."""
+
+    def __init__(self, start: StartRecord) -> None:
+        self.settings = settings = start.settings
+        self.timing = start.timing
+        self.streams = Streams(start, with_images=True)
+        self.facts: dict[str, Any] = {
+            "simulator": dataclasses.asdict(start.simulator),
+            "seed": settings.seed,
+            "outcome": "cut off",
+            "reason": CUT_OFF,
+            "warnings": [
+                *start.warnings,
+                *[EMBEDDED_NOTICE] * (start.simulator.name == "embedded"),
+            ],
+            "slices_per_frame": self.timing.slices_per_sweep,
+            "slices": 0,
+            "distance_m": 0.0,
+            "skew_error_m": 0.0,
+            "seam_drift_deg": 0.0,
+            "camera_slips": [],
+            "settings": settings.model_dump(mode="json"),
+        }
+        self._index = 0
+
+    def ready(self) -> Iterator[Sample | Gap]:
+        return self._noted(self.streams.assembler.ready())
+
+    def finish(self, end: EndRecord | None) -> Iterator[Sample | Gap]:
+        if end is not None:
+            self.facts.update(outcome=end.outcome, reason=end.reason)
+        self.facts["warnings"] = list(dict.fromkeys(self.facts["warnings"] + self.streams.warnings))
+        return self._noted(self.streams.assembler.finish(end.sweeps if end else None))
+
+    def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
+        for frame in frames:
+            if isinstance(frame, Sample):
+                self._note(frame)
+            yield frame
+
+    def _note(self, sample: Sample) -> None:
+        timing, facts = self.timing, self.facts
+        assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
+        speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)
+        facts["slices"] += timing.slices_per_sweep
+        facts["distance_m"] += float(speeds.sum()) * timing.slice_ns / 1e9
+        # A real LiDAR moves on within a tick, and the simulated one looks from one place.
+        furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
+        facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
+        facts["seam_drift_deg"] = self.streams.seam_deg
+        occlusion = {"left_depth": sample.occlusion_ns} if sample.occlusion_ns else {}
+        for stream, stamp_ns in {**sample.image_stamps_ns, **occlusion}.items():
+            late_ns = (stamp_ns - START_NS) % timing.sweep_ns - timing.camera_offset_ns
+            if late_ns:
+                slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}
+                facts["camera_slips"].append(slip)
+        self._index += 1
+
+
+def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
+    """The namespace and the start record, or None for a bag that is not ours."""
+    for name, topic in bag.topics.items():
+        namespace, _, leaf = name.rpartition("/")
+        if leaf == topics.RECORDING and topic.msgtype == topics.RECORDING_SPEC.msgtype:
+            first = next(bag.messages([name]), None)
+            record = parse_run_record(cdr.decode_string(first.data)) if first else None
+            if isinstance(record, StartRecord):
+                return namespace, record
+    return None
+
+
+def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Export] | None:
+    """The source, and the `Export` that the recording was made with.
+
+    None for a bag that is not ours, or that holds only part of a drive and has its LiDAR named.
+    """
+    if (found := find_start(bag)) is None:
+        return None
+    namespace, start = found
+    recording, settings, simulator = Recording(start), start.settings, start.simulator
+    needed = [topics.full_name(namespace, topic) for topic in recording.streams.readers]
+    if absent := [name for name in needed if name not in bag.topics]:
+        if lidar_named:
+            return None
+        raise KittiCarlaError(
+            f"this kitti_carla recording lacks {', '.join(absent)}. Convert the recorder's own "
+            f"bag, or read it as any other bag: --lidar-topic {namespace}/{topics.RAW_POINTS}"
+        )
+    recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
+    source = Source(
+        calibration=settings.calibration,
+        frames=_frames(bag, namespace, recording),
+        frames_expected=bag.topics[topics.full_name(namespace, topics.FRAMES)].count,
+        identity=start.run,
+        plan=[
+            f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
+            f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
+            *recording.facts["warnings"],
+            *bag.warnings,
+        ],
+        facts=recording.facts,
+    )
+    return source, settings.export
+
+
+def _frames(bag: Bag, namespace: str, recording: Recording) -> Iterator[Sample | Gap]:
+    readers = {
+        topics.full_name(namespace, t): read for t, read in recording.streams.readers.items()
+    }
+    run_topic, frames_topic = (
+        topics.full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES)
+    )
+    end, starts = None, 0
+    for topic, _, data in bag.messages([*readers, run_topic]):
+        if topic != run_topic:
+            readers[topic](data)
+            if topic == frames_topic:
+                yield from recording.ready()
+        elif isinstance(record := parse_run_record(cdr.decode_string(data)), EndRecord):
+            end = record
+        elif (starts := starts + 1) > 1:
+            raise KittiCarlaError(f"{bag.path} holds several recordings; give each its own folder.")
+    yield from recording.finish(end)

@@ -1,0 +1,1 @@
+"""Internal. What the nodes share: QoS, back-pressure, viewers' messages and launching."""

@@ -1,0 +1,67 @@
+"""A sweep in the point layouts that are published."""
+
+import numpy as np
+
+from kitti_carla_ros.core.classes import COLOURS_RGB
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, Sweep, deskew, recast, xyz_of
+from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.core.trajectory import Trajectory
+from kitti_carla_ros.settings.drive import Settings
+
+# The Velodyne driver's, which KISS-ICP, rko_lio, FAST-LIO, LIO-SAM and GLIM all parse.
+RAW_POINT = np.dtype(
+    [
+        ("x", "<f4"),
+        ("y", "<f4"),
+        ("z", "<f4"),
+        ("intensity", "<f4"),
+        ("ring", "<u2"),
+        ("time", "<f4"),
+    ]
+)
+COLOURED_POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("rgb", "<u4")])
+_PACKED_RGB = COLOURS_RGB.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
+
+
+def raw_sweep_bytes(settings: Settings) -> int:
+    """The size of a raw sweep in which every ray hits."""
+    return settings.rays_per_sweep * RAW_POINT.itemsize
+
+
+def raw_points(sweep: Sweep) -> Array:
+    """Skewed and in order of time, which is seconds after the first column."""
+    points = np.empty(len(sweep.points_lidar), RAW_POINT)
+    points["x"], points["y"], points["z"] = sweep.points_lidar.T
+    points["intensity"] = sweep.intensity
+    points["ring"] = sweep.ring
+    points["time"] = sweep.seconds_after(sweep.stamps_ns[0])
+    return points
+
+
+def deskewed_points(sample: Sample, T_base_lidar: Array) -> Array:
+    """With no time field, or KISS-ICP would correct them a second time."""
+    sweep = sample.sweep
+    assert sample.trajectory is not None
+    assert sweep.slice_points is not None
+    points = recast(sweep.slice_points, UNTIMED_POINT)
+    deskew(sweep, sample.trajectory, T_base_lidar, sample.stamp_ns, out=xyz_of(points))
+    return points
+
+
+def coloured_points(points: Array) -> Array:
+    """De-skewed points in their classes' colours, packed as RViz and PCL read them."""
+    coloured = np.empty(len(points), COLOURED_POINT)
+    for axis in "xyz":
+        coloured[axis] = points[axis]
+    coloured["rgb"] = _PACKED_RGB[points["class"]]
+    return coloured
+
+
+def warm_up() -> None:
+    """Loads the compiled de-skew, so that the first sweep is not a second late."""
+    stamps_ns = np.zeros(1, np.int64)
+    sweep = Sweep.from_slices(0, [np.zeros(2, SLICE_POINT)], Timing(1, 1, 1, 1))
+    for out in None, xyz_of(np.zeros(2, UNTIMED_POINT)):
+        deskew(sweep, Trajectory(stamps_ns, np.eye(4)[None]), np.eye(4), 0, out)

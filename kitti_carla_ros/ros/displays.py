@@ -1,0 +1,85 @@
+"""Topics for viewers, built only while someone subscribes."""
+
+import math
+
+from geometry_msgs.msg import Point, Pose, PoseStamped, Quaternion, Vector3
+from nav_msgs.msg import Path
+from rclpy.node import Node
+from std_msgs.msg import ColorRGBA
+from visualization_msgs.msg import Marker, MarkerArray
+
+from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
+from kitti_carla_ros.core.objects import BOX_EDGES, UNIT_CORNERS, TrueObject
+from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.ros.overlay import true_colour_rgb
+from kitti_carla_ros.ros.pictures import Overlay, Segmentation
+from kitti_carla_ros.ros.runtime import header_at
+
+_MAX_PATH_POSES = 2000
+_SHOWN_WITHIN_M = 100.0
+_EDGE_ENDS = UNIT_CORNERS[[corner for edge in BOX_EDGES for corner in edge]]
+
+
+def pose_message(position: tuple[float, ...], quat_xyzw: tuple[float, ...]) -> Pose:
+    (x, y, z), (qx, qy, qz, qw) = map(float, position), map(float, quat_xyzw)
+    return Pose(position=Point(x=x, y=y, z=z), orientation=Quaternion(x=qx, y=qy, z=qz, w=qw))
+
+
+class PathDisplay:
+    """Thins itself as it grows, so that an endless drive costs no more than a long one."""
+
+    def __init__(self, node: Node, topic: str) -> None:
+        self._publisher = node.create_publisher(Path, topic, 1)
+        self._poses: list[PoseStamped] = []
+        self._count, self._stride = 0, 1
+
+    def add(self, stamp_ns: int, T_map_body: Array) -> None:
+        header = header_at(stamp_ns, "map")
+        pose = pose_message(tuple(T_map_body[:3, 3]), tuple(quat_xyzw_of(T_map_body)))
+        latest = PoseStamped(header=header, pose=pose)
+        if self._publisher.get_subscription_count():
+            self._publisher.publish(Path(header=header, poses=[*self._poses, latest]))
+        if self._count % self._stride == 0:
+            self._poses.append(latest)
+        self._count += 1
+        if len(self._poses) > _MAX_PATH_POSES:
+            self._poses, self._stride = self._poses[::2], self._stride * 2
+
+
+class Displays:
+    def __init__(self, node: Node) -> None:
+        self._markers = node.create_publisher(MarkerArray, "objects/markers", 1)
+        self._path = PathDisplay(node, "ground_truth/path")
+        self._overlay, self._segmentation = Overlay(node), Segmentation(node)
+
+    def publish(self, sample: Sample) -> None:
+        assert sample.trajectory is not None
+        T_map_base = sample.trajectory.at(sample.stamp_ns)[0]
+        self._path.add(sample.stamp_ns, T_map_base)
+        self._overlay.add(sample)
+        self._segmentation.update()
+        if self._markers.get_subscription_count():
+            ego_map = T_map_base[:3, 3].tolist()
+            near = [
+                o
+                for o in sample.objects or ()
+                if math.dist(o.centre_map, ego_map) < _SHOWN_WITHIN_M
+            ]
+            clear = Marker(header=header_at(sample.stamp_ns, "map"), action=Marker.DELETEALL)
+            self._markers.publish(
+                MarkerArray(markers=[clear, *(_box(o, sample.stamp_ns) for o in near)])
+            )
+
+
+def _box(item: TrueObject, stamp_ns: int) -> Marker:
+    red, green, blue = (value / 255 for value in true_colour_rgb(item.kind))
+    return Marker(
+        header=header_at(stamp_ns, "map"),
+        ns=item.kind,
+        id=item.instance,
+        type=Marker.LINE_LIST,
+        pose=pose_message(item.centre_map, item.quat_xyzw),
+        scale=Vector3(x=0.05),
+        color=ColorRGBA(r=red, g=green, b=blue, a=1.0),
+        points=[Point(x=x, y=y, z=z) for x, y, z in (_EDGE_ENDS * item.size_lwh).tolist()],
+    )

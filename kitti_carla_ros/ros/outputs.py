@@ -1,0 +1,118 @@
+"""Everything that the bridge publishes of a drive."""
+
+import importlib
+import logging
+import time
+
+import numpy as np
+from geometry_msgs.msg import Quaternion, Transform, TransformStamped, Vector3
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus
+from tf2_msgs.msg import TFMessage
+from tf_transformations import quaternion_from_matrix
+
+from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.ros.fastdds_profile import users_history_limit
+from kitti_carla_ros.ros.runtime import header_at, kept
+from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.sensors import Cameras
+
+log = logging.getLogger(__name__)
+
+_CLOCK = "/clock"
+_TF_DEPTH = 100  # as tf2's own broadcaster
+_LINGER_S = 2.0
+
+
+def message_class(msgtype: str) -> type:
+    package, _, name = msgtype.split("/")
+    found: type = getattr(importlib.import_module(f"{package}.msg"), name)
+    return found
+
+
+def static_transforms(settings: Settings) -> TFMessage:
+    links = [
+        ("map", "odom", np.eye(4)),
+        ("base_link", "imu_link", np.eye(4)),
+        ("base_link", "velodyne", settings.calibration.T_base_lidar),
+    ]
+    for side in settings.cameras.sides:
+        links.append(("base_link", f"camera_{side}", settings.cameras.T_base_camera(side)))
+        links.append((f"camera_{side}", f"camera_{side}_optical", T_BODY_OPTICAL))
+    message = TFMessage()
+    for parent, child, T in links:
+        x, y, z = T[:3, 3].tolist()
+        qx, qy, qz, qw = map(float, quaternion_from_matrix(T))
+        transform = Transform(
+            translation=Vector3(x=x, y=y, z=z), rotation=Quaternion(x=qx, y=qy, z=qz, w=qw)
+        )
+        header = header_at(START_NS, parent)
+        message.transforms.append(
+            TransformStamped(header=header, child_frame_id=child, transform=transform)
+        )
+    return message
+
+
+def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> CameraInfo:
+    P = cameras.projection(side)
+    return CameraInfo(
+        header=header_at(stamp_ns, f"camera_{side}_optical"),
+        width=cameras.width,
+        height=cameras.height,
+        distortion_model="plumb_bob",
+        d=[0.0] * 5,
+        k=P[:, :3].ravel(),
+        r=np.eye(3).ravel(),
+        p=P.ravel(),
+    )
+
+
+def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, float]) -> NavSatFix:
+    fix = NavSatFix(
+        header=header_at(stamp_ns, "imu_link"),
+        status=NavSatStatus(status=NavSatStatus.STATUS_FIX, service=NavSatStatus.SERVICE_GPS),
+        position_covariance=np.eye(3).ravel() * settings.gnss.noise_m**2,
+        position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
+    )
+    fix.latitude, fix.longitude, fix.altitude = position
+    return fix
+
+
+class Outputs:
+    """The drive's publishers. `publish[topic]` takes a message, or its serialised bytes."""
+
+    def __init__(self, node: Node, settings: Settings) -> None:
+        deepest = max(spec.depth for spec in topics.data_topics(settings).values())
+        if (limit := users_history_limit()) and limit < deepest:
+            log.warning(
+                "Your Fast DDS profile keeps %d messages a topic, and a busy machine needs %d or "
+                "frames are lost. Raise its max_samples_per_instance, or leave that out.",
+                limit,
+                deepest,
+            )
+        self._data = {
+            topic: node.create_publisher(message_class(msgtype), topic, kept(depth))
+            for topic, (msgtype, depth) in topics.data_topics(settings).items()
+        }
+        publishers = self._data | {_CLOCK: node.create_publisher(Clock, _CLOCK, 1)}
+        if settings.live.publish_tf:
+            publishers[topics.TF] = node.create_publisher(TFMessage, topics.TF, _TF_DEPTH)
+        self.publish = {topic: publisher.publish for topic, publisher in publishers.items()}
+        self._static = node.create_publisher(TFMessage, topics.TF_STATIC, kept(1))
+        self._static.publish(static_transforms(settings))
+
+    def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
+        """For others to use. Our own nodes read neither."""
+        self.publish[_CLOCK](cdr.encode_clock(stamp_ns))
+        if publish_tf := self.publish.get(topics.TF):
+            publish_tf(cdr.encode_tf(stamp_ns, xyz_quat))
+
+    def close(self) -> None:
+        """Waits first, since a subscriber's last messages may still have to be resent."""
+        deadline = time.monotonic() + _LINGER_S
+        for publisher in self._data.values():
+            publisher.wait_for_all_acked(Duration(seconds=max(0.0, deadline - time.monotonic())))

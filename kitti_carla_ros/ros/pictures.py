@@ -1,0 +1,116 @@
+"""Images for viewers. Their sources are subscribed to only while they are watched."""
+
+from collections import deque
+
+from geometry_msgs.msg import Pose
+from rclpy.node import Node
+from sensor_msgs.msg import Image
+from std_msgs.msg import String
+from visualization_msgs.msg import Marker, MarkerArray
+
+from kitti_carla_ros.core.classes import COLOURS_RGB
+from kitti_carla_ros.core.geometry import Array, pose_matrix, transform_points
+from kitti_carla_ros.core.objects import UNIT_CORNERS
+from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.records import StartRecord, parse_run_record
+from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay
+from kitti_carla_ros.ros.runtime import kept, stamp_ns_of
+from kitti_carla_ros.ros.taps import Tap
+
+_FRAME = "camera_left_optical"
+_DETECTIONS = "detections/markers"
+_IMAGE_DEPTH = 5
+# How many sweeps the detector may lag before the overlay goes out without its boxes.
+_HELD_SWEEPS = 10
+
+
+def xyz_quat_of(pose: Pose) -> tuple[float, ...]:
+    at, quat = pose.position, pose.orientation
+    return at.x, at.y, at.z, quat.x, quat.y, quat.z, quat.w
+
+
+class Overlay:
+    """The left image with the sweep, the true boxes, and the detector's of the same instant."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._publisher = node.create_publisher(Image, "camera/left/overlay", 1)
+        self._calibration: Calibration | None = None
+        self._samples: deque[Sample] = deque(maxlen=_HELD_SWEEPS)
+        self._images: deque[tuple[int, Array]] = deque(maxlen=_HELD_SWEEPS + _IMAGE_DEPTH)
+        self._predictions: deque[tuple[int, list[Box]]] = deque(maxlen=_HELD_SWEEPS)
+        image_topic = topics.image_topic("left")
+        self._taps = [
+            (Tap(node, String, topics.RECORDING, self._on_record, raw=False), kept(2)),
+            (Tap(node, Image, image_topic, self._on_image, raw=True), kept(_IMAGE_DEPTH)),
+            (Tap(node, MarkerArray, _DETECTIONS, self._on_detections, raw=False), _HELD_SWEEPS),
+        ]
+
+    def add(self, sample: Sample) -> None:
+        if not self._publisher.get_subscription_count():
+            for tap, _ in self._taps:
+                tap.close()
+            self._samples.clear()
+            self._images.clear()
+            return
+        self._samples.append(sample)
+        for tap, qos in self._taps:
+            tap.open(qos)
+            tap.drain()
+        self._draw()
+
+    def _on_record(self, message: String) -> None:
+        if isinstance(record := parse_run_record(message.data), StartRecord):
+            self._calibration = record.settings.calibration
+
+    def _on_image(self, data: bytes) -> None:
+        self._images.append(cdr.decode_image(data))
+        self._draw()
+
+    def _on_detections(self, message: MarkerArray) -> None:
+        if message.markers:
+            boxes = [_box_of(marker) for marker in message.markers if marker.type == Marker.CUBE]
+            self._predictions.append((stamp_ns_of(message.markers[-1].header), boxes))
+            self._draw()
+
+    def _draw(self) -> None:
+        """The newest frame that has all its parts. Older ones are dropped."""
+        images, predictions = dict(self._images), dict(self._predictions)
+        ready = [sample for sample in self._samples if sample.stamp_ns in images]
+        if self._node.count_publishers(self._node.resolve_topic_name(_DETECTIONS)):
+            overdue = ready[:1] if len(self._samples) == _HELD_SWEEPS else []
+            ready = [sample for sample in ready if sample.stamp_ns in predictions] or overdue
+        if not ready or self._calibration is None:
+            return
+        sample, stamp_ns = ready[-1], ready[-1].stamp_ns
+        while self._samples and self._samples[0].stamp_ns <= stamp_ns:
+            self._samples.popleft()
+        boxes = predictions.get(stamp_ns, [])
+        picture = overlay(images[stamp_ns], sample, self._calibration, boxes)
+        self._publisher.publish(cdr.encode_image(stamp_ns, _FRAME, picture))
+
+
+def _box_of(marker: Marker) -> Box:
+    pose, size = xyz_quat_of(marker.pose), (marker.scale.x, marker.scale.y, marker.scale.z)
+    corners_lidar = transform_points(pose_matrix(pose[:3], pose[3:]), UNIT_CORNERS * size)
+    return Box(corners_lidar, PREDICTED_RGB, f"{marker.ns} {marker.text}")
+
+
+class Segmentation:
+    """The semantic image in Cityscapes' colours. As class numbers, viewers show it black."""
+
+    def __init__(self, node: Node) -> None:
+        self._publisher = node.create_publisher(Image, "camera/left/semantic_colour", 1)
+        self._tap = Tap(node, Image, topics.image_topic("left_semantic"), self._paint, raw=True)
+
+    def update(self) -> None:
+        if self._publisher.get_subscription_count():
+            self._tap.open(1)
+            self._tap.drain()
+        else:
+            self._tap.close()
+
+    def _paint(self, data: bytes) -> None:
+        stamp_ns, classes = cdr.decode_image(data)
+        self._publisher.publish(cdr.encode_image(stamp_ns, _FRAME, COLOURS_RGB.take(classes, 0)))

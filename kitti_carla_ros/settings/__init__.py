@@ -1,0 +1,1 @@
+"""Internal. The settings of a drive, and their files."""

@@ -1,0 +1,163 @@
+"""A drive: the slices of a warmed-up world, in ROS axes and with stamps from the frame count."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import carla
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.core.trajectory import Motion
+from kitti_carla_ros.recording.assembly import Assembler
+from kitti_carla_ros.simulator.capture import Capture, Capturer, TickState
+from kitti_carla_ros.simulator.ego import EgoTracker
+from kitti_carla_ros.simulator.identities import Boxes
+from kitti_carla_ros.simulator.sensors import Sensors
+from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.slices import SliceMaker
+from kitti_carla_ros.simulator.ticker import Ticker
+from kitti_carla_ros.simulator.traffic import Traffic
+from kitti_carla_ros.simulator.truth import Truth
+from kitti_carla_ros.simulator.versions import class_table
+from kitti_carla_ros.simulator.watch import Watch
+
+_SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
+_NO_TIMEOUT_S = 20 * 24 * 3600.0
+
+
+class Slice(NamedTuple):
+    stamp_ns: int
+    motion: Motion
+    points: Array  # of `SLICE_POINT`
+    capture: Capture | None  # on one slice of each sweep: the first that has all its images
+    ends_sweep: bool
+
+    def add_to(self, assembler: Assembler) -> None:
+        """For a drive that is used in this process, without topics."""
+        position, quat, velocity, spin = self.motion
+        assembler.add_slice(self.stamp_ns, self.points)
+        assembler.add_motion(self.stamp_ns, position + quat + velocity + spin)
+        if self.capture:
+            record, images = self.capture
+            assembler.add_record(record)
+            for stream, image in images.items():
+                assembler.add_image(stream, record.image_stamps_ns[stream], image)
+
+
+class _Tick(NamedTuple):
+    measurement: carla.SemanticLidarMeasurement
+    motion: Motion
+    actors: Array
+    scenery: Boxes
+    capture: Capture | None
+
+
+class Drive:
+    def __init__(
+        self, session: Session, stopping: Callable[[], bool], on_hang: Callable[[str], None]
+    ) -> None:
+        """Populates the session's loaded world and warms it up."""
+        self._session = session
+        self._settings = settings = session.settings
+        self._timing = settings.timing
+        self._seam_deg = 0.0
+        self.at_dead_end = False  # the drive must then end with this sweep
+        self.truth = Truth(session)
+        self.traffic = Traffic(session, self.truth)
+        session.start_traffic_manager()
+        # Its first tick also waits for the Traffic Manager's thread to become synchronous.
+        self._ticker = Ticker(session, stopping, on_hang)
+        began, first_frame = time.monotonic(), self._ticker.frame
+        self._sensors = Sensors(session, self._ticker, self.traffic.ego)
+        self.ticks_per_s = (self._ticker.frame - first_frame) / (time.monotonic() - began)
+        classes = class_table(session.version)
+        self.ego = EgoTracker(session, self.traffic.ego.id)
+        self._capturer = Capturer(settings, self.truth, classes)
+        self._slices = SliceMaker(settings, self.traffic.ego.id, classes)
+        self._watch = Watch(settings, session.warn_once)
+        self._warnings_told = len(session.warnings)
+
+    def slices(self) -> Iterator[Slice]:
+        """Endless. The server works on a later tick while the caller deals with these."""
+        timing, ticks = self._timing, self._ticks()
+        number = timing.first_fan_offset_ns // timing.slice_ns
+        tick = next(ticks)
+        before = tick.motion  # the ego has stood still until now
+        # A tick's points need the next tick's pose.
+        for following in ticks:
+            motions = before, tick.motion, following.motion
+            made = self._slices.make(tick.measurement, motions, tick.actors, tick.scenery)
+            for index, (motion, points) in enumerate(made):
+                if number >= 0:
+                    capture = tick.capture if index == timing.lead_slices else None
+                    last = (number + 1) % timing.slices_per_sweep == 0
+                    self._watch.add_points(points, last)
+                    yield Slice(START_NS + number * timing.slice_ns, motion, points, capture, last)
+                number += 1
+            before, tick = tick.motion, following
+
+    def close(self) -> None:
+        self._ticker.close()
+
+    def _ticks(self) -> Iterator[_Tick]:
+        commands = self.traffic.release()
+        # The client's own timeout would count a pause. From here the ticker's watchdog keeps time.
+        self._session.client.set_timeout(_NO_TIMEOUT_S)
+        self._ticker.cue(commands, tick=0)
+        for sweep in itertools.count():
+            yield from self._ticks_of(sweep)
+
+    def _ticks_of(self, sweep: int) -> Iterator[_Tick]:
+        ticker, count, first_frame = self._ticker, self._timing.ticks_per_sweep, self._ticker.frame
+        # Only between sweeps, so that no object changes its id within one.
+        with ticker.watched():
+            self.traffic.begin_sweep()
+        states: list[TickState] = []
+        captured = False
+        for index in range(count):
+            snapshot = ticker.snapshot(first_frame + index)
+            if index == self._timing.camera_tick:
+                self._sensors.let_images_leave()
+            commands = self.traffic.commands((index + 1) % count, snapshot)
+            ticker.cue(commands, tick=sweep * count + index + 1)
+            measurement = self._sensors.lidar(first_frame + index)
+            states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
+            motion = states[-1].motion
+            if index == 0:
+                self.at_dead_end = self.traffic.nears_dead_end(snapshot)
+                self._follow_seam(measurement.horizontal_angle)
+                reach_m = self._settings.lidar.range_m + _SWEEP_TRAVEL_M
+                scenery = self.truth.scenery_near(motion.position_map, reach_m)
+            capture = None
+            if not captured and index >= self._timing.camera_tick:
+                images = self._sensors.images(first_frame, index + 1, wait=index == count - 1)
+                if images is not None:
+                    capture, captured = self._capture(sweep, states, images), True
+            yield _Tick(measurement, motion, self.truth.actor_table, scenery, capture)
+
+    def _capture(
+        self, sweep: int, states: list[TickState], images: dict[str, carla.Image]
+    ) -> Capture:
+        capture = self._capturer.capture(sweep, states, images, self._seam_deg)
+        self._watch.add_capture(capture, states[self._timing.camera_tick].motion)
+        # The record carries them, so they reach the manifest even if the drive is cut off.
+        capture.record.warnings = self._session.warnings[self._warnings_told :]
+        self._warnings_told = len(self._session.warnings)
+        return capture
+
+    def _follow_seam(self, angle_after_first_tick: float) -> None:
+        """Sweeps are cut by count, since CARLA's float32 angle never closes a turn exactly."""
+        tick_deg = 360 / self._timing.ticks_per_sweep
+        moved_deg = math.remainder(
+            math.degrees(angle_after_first_tick) - tick_deg - self._seam_deg, 360
+        )
+        if abs(moved_deg) > tick_deg / 2:
+            raise KittiCarlaError(
+                f"the LiDAR turned {360 + moved_deg:.1f} degrees in one sweep, so the server "
+                "skipped or doubled a tick. Make sure that no other client ticks it."
+            )
+        self._seam_deg += moved_deg

@@ -1,0 +1,1 @@
+"""Internal. Processes, signals, clocks, files and optional packages."""

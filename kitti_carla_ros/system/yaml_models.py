@@ -1,0 +1,145 @@
+"""Reading YAML files into validated models, with errors that say what to change."""
+
+import difflib
+import re
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import ScalarNode
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.system.limited import read_limited
+
+MAX_FILE_BYTES = 1_000_000
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
+
+
+class Model(BaseModel):
+    """Frozen, and strict about keys. An empty key keeps its default, unless that is a number."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        # A number that was forgotten must not quietly become another rig's.
+        optional = {k for k, f in cls.model_fields.items() if type(f.default) not in (int, float)}
+        return {k: v for k, v in values.items() if v is not None or k not in optional}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuses what pydantic would make a number of, but nobody means as that number."""
+        kinds = _leaves(cls.model_fields[info.field_name or ""].annotation)
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, bool) and kinds and kinds <= {int, float}:
+                raise ValueError(f"write a number, not {str(item).lower()}")
+            if kinds == {int} and isinstance(item, str) and _THOUSANDS.fullmatch(item.strip()):
+                raise ValueError(f"write {item} as a whole number, without a point")
+        return value
+
+
+def _leaves(annotation: Any) -> set[Any]:
+    """The plain types that an annotation is made of."""
+    if parts := typing.get_args(annotation):
+        return set().union(*map(_leaves, parts))
+    return {annotation} - {type(None)} if isinstance(annotation, type) else set()
+
+
+class _Constructor(SafeConstructor):
+    def number(self, node: ScalarNode) -> Any:
+        """5.000 stays text, since only its setting can tell whether it might mean 5000."""
+        return node.value if _THOUSANDS.fullmatch(node.value) else self.construct_yaml_float(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.number)
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    file = Path(path).expanduser()
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = _Constructor
+    try:
+        values = reader.load(read_limited(file, MAX_FILE_BYTES, "settings"))
+    except OSError as error:
+        raise KittiCarlaError(f"cannot read {file}: {error.strerror}. Check the path.") from error
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        raise KittiCarlaError(
+            f"{file} is not valid YAML (save it as UTF-8, indented with spaces): {error}"
+        ) from error
+    if not isinstance(values, dict | None):
+        raise KittiCarlaError(f"{file} must hold lines of the form `key: value`.")
+    return values or {}
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        both_groups = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_groups else value
+    return result
+
+
+def validated(model: type[M], values: Mapping[str, Any], origin: str) -> M:
+    try:
+        return model.model_validate(dict(values))
+    except ValidationError as error:
+        problems = "\n  ".join(_explain(model, problem) for problem in error.errors()[:10])
+        raise KittiCarlaError(f"bad {origin}:\n  {problems}") from None
+
+
+def suggestion(word: str, known: typing.Iterable[str], group: str = "") -> str:
+    """A sentence that offers the nearest of `known`, or all of them."""
+    names = {name.lower(): f"{group}.{name}" if group else name for name in known}
+    close = difflib.get_close_matches(word.lower(), names, n=1)
+    return (
+        f"Did you mean {names[close[0]]}?" if close else f"Choose from {', '.join(names.values())}."
+    )
+
+
+def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        # A key typed in the wrong group is as common as a misspelt one.
+        known = _keys(model)
+        group, _, leaf = key.rpartition(".")
+        if moved := [k for k in known if k.rpartition(".")[2] == leaf]:
+            return f"{key} is not a setting. Did you mean {moved[0]}?"
+        group = ".".join(part for part in group.split(".") if not part.isdigit())
+        beside = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == group]
+        return f"{key} is not a setting. {suggestion(leaf, beside, group)}"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
+    found = problem["input"]
+    shown = f", found {found!r:.60}" if isinstance(found, str | int | float) else ""
+    return f"{key}: {problem['msg']}{shown}"
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (field.annotation, *typing.get_args(field.annotation)):
+            if not typing.get_origin(kind) and isinstance(kind, type) and issubclass(kind, Model):
+                keys += _keys(kind, f"{prefix}{name}.")
+    return keys
