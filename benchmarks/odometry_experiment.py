@@ -19,6 +19,7 @@ from rko_lio import rko_lio_pybind
 from rko_lio.config import LIOConfig, TimestampConfig
 from rko_lio.lio import LIO
 
+from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
 from kitti_carla_ros.core.sample import Sample
@@ -44,7 +45,7 @@ class RkoLio:
     """With its defaults but one thread, and fed in the order in which its own pipeline feeds it."""
 
     def __init__(self, bag: Bag, T_base_lidar: Array) -> None:
-        topic = topics.full_name("/kitti", topics.IMU)
+        topic = full_name("/kitti", topics.IMU)
         self._readings = deque(bag.decode(topic, bytes(m.data)) for m in bag.messages([topic]))
         self._T_base_lidar = T_base_lidar
         self._lio = LIO(LIOConfig(max_num_threads=1))

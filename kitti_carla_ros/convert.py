@@ -11,7 +11,7 @@ from kitti_carla_ros.core.sample import Source
 from kitti_carla_ros.datasets.conversion import convert_source, require_unused
 from kitti_carla_ros.datasets.manifest import read_manifest
 from kitti_carla_ros.datasets.options import CAMERA_LAYOUTS, LAYOUTS, Export
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 from kitti_carla_ros.recording.source import open_recording
 from kitti_carla_ros.system.yaml_models import validated
@@ -63,7 +63,7 @@ def plan_conversion(
     """Writes nothing. In both mappings, None stands for "not given"."""
     changes = {name: value for name, value in export_changes.items() if value is not None}
     export = validated(Export, changes, "options")
-    chosen = validated(Choices, choices, "options")
+    chosen = validated(ImportOptions, choices, "options")
     recording = open_recording(bag, lidar_named=bool(chosen.lidar_topic))
     if recording is None:
         source = open_foreign(bag, chosen)

@@ -34,7 +34,10 @@ class Bag:
                 self._list(topic._replace(msgtype=_ros2_spelling(topic.msgtype)))
 
     def messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
-        """In stored order. Each call reads by itself. Damage raises `KittiCarlaError`."""
+        """The topics' messages, in stored order.
+
+        Each call reads by itself. Damage raises `KittiCarlaError`.
+        """
         wanted = frozenset(topics)
         for part in self._parts:
             if any(topic.name in wanted for topic in part.topics):
@@ -61,7 +64,7 @@ class Bag:
             raise KittiCarlaError(f"a message on {topic!r} is damaged ({error})") from None
 
     def fingerprint(self) -> str:
-        """From each file's size and both its ends, so it is quick and survives a move."""
+        """A hash of each file's size and both its ends, which is quick and survives a move."""
         digest = hashlib.sha256()
         for path in self.files:
             size = path.stat().st_size

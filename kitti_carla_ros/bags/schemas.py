@@ -10,5 +10,5 @@ def is_standard(msgtype: str) -> bool:
 
 
 def definition_of(msgtype: str) -> str:
-    """With those of the types that it contains."""
+    """The message's definition, with those of the types that it contains."""
     return _TYPES.generate_msgdef(msgtype, ros_version=2)[0]

@@ -38,7 +38,7 @@ def quiet_ray() -> Iterator[Any]:
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Any]:
-    """Without an address, a Ray of our own that ends with this process."""
+    """Joins a Ray cluster. Without an address, starts one that ends with this process."""
     options: dict[str, Any] = {"address": address}
     if not address:
         options = NO_ACCELERATORS | {

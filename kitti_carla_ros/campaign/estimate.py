@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kitti_carla_ros.campaign.plan import Campaign, Drive, samples_a_drive
+from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, samples_a_drive
 from kitti_carla_ros.recording.disk import bytes_a_frame
 from kitti_carla_ros.settings.drive import Settings
 
@@ -32,8 +32,10 @@ def drive_bytes(settings: Settings) -> tuple[int, int]:
     return bag * settings.frames, (bytes_a_frame(settings) - bag) * kept
 
 
-def estimate(campaign: Campaign, missing: Sequence[Drive], folder: Path, cpus: float) -> list[str]:
-    """For the drives that are still to be recorded."""
+def estimate(
+    campaign: Campaign, missing: Sequence[DriveSpec], folder: Path, cpus: float
+) -> list[str]:
+    """Lines that state the time and disk of the drives that are still to be recorded."""
     count, (bag, layouts) = len(missing), drive_bytes(campaign.settings)
     at_once = max(
         1, min(int(cpus // campaign.cpus_per_drive), len(campaign.servers) or count, count)

@@ -11,7 +11,7 @@ from typing import Any
 from kitti_carla_ros.campaign.cluster import connected
 from kitti_carla_ros.campaign.estimate import estimate
 from kitti_carla_ros.campaign.merge import merge
-from kitti_carla_ros.campaign.plan import Campaign, Drive, samples_a_drive
+from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, samples_a_drive
 from kitti_carla_ros.campaign.scheduler import record_all
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -23,7 +23,7 @@ from kitti_carla_ros.system.extras import require
 log = logging.getLogger(__name__)
 
 
-def describe(campaign: Campaign, drives: Sequence[Drive], root: Path | None) -> list[str]:
+def describe(campaign: Campaign, drives: Sequence[DriveSpec], root: Path | None) -> list[str]:
     """Writes nothing, and needs neither Ray nor a server."""
     missing = drives
     if root is not None:
@@ -37,7 +37,7 @@ def describe(campaign: Campaign, drives: Sequence[Drive], root: Path | None) -> 
 
 
 def generate(
-    campaign: Campaign, drives: Sequence[Drive], root: Path, address: str | None
+    campaign: Campaign, drives: Sequence[DriveSpec], root: Path, address: str | None
 ) -> dict[str, Any]:
     """Returns the manifest. `root` is absolute, and the same on every node."""
     if not _finished(root, drives) and missing_drives(root, drives):
@@ -57,7 +57,9 @@ def generate(
         return read_manifest(root) or {}
 
 
-def _record(campaign: Campaign, missing: Sequence[Drive], root: Path, address: str | None) -> None:
+def _record(
+    campaign: Campaign, missing: Sequence[DriveSpec], root: Path, address: str | None
+) -> None:
     if not campaign.servers:
         log.warning(EMBEDDED_NOTICE)
     with connected(address) as ray:
@@ -66,7 +68,7 @@ def _record(campaign: Campaign, missing: Sequence[Drive], root: Path, address: s
         record_all(ray, root, campaign, missing)
 
 
-def _finished(root: Path, drives: Sequence[Drive]) -> bool:
+def _finished(root: Path, drives: Sequence[DriveSpec]) -> bool:
     """Refuses a folder that holds anything but this campaign."""
     manifest = read_manifest(root)
     if manifest is None or "campaign" not in manifest:
@@ -80,11 +82,11 @@ def _finished(root: Path, drives: Sequence[Drive]) -> bool:
     return bool(manifest["status"] == "finished")
 
 
-def _identity(drives: Sequence[Drive]) -> str:
+def _identity(drives: Sequence[DriveSpec]) -> str:
     return hashlib.sha256(" ".join(d.identity + d.split for d in drives).encode()).hexdigest()
 
 
-def _manifest(campaign: Campaign, drives: Sequence[Drive], *, finished: bool) -> dict[str, Any]:
+def _manifest(campaign: Campaign, drives: Sequence[DriveSpec], *, finished: bool) -> dict[str, Any]:
     per_drive = {"town", "weather", "seed", "carla", "sequence", "val_share"}
     return {
         "status": "finished" if finished else "unfinished",
@@ -94,7 +96,7 @@ def _manifest(campaign: Campaign, drives: Sequence[Drive], *, finished: bool) ->
     }
 
 
-def _overview(campaign: Campaign, drives: Sequence[Drive], missing: Sequence[Drive]) -> str:
+def _overview(campaign: Campaign, drives: Sequence[DriveSpec], missing: Sequence[DriveSpec]) -> str:
     samples = len(drives) * samples_a_drive(campaign.settings)
     return (
         f"{len(drives)} drive(s), {len(drives) * campaign.settings.frames:,} frames"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.campaign.plan import Drive
+from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.campaign.staging import done_folder
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.files import share, write_whole
@@ -28,7 +28,7 @@ _FACTS = (
 )
 
 
-def merge(root: Path, drives: Sequence[Drive]) -> dict[str, Any]:
+def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
     """Returns what the manifest should say of the result."""
     entries, gaps, remarks, warnings = [], [], [], []
     sequence_maps: dict[Path, bytes] = defaultdict(bytes)

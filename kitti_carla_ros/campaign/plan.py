@@ -98,10 +98,10 @@ class Campaign(Model):
 
 
 @dataclass(frozen=True)
-class Drive:
+class DriveSpec:
     settings: Settings
     split: Literal["train", "val"]
-    # Of all that decides its data. Where its server and its town's file are does not.
+    # Hash of the settings that affect the output; excludes the server's address and the .xodr path.
     identity: str
 
     @property
@@ -118,7 +118,7 @@ def samples_a_drive(settings: Settings) -> int:
     return len(range(0, settings.frames, settings.object_stride)) * ("object" in settings.layouts)
 
 
-def load_campaign(path: Path) -> tuple[Campaign, list[Drive]]:
+def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
     """Refuses all that can be known to fail without a server."""
     campaign = validated(Campaign, read_yaml(path), f"campaign {path}")
     for weather in campaign.weathers:
@@ -138,7 +138,7 @@ def load_campaign(path: Path) -> tuple[Campaign, list[Drive]]:
     routes = [(town.lower(), settings.seed, settings.spawn_point) for town, settings, _ in planned]
     val_routes = _val_routes(campaign, list(dict.fromkeys(routes)))
     return campaign, [
-        Drive(settings, "val" if route in val_routes else "train", identity)
+        DriveSpec(settings, "val" if route in val_routes else "train", identity)
         for route, (_, settings, identity) in zip(routes, planned, strict=True)
     ]
 

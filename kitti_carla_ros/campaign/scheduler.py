@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.campaign.plan import Campaign, Drive
+from kitti_carla_ros.campaign.plan import Campaign, DriveSpec
 from kitti_carla_ros.campaign.staging import LOGS
 from kitti_carla_ros.campaign.task import ServerDown, record_drive
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 _HAND_OVER_S = 10.0
 
 
-def record_all(ray: Any, root: Path, campaign: Campaign, drives: Sequence[Drive]) -> None:
+def record_all(ray: Any, root: Path, campaign: Campaign, drives: Sequence[DriveSpec]) -> None:
     """Records all that it can, and then raises if any drive is missing."""
     largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
     # A task that fits on no node would wait for ever. Retries are ours, as they change the server.
     cpus = min(campaign.cpus_per_drive, largest or campaign.cpus_per_drive)
     task = ray.remote(num_cpus=cpus, max_retries=0, scheduling_strategy="SPREAD")(record_drive)
     waiting, free = deque(drives), deque(campaign.servers or ["embedded"] * len(drives))
-    running: dict[Any, tuple[Drive, str]] = {}
+    running: dict[Any, tuple[DriveSpec, str]] = {}
     failures: Counter[str] = Counter()
     problems, done = [], 0
     log.info("Recording; each drive's progress is in %s.", root / LOGS)

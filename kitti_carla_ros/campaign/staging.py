@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kitti_carla_ros.campaign.plan import Drive
+from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 # Hidden, so that no tool takes a part for the dataset.
@@ -11,11 +11,11 @@ STAGING = ".drives"
 LOGS = "logs"
 
 
-def done_folder(root: Path, drive: Drive) -> Path:
+def done_folder(root: Path, drive: DriveSpec) -> Path:
     return root / STAGING / f"done_{drive.name}_{drive.identity}"
 
 
-def missing_drives(root: Path, drives: Sequence[Drive]) -> list[Drive]:
+def missing_drives(root: Path, drives: Sequence[DriveSpec]) -> list[DriveSpec]:
     """A campaign may change between runs, as long as it still asks for every drive that is done."""
     done = set((root / STAGING).glob("done_*"))
     if strangers := sorted(done - {done_folder(root, drive) for drive in drives}):

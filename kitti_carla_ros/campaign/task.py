@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kitti_carla_ros.campaign.plan import Drive
+from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, done_folder
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.simulator.server import parse_address
@@ -25,10 +25,10 @@ _OTHER_MACHINES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", "ROS_LOCALHOST_ON
 
 
 class ServerDown(KittiCarlaError):
-    """No fault of the drive's."""
+    """The server does not answer, which does not count as a failed attempt at the drive."""
 
 
-def record_drive(root: Path, drive: Drive, server: str, keep_bag: bool) -> None:
+def record_drive(root: Path, drive: DriveSpec, server: str, keep_bag: bool) -> None:
     staging = root / STAGING
     if not staging.is_dir():
         raise KittiCarlaError(
@@ -54,7 +54,7 @@ def record_drive(root: Path, drive: Drive, server: str, keep_bag: bool) -> None:
             shutil.rmtree(attempt, ignore_errors=True)
 
 
-def _record(attempt: Path, log: Path, drive: Drive, server: str, lock: int) -> None:
+def _record(attempt: Path, log: Path, drive: DriveSpec, server: str, lock: int) -> None:
     config = attempt / "settings.yaml"
     bag = drive.settings.bag.model_copy(update={"keep": True})  # keep_bags decides that
     settings = drive.settings.model_copy(update={"carla": server, "bag": bag})

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kitti_carla_ros.check.log import counted
-from kitti_carla_ros.check.sequence import SCAN_REPAIRS, Drive, above_ground, spread
+from kitti_carla_ros.check.sequence import SCAN_REPAIRS, SequenceUnderCheck, above_ground, spread
 from kitti_carla_ros.core.geometry import Array, transform_points
 from kitti_carla_ros.datasets.kitti.labels import (
     DONT_CARE,
@@ -55,12 +55,12 @@ _REPAIRS: dict[str, Callable[[Label], Label]] = {
 }
 
 
-def _objects(drive: Drive, frame: int) -> list[Label]:
+def _objects(drive: SequenceUnderCheck, frame: int) -> list[Label]:
     labels = drive.labels.get(frame, [])
     return [label for label in labels if label.type != DONT_CARE and min(label.size_hwl) > 0]
 
 
-def check_projections(drive: Drive) -> None:
+def check_projections(drive: SequenceUnderCheck) -> None:
     """Alpha and the 2D box repeat what the 3D box says, so they must agree with it."""
     log, frames = drive.log, drive.calibrated("labels", "left")
     sample = spread(((n, label) for n in frames for label in _objects(drive, n)), LABELS)
@@ -95,7 +95,9 @@ def check_projections(drive: Drive) -> None:
     )
 
 
-def _projection_cause(drive: Drive, sample: list[tuple[int, Label]], given: Array) -> str | None:
+def _projection_cause(
+    drive: SequenceUnderCheck, sample: list[tuple[int, Label]], given: Array
+) -> str | None:
     # KITTI's 2D boxes hug a person's body, so only vehicles can tell.
     voters = [i for i, (_, label) in enumerate(sample) if not label.type.startswith(("Ped", "Per"))]
     before, gains = given[voters], {}
@@ -112,7 +114,7 @@ def _projection_cause(drive: Drive, sample: list[tuple[int, Label]], given: Arra
     return max(gains, key=lambda cause: gains[cause], default=None)
 
 
-def _overlap(drive: Drive, frame: int, label: Label) -> float:
+def _overlap(drive: SequenceUnderCheck, frame: int, label: Label) -> float:
     P, size_wh = drive.calibrations[frame].P_left, drive.image_sizes_wh[frame]
     seen = image_box(label.corners_cam0(), P, size_wh)
     if seen is None:
@@ -126,7 +128,7 @@ def _area(box: Box2d) -> float:
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
 
 
-def _judged(drive: Drive, frame: int) -> list[Label]:
+def _judged(drive: SequenceUnderCheck, frame: int) -> list[Label]:
     """The objects that a LiDAR cannot have missed."""
     return [
         label
@@ -135,7 +137,7 @@ def _judged(drive: Drive, frame: int) -> list[Label]:
     ]
 
 
-def check_points_in_boxes(drive: Drive) -> None:
+def check_points_in_boxes(drive: SequenceUnderCheck) -> None:
     log, counts, frame_of = drive.log, [], []
     better: Counter[str] = Counter()
     worse: Counter[str] = Counter()
@@ -173,8 +175,8 @@ def check_points_in_boxes(drive: Drive) -> None:
         )
 
 
-def _counts(drive: Drive, frame: int) -> list[tuple[int, dict[str, int]]]:
-    """For each box, the points in it as it is, and by each common mistake."""
+def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, int]]]:
+    """Counts each box's points: those in it as it is, and by each common mistake."""
     T_cam0_lidar = drive.calibrations[frame].T_cam0_lidar
 
     def standing(number: int) -> Array:

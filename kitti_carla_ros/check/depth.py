@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from kitti_carla_ros.check.log import counted
-from kitti_carla_ros.check.sequence import SCAN_REPAIRS, Drive, spread
+from kitti_carla_ros.check.sequence import SCAN_REPAIRS, SequenceUnderCheck, spread
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import Array, transform_points
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, camera_offset
@@ -35,7 +35,11 @@ class _DepthImage:
     def compare(
         self, points_lidar: Array, strictness: float = 1
     ) -> tuple[Array, Array, Array, Array]:
-        """Of the points on pixels with a depth: columns, rows, agreement, and depth over theirs."""
+        """Compares a scan with the depth image.
+
+        Returns, for the points on pixels with a depth: columns, rows, agreement, and depth over
+        theirs.
+        """
         points_cam0 = transform_points(self.calibration.T_cam0_lidar, points_lidar)
         _, u, v, depth = in_view(points_cam0, self.calibration.P_left, self.size_wh)
         known = self.depth_m[v, u] > 0
@@ -57,7 +61,7 @@ class Disagreement:
     cell_px: int
 
 
-def check_depth(drive: Drive) -> None:
+def check_depth(drive: SequenceUnderCheck) -> None:
     log, found, ratios = drive.log, [], []
     repairs: Counter[str] = Counter()
     for frame in spread(drive.calibrated("scan", "depth"), FRAMES):
@@ -94,11 +98,11 @@ def check_depth(drive: Drive) -> None:
         )
 
 
-def _depth_image(drive: Drive, frame: int) -> _DepthImage:
+def _depth_image(drive: SequenceUnderCheck, frame: int) -> _DepthImage:
     return _DepthImage(drive.read_depth_m(drive.files["depth"][frame]), drive.calibrations[frame])
 
 
-def _repairs(drive: Drive, frame: int, image: _DepthImage, points: Array) -> set[str]:
+def _repairs(drive: SequenceUnderCheck, frame: int, image: _DepthImage, points: Array) -> set[str]:
     """The common mistakes whose undoing settles most of the disagreement."""
     causes: set[str] = set()
     # The stricter pass is for a slow drive, on which a frame's delay moves things little.
@@ -119,7 +123,9 @@ def _repairs(drive: Drive, frame: int, image: _DepthImage, points: Array) -> set
 def _by_cell(
     frame: int, image: _DepthImage, points_lidar: Array, u: Array, v: Array, agree: Array
 ) -> Disagreement:
-    """By area and not by point, because a surface that the LiDAR misses has no points."""
+    """Measures disagreement by area and not by point, because a surface that the LiDAR misses has
+    no points.
+    """
     P = image.calibration.P_left
     covered_px = (np.ptp(u) + 1) * (np.ptp(v) + 1)
     cell_px = max(
@@ -151,7 +157,7 @@ def _polar(points: Array) -> Array:
     return np.stack([np.arctan2(y, x), np.arctan2(z, level), np.hypot(level, z)], axis=-1)
 
 
-def _where(drive: Drive, worst: Disagreement) -> str:
+def _where(drive: SequenceUnderCheck, worst: Disagreement) -> str:
     patches, _ = ndimage.label(worst.cells)
     largest = patches == np.bincount(patches[worst.cells]).argmax()
     v, u = np.nonzero(np.kron(largest, np.ones((worst.cell_px, worst.cell_px), bool)))

@@ -16,7 +16,7 @@ from kitti_carla_ros.check.odometry import open_odometry
 from kitti_carla_ros.check.pixels import check_pixels
 from kitti_carla_ros.check.points import check_point_labels, check_scans
 from kitti_carla_ros.check.raw import open_raw
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.stereo import check_stereo
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.inventory import changes, losses
@@ -28,7 +28,7 @@ from kitti_carla_ros.datasets.options import LAYOUTS
 LEVELS = 3
 
 # Each geometric check, and the streams without which it does not apply.
-_GEOMETRY: dict[str, tuple[Callable[[Drive], None], tuple[str, ...]]] = {
+_GEOMETRY: dict[str, tuple[Callable[[SequenceUnderCheck], None], tuple[str, ...]]] = {
     "images": (check_pixels, ("left",)),
     "point labels": (check_point_labels, ("scan", "point_labels")),
     "scans against poses": (check_motion, ("scan",)),
@@ -43,7 +43,7 @@ _GEOMETRY: dict[str, tuple[Callable[[Drive], None], tuple[str, ...]]] = {
 class Result:
     folder: Path
     logs: list[Log] = field(default_factory=list)
-    drives: list[Drive] = field(default_factory=list)
+    drives: list[SequenceUnderCheck] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # the manifest's
 
     def count(self, level: Level) -> int:
@@ -72,7 +72,7 @@ def check_folder(folder: Path) -> Result:
     return result
 
 
-def _find_drives(top: Path, folder: Path, levels: int) -> Iterator[Drive]:
+def _find_drives(top: Path, folder: Path, levels: int) -> Iterator[SequenceUnderCheck]:
     names = set(os.listdir(folder))
     name = str(folder.relative_to(top)) if folder != top else top.resolve().name
     part = folder.resolve().name in ("training", "testing")
@@ -94,7 +94,7 @@ def _find_drives(top: Path, folder: Path, levels: int) -> Iterator[Drive]:
                 yield from _find_drives(top, child, levels - 1)
 
 
-def _check_geometry(drive: Drive) -> None:
+def _check_geometry(drive: SequenceUnderCheck) -> None:
     log = drive.log
     with log.checking("scans"):
         check_scans(drive)
@@ -109,7 +109,7 @@ def _check_geometry(drive: Drive) -> None:
 
 
 def _check_manifest(result: Result) -> None:
-    """Of the folder, or of the dataset that it is a part of."""
+    """Checks the manifest of the folder, or of the dataset that it is a part of."""
     log, folder = Log(NAME), result.folder.resolve()
     with log.checking("manifest"):
         for root in (folder, *list(folder.parents)[:LEVELS]):

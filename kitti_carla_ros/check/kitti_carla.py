@@ -13,7 +13,7 @@ from kitti_carla_ros.check.rig import (
     check_rotations,
     describe_calibration,
 )
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import check_times, gather, one_per_frame
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
@@ -33,8 +33,8 @@ _FILES = {
 }
 
 
-def open_kitti_carla(folder: Path, log: Log) -> Drive:
-    drive = Drive(folder, log, "kitti_carla", read_scan=_scan, read_depth_m=_depth_m)
+def open_kitti_carla(folder: Path, log: Log) -> SequenceUnderCheck:
+    drive = SequenceUnderCheck(folder, log, "kitti_carla", read_scan=_scan, read_depth_m=_depth_m)
     gather(drive, _FILES, digits=4)
     with log.checking("calibration"):
         for number, side in enumerate(("left", "right")):
@@ -63,7 +63,7 @@ def open_kitti_carla(folder: Path, log: Log) -> Drive:
     return drive
 
 
-def _sweep_starts_s(drive: Drive) -> Array:
+def _sweep_starts_s(drive: SequenceUnderCheck) -> Array:
     starts_s, scans = [], drive.files["scan"]
     for frame, path in list(scans.items()):
         del scans[frame]
@@ -80,7 +80,7 @@ def _sweep_starts_s(drive: Drive) -> Array:
     return np.array(starts_s, float)
 
 
-def _open_poses(drive: Drive) -> None:
+def _open_poses(drive: SequenceUnderCheck) -> None:
     log, folder = drive.log, drive.folder
     sparse, dense = folder / "poses_gt.txt", folder / "full_poses_lidar.txt"
     if not re.fullmatch("Town0[1-7]", folder.resolve().name):
@@ -125,7 +125,7 @@ def _scan(path: Path) -> Array:
     return np.column_stack([*(vertices[axis] for axis in "xyz"), no_reflectance])
 
 
-def _point_times_s(drive: Drive, starts_s: Array, frame: int, _points: Array) -> Array:
+def _point_times_s(drive: SequenceUnderCheck, starts_s: Array, frame: int, _points: Array) -> Array:
     return np.asarray(_vertices(drive.files["scan"][frame])["timestamp"] - starts_s[frame])
 
 

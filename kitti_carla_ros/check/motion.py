@@ -6,7 +6,7 @@ import numpy as np
 
 from kitti_carla_ros.check.log import counted
 from kitti_carla_ros.check.scan_pair import LEAST_POINTS, ScanPair, alike, angle_deg, thinned
-from kitti_carla_ros.check.sequence import MIRROR_Y, Drive, spread
+from kitti_carla_ros.check.sequence import MIRROR_Y, SequenceUnderCheck, spread
 from kitti_carla_ros.core.geometry import Array, invert
 
 PAIRS = 6
@@ -16,7 +16,7 @@ _LEAST_SHARE = 0.3  # of a scan that a right motion lays on its neighbour
 _FIRST_MOVING_CLASS = 252
 
 
-def check_motion(drive: Drive) -> None:
+def check_motion(drive: SequenceUnderCheck) -> None:
     log, poses = drive.log, drive.T_world_lidar
     if poses is None or drive.poses_path is None:
         log.skipped("there are no usable poses")
@@ -56,7 +56,7 @@ def check_motion(drive: Drive) -> None:
         )
 
 
-def _pairs(drive: Drive, poses: Array) -> list[tuple[int, int]]:
+def _pairs(drive: SequenceUnderCheck, poses: Array) -> list[tuple[int, int]]:
     """Pairs between which the vehicle moved, if there are any."""
     scans, position = drive.files["scan"], poses[:, :3, 3]
     travel_m = np.append(0, np.linalg.norm(np.diff(position, axis=0), axis=1).cumsum())
@@ -67,14 +67,14 @@ def _pairs(drive: Drive, poses: Array) -> list[tuple[int, int]]:
     return spread(moving or pairs, PAIRS)
 
 
-def _thinned(drive: Drive, frame: int) -> Array:
+def _thinned(drive: SequenceUnderCheck, frame: int) -> Array:
     points = drive.points_lidar(frame, at_camera=False)
     if path := drive.files.get("point_labels", {}).get(frame):
         points = points[(np.fromfile(path, "<u4") & 0xFFFF) < _FIRST_MOVING_CLASS]
     return np.asarray(points[thinned(points)])
 
 
-def _judge(pair: ScanPair, drive: Drive, given: Array) -> tuple[float, str | None]:
+def _judge(pair: ScanPair, drive: SequenceUnderCheck, given: Array) -> tuple[float, str | None]:
     """The share of points that the given motion places, and the cause if it is wrong."""
     share, mistakes = pair.fits(given).mean(), _mistakes(drive, given)
     if (best := pair.better_than(given, mistakes.values())) is None:
@@ -83,7 +83,7 @@ def _judge(pair: ScanPair, drive: Drive, given: Array) -> tuple[float, str | Non
     return share, named or _difference(given, best)
 
 
-def _mistakes(drive: Drive, given: Array) -> dict[str, Array]:
+def _mistakes(drive: SequenceUnderCheck, given: Array) -> dict[str, Array]:
     """What the motion would really be, by each common mistake."""
     mirror = np.diag([*MIRROR_Y, 1])
     mistakes = {

@@ -7,7 +7,7 @@ from pathlib import Path
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.raw import adopt_oxts
 from kitti_carla_ros.check.rig import adopt_calibration, describe_calibration
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import check_spacing, gather, image_streams
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import read_split, sample_key
@@ -25,8 +25,8 @@ _FRAMES_FOR_EVERY_CLASS = 10
 _CALIB_ORDER = ["P0", "P1", "P2", "P3", "R0_rect", "Tr_velo_to_cam", "Tr_imu_to_velo"]
 
 
-def open_object(folder: Path, log: Log) -> Drive:
-    drive = Drive(folder, log, "object")
+def open_object(folder: Path, log: Log) -> SequenceUnderCheck:
+    drive = SequenceUnderCheck(folder, log, "object")
     part = folder.resolve().name
     required = ["calib", "left", *(["labels"] if part == "training" else [])]
     gather(drive, _OBJECT_FILES, digits=6, required=required)
@@ -49,7 +49,7 @@ def open_object(folder: Path, log: Log) -> Drive:
     return drive
 
 
-def _open_calibrations(drive: Drive) -> None:
+def _open_calibrations(drive: SequenceUnderCheck) -> None:
     log, alike = drive.log, defaultdict(list)
     for frame, path in drive.files["calib"].items():
         with log.checking("calibration"):
@@ -80,7 +80,7 @@ def _check_plane(log: Log, path: Path) -> None:
             log.fault(path, "is not a road in camera 0, whose y points down.")
 
 
-def _check_splits(drive: Drive, names: list[str]) -> None:
+def _check_splits(drive: SequenceUnderCheck, names: list[str]) -> None:
     log, folder = drive.log, drive.folder.resolve().parent / "ImageSets"
     if not folder.is_dir():
         log.skipped("there is no ImageSets folder")
@@ -114,8 +114,8 @@ def tracking_sequences(folder: Path) -> list[str]:
     return sorted(name for name in names if name.isdecimal())
 
 
-def open_tracking(folder: Path, sequence: str, log: Log) -> Drive:
-    drive = Drive(folder, log, "tracking")
+def open_tracking(folder: Path, sequence: str, log: Log) -> SequenceUnderCheck:
+    drive = SequenceUnderCheck(folder, log, "tracking")
     images = image_streams(f"{{kind}}_0{{camera}}/{sequence}/*.png")
     gather(drive, {"scan": f"velodyne/{sequence}/*.bin", **images}, digits=6)
     with log.checking("calibration"):
@@ -135,7 +135,7 @@ def open_tracking(folder: Path, sequence: str, log: Log) -> Drive:
     return drive
 
 
-def _check_seqmaps(drive: Drive, sequence: str) -> None:
+def _check_seqmaps(drive: SequenceUnderCheck, sequence: str) -> None:
     for path in drive.folder.glob("evaluate_tracking.seqmap.*"):
         for words in map(str.split, read_lines(path)):
             listed = words[:1] == [sequence] and drive.frames
@@ -143,7 +143,7 @@ def _check_seqmaps(drive: Drive, sequence: str) -> None:
                 drive.log.fault(path, f"gives TrackEval the wrong length for sequence {sequence}.")
 
 
-def _open_tracks(drive: Drive, path: Path) -> None:
+def _open_tracks(drive: SequenceUnderCheck, path: Path) -> None:
     log, seen = drive.log, set()
     drive.labels = {frame: [] for frame in drive.frames}
     drive.files["labels"] = dict.fromkeys(drive.frames, path)
@@ -196,7 +196,7 @@ def _label(
     return label
 
 
-def _describe_labels(drive: Drive) -> None:
+def _describe_labels(drive: SequenceUnderCheck) -> None:
     with drive.log.checking("labels"):
         if drive.labels:
             count = sum(map(len, drive.labels.values()))

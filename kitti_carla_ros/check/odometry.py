@@ -6,7 +6,7 @@ import numpy as np
 
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.rig import adopt_calibration, adopt_poses, describe_calibration
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import (
     check_spacing,
     check_times,
@@ -29,8 +29,8 @@ _FILES = {
 }
 
 
-def open_odometry(folder: Path, log: Log) -> Drive:
-    drive = Drive(folder, log, "odometry")
+def open_odometry(folder: Path, log: Log) -> SequenceUnderCheck:
+    drive = SequenceUnderCheck(folder, log, "odometry")
     gather(drive, _FILES, digits=6)
     with log.checking("calibration"):
         path = folder / "calib.txt"
@@ -53,7 +53,7 @@ def open_odometry(folder: Path, log: Log) -> Drive:
     return drive
 
 
-def _open_poses(drive: Drive) -> None:
+def _open_poses(drive: SequenceUnderCheck) -> None:
     log, second = drive.log, drive.folder / "poses.txt"
     path = second if poses_file(drive.folder) == second else poses_file(drive.folder.resolve())
     if path is None:

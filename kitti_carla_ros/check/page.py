@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from kitti_carla_ros.check import pictures
 from kitti_carla_ros.check.folder import Result
-from kitti_carla_ros.check.sequence import Drive, spread
+from kitti_carla_ros.check.sequence import SequenceUnderCheck, spread
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.version import VERSION
 from kitti_carla_ros.datasets.files import write_whole
@@ -53,13 +53,13 @@ def write_page(result: Result, path: Path) -> None:
     write_whole(path, page.encode(errors="replace"))
 
 
-def _shown(result: Result) -> list[Drive]:
+def _shown(result: Result) -> list[SequenceUnderCheck]:
     """Layouts repeat one drive, so show the richest, and then only those at fault."""
     drives = sorted(result.drives, key=lambda d: (not d.labels, not d.calibrated("scan", "left")))
     return (drives[:1] + [drive for drive in drives[1:] if drive.log.count("fault")])[:_GALLERIES]
 
 
-def _gallery(drive: Drive) -> dict[str, Any] | None:
+def _gallery(drive: SequenceUnderCheck) -> dict[str, Any] | None:
     frames = drive.calibrated("scan", "left") or drive.calibrated("left") or drive.having("scan")
     if not frames:
         return None
@@ -84,7 +84,7 @@ def _gallery(drive: Drive) -> dict[str, Any] | None:
     return {"name": drive.log.name, "frame": frame, "images": images}
 
 
-def _trajectory(drives: list[Drive]) -> str | None:
+def _trajectory(drives: list[SequenceUnderCheck]) -> str | None:
     paths = {d.log.name: d.T_world_lidar[:, :2, 3] for d in drives if d.T_world_lidar is not None}
     if not paths:
         return None
@@ -106,8 +106,10 @@ def _trajectory(drives: list[Drive]) -> str | None:
     return _data_uri("png", png.getvalue())
 
 
-def _class_counts(drives: list[Drive]) -> dict[str, list[tuple[str, Counter[str | None]]]]:
-    """For each layout with labels: each type's objects by their easiest level."""
+def _class_counts(
+    drives: list[SequenceUnderCheck],
+) -> dict[str, list[tuple[str, Counter[str | None]]]]:
+    """Counts each type's objects by their easiest level, for each layout with labels."""
     layouts: dict[str, dict[str, Counter[str | None]]] = defaultdict(lambda: defaultdict(Counter))
     # Tracking's truncation is a grade, on which the object benchmark's levels are not defined.
     has_object = any(drive.layout == "object" and drive.labels for drive in drives)

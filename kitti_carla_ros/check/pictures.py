@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.core.geometry import Array, transform_points
 from kitti_carla_ros.datasets.kitti.images import in_view, read_image
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, visible_edges
@@ -24,15 +24,15 @@ _BIRD_PX_PER_M, _BIRD_SIZE_WH, _BIRD_BEHIND_M = 14, (WIDTH_PX, 840), 35
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def _left_image(drive: Drive, frame: int) -> tuple[Array, Array]:
-    """At the page's width, with the projection that fits it."""
+def _left_image(drive: SequenceUnderCheck, frame: int) -> tuple[Array, Array]:
+    """The left image at the page's width, with the projection that fits it."""
     image = read_image(drive.files["left"][frame])
     k = WIDTH_PX / max(image.shape[:2])
     resize = np.array([[k, 0, (k - 1) / 2], [0, k, (k - 1) / 2], [0, 0, 1]])
     return cv2.resize(image, None, fx=k, fy=k), resize @ drive.calibrations[frame].P_left
 
 
-def lidar_over_image(drive: Drive, frame: int) -> Array:
+def lidar_over_image(drive: SequenceUnderCheck, frame: int) -> Array:
     image, P = _left_image(drive, frame)
     image = (image * np.float32(0.7)).astype(np.uint8)
     points = transform_points(drive.calibrations[frame].T_cam0_lidar, drive.points_lidar(frame))
@@ -44,7 +44,7 @@ def lidar_over_image(drive: Drive, frame: int) -> Array:
     return image
 
 
-def boxes_over_image(drive: Drive, frame: int) -> Array:
+def boxes_over_image(drive: SequenceUnderCheck, frame: int) -> Array:
     image, P = _left_image(drive, frame)
     k = image.shape[1] / drive.image_sizes_wh[frame][0]
     for label in sorted(drive.labels[frame], key=lambda label: -abs(label.location_cam0[2])):
@@ -65,7 +65,7 @@ def boxes_over_image(drive: Drive, frame: int) -> Array:
     return image
 
 
-def birds_eye(drive: Drive, frame: int) -> Array:
+def birds_eye(drive: SequenceUnderCheck, frame: int) -> Array:
     """Forward is to the right. Points are coloured by height."""
     width, height = _BIRD_SIZE_WH
     image = np.full((height, width, 3), (28, 22, 18), np.uint8)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from kitti_carla_ros.check.log import counted
-from kitti_carla_ros.check.sequence import Drive, spread
+from kitti_carla_ros.check.sequence import SequenceUnderCheck, spread
 from kitti_carla_ros.datasets.kitti.images import read_image
 
 FRAMES = 5
@@ -12,7 +12,7 @@ _DARKEST_PEAK = 20  # even a night has lamps
 _MOST_BLACK = 0.2
 
 
-def check_pixels(drive: Drive) -> None:
+def check_pixels(drive: SequenceUnderCheck) -> None:
     log, paths = drive.log, spread(drive.files["left"].values(), FRAMES)
     images = [read_image(path, cv2.IMREAD_GRAYSCALE) for path in paths]
     peak = max(int(image.max()) for image in images)

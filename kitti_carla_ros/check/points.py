@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from kitti_carla_ros.check.log import counted
-from kitti_carla_ros.check.sequence import Drive, require_sane, spread
+from kitti_carla_ros.check.sequence import SequenceUnderCheck, require_sane, spread
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.semantic import NAMES
 
@@ -14,7 +14,7 @@ LABELLED_SCANS = 6
 RANGE_M = (0.3, 150.0)
 
 
-def check_scans(drive: Drive) -> None:
+def check_scans(drive: SequenceUnderCheck) -> None:
     log, ranges_m = drive.log, []
     for frame in spread(drive.having("scan"), SCANS):
         path = drive.files["scan"][frame]
@@ -41,7 +41,7 @@ def check_scans(drive: Drive) -> None:
         log.passed(f"median range {np.median(ranges_m):.1f} m in {counted(len(ranges_m), 'scan')}")
 
 
-def check_point_labels(drive: Drive) -> None:
+def check_point_labels(drive: SequenceUnderCheck) -> None:
     log, agreements = drive.log, []
     for frame in spread(drive.having("scan", "point_labels"), LABELLED_SCANS):
         path = drive.files["point_labels"][frame]

@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.rig import adopt_calibration, adopt_poses, describe_calibration
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import check_times, gather, image_streams, one_per_frame
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
@@ -33,8 +33,8 @@ _FILES = {
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{9}")
 
 
-def open_raw(folder: Path, log: Log) -> Drive:
-    drive = Drive(folder, log, "raw")
+def open_raw(folder: Path, log: Log) -> SequenceUnderCheck:
+    drive = SequenceUnderCheck(folder, log, "raw")
     # The depth benchmark leaves out five frames at each end.
     gather(drive, _FILES, digits=10, sparse=[stream for stream in _FILES if "depth" in stream])
     with log.checking("calibration"):
@@ -56,7 +56,7 @@ def open_raw(folder: Path, log: Log) -> Drive:
     return drive
 
 
-def adopt_oxts(drive: Drive, path: Path, records: Array) -> None:
+def adopt_oxts(drive: SequenceUnderCheck, path: Path, records: Array) -> None:
     if not len(records) or (np.abs(records[:, 0]) >= 90).any():
         drive.log.fault(path, "does not start each record with a latitude in degrees.")
     elif (np.abs(records[:, 3:6]) > 2 * np.pi + 0.01).any():
@@ -80,7 +80,7 @@ def _read_stamps_ns(path: Path) -> Array:
     )
 
 
-def _open_times(drive: Drive) -> None:
+def _open_times(drive: SequenceUnderCheck) -> None:
     log, scans = drive.log, drive.folder / "velodyne_points"
     paths = [scans / f"timestamps{part}.txt" for part in ("", "_start", "_end")]
     paths = paths if drive.files["scan"] else []
@@ -110,7 +110,9 @@ def _open_times(drive: Drive) -> None:
     log.passed(f"{counted(len(paths), 'stamp file')} agree over {np.ptp(middle):,.1f} s")
 
 
-def _point_times_s(drive: Drive, start_s: Array, end_s: Array, frame: int, points: Array) -> Array:
+def _point_times_s(
+    drive: SequenceUnderCheck, start_s: Array, end_s: Array, frame: int, points: Array
+) -> Array:
     if path := drive.files["point_times"].get(frame):
         return np.fromfile(path, "<f4")
     # KITTI's LiDAR starts at the rear and turns clockwise.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from kitti_carla_ros.check.log import Log, counted
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import one_per_frame
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, camera_offset, filler_lines
@@ -16,7 +16,7 @@ FASTEST_MPS = 100.0
 
 
 def check_rotations(log: Log, path: Path, name: str, T: Array) -> bool:
-    """Of one transform or a stack. `name` may hold {} for the line."""
+    """Checks the rotation of one transform or a stack. `name` may hold {} for the line."""
     R = T.reshape(-1, 4, 4)[:, :3, :3]
     error = np.abs(R @ R.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2))
     for bad, cause in (
@@ -32,7 +32,7 @@ def check_rotations(log: Log, path: Path, name: str, T: Array) -> bool:
 
 
 def adopt_calibration(
-    drive: Drive, path: Path, calibration: KittiCalibration, frames: Iterable[int]
+    drive: SequenceUnderCheck, path: Path, calibration: KittiCalibration, frames: Iterable[int]
 ) -> None:
     """Gives these frames the calibration, if it is sound."""
     log, frames = drive.log, list(frames)
@@ -52,7 +52,7 @@ def adopt_calibration(
         drive.calibrations.update(dict.fromkeys(frames, calibration))
 
 
-def describe_calibration(drive: Drive) -> None:
+def describe_calibration(drive: SequenceUnderCheck) -> None:
     if calibration := next(iter(drive.calibrations.values()), None):
         focal = f"; focal length {calibration.P_left[0, 0]:.1f} px" if drive.files["left"] else ""
         baseline = f", baseline {_baseline_m(calibration):.3f} m" if drive.files["right"] else ""
@@ -107,7 +107,9 @@ def _camera_fault(
     return None
 
 
-def adopt_poses(drive: Drive, path: Path, poses: Array, T_posed_lidar: Array | None) -> None:
+def adopt_poses(
+    drive: SequenceUnderCheck, path: Path, poses: Array, T_posed_lidar: Array | None
+) -> None:
     """Gives the drive its LiDAR poses, if these are sound and the rig is known."""
     log = drive.log
     if not one_per_frame(drive, path, len(poses), "pose"):

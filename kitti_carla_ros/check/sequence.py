@@ -44,8 +44,11 @@ def _kitti_depth(path: Path) -> Array:
 
 
 @dataclass
-class Drive:
-    """Frames are numbered as their files are. What failed an earlier check is left out."""
+class SequenceUnderCheck:
+    """One sequence's files and calibration.
+
+    Frames are numbered as their files are. What failed an earlier check is left out.
+    """
 
     folder: Path
     log: Log

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from kitti_carla_ros.check.log import counted
-from kitti_carla_ros.check.sequence import SCAN_REPAIRS, Drive, above_ground, spread
+from kitti_carla_ros.check.sequence import SCAN_REPAIRS, SequenceUnderCheck, above_ground, spread
 from kitti_carla_ros.check.texture import correlation, detail_of, explains
 from kitti_carla_ros.core.geometry import Array, project, transform_points
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
@@ -21,7 +21,7 @@ _ROW_SHIFTS = (-12, -8, -5, -3, 3, 5, 8, 12)
 Scores = dict[tuple[Path, str], tuple[float, float]]  # by file and cause: as given, and repaired
 
 
-def check_stereo(drive: Drive) -> None:
+def check_stereo(drive: SequenceUnderCheck) -> None:
     log, frames = drive.log, spread(drive.calibrated("scan", "left", "right"), FRAMES)
     correlations = []
     by_cause = defaultdict(list)
@@ -64,7 +64,9 @@ def _detail(path: Path) -> Array:
     return detail_of(read_image(path, cv2.IMREAD_GRAYSCALE))
 
 
-def _score(drive: Drive, frame: int, left: Array, right: Array) -> tuple[float, Scores]:
+def _score(
+    drive: SequenceUnderCheck, frame: int, left: Array, right: Array
+) -> tuple[float, Scores]:
     calibration, points = drive.calibrations[frame], drive.points_lidar(frame)
     points = points[:: len(points) // 70_000 + 1]
     scans, rights = drive.files["scan"][frame].parent, drive.files["right"]

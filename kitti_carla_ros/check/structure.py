@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from kitti_carla_ros.check.log import Log, counted
-from kitti_carla_ros.check.sequence import Drive
+from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.files import PARTIAL
@@ -32,7 +32,7 @@ def image_streams(pattern: str) -> dict[str, str]:
 
 
 def gather(
-    drive: Drive,
+    drive: SequenceUnderCheck,
     patterns: Mapping[str, str],
     digits: int,
     required: Collection[str] = (),
@@ -89,7 +89,7 @@ def _numbered(log: Log, pattern: Path, digits: int) -> dict[int, Path]:
     return files
 
 
-def _check_scan_sizes(drive: Drive) -> None:
+def _check_scan_sizes(drive: SequenceUnderCheck) -> None:
     log, scans, counts = drive.log, drive.files["scan"], {}
     for frame, path in list(scans.items()):
         if path.suffix != ".bin":
@@ -125,7 +125,7 @@ def _check_scan_sizes(drive: Drive) -> None:
             )
 
 
-def _check_images(drive: Drive) -> None:
+def _check_images(drive: SequenceUnderCheck) -> None:
     log, sizes = drive.log, drive.image_sizes_wh
     for stream, files in drive.files.items():
         for frame, path in list(files.items()):
@@ -169,7 +169,7 @@ def _verified(path: Path) -> tuple[tuple[int, int], bool]:
     )
 
 
-def one_per_frame(drive: Drive, path: Path, count: int, noun: str) -> bool:
+def one_per_frame(drive: SequenceUnderCheck, path: Path, count: int, noun: str) -> bool:
     """Whether entry i can be trusted to belong to frame i."""
     frames = drive.frames[-1] + 1 if drive.frames else 0
     if count != frames and drive.frames:
@@ -181,7 +181,7 @@ def one_per_frame(drive: Drive, path: Path, count: int, noun: str) -> bool:
     return count == frames > 0
 
 
-def check_times(drive: Drive, path: Path, times_s: Array) -> bool:
+def check_times(drive: SequenceUnderCheck, path: Path, times_s: Array) -> bool:
     """Whether they can be used."""
     steps = np.diff(times_s)
     if (steps <= 0).any():

@@ -16,7 +16,9 @@ def detail_of(grey: Array) -> Array:
 
 
 def correlation(first: Array, here: Array, second: Array, there: Array) -> float:
-    """Of `first` at the pixels `here`, which lie inside it, with `second` at `there`."""
+    """The correlation of `first` at the pixels `here`, which lie inside it, with `second` at
+    `there`.
+    """
     inside = ((there >= 0) & (there <= np.array(second.shape[::-1]) - 1)).all(axis=1)
     if inside.sum() < _LEAST_POINTS:
         return 0.0

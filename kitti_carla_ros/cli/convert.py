@@ -11,7 +11,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import convert_source
 from kitti_carla_ros.datasets.manifest import NAME
 from kitti_carla_ros.datasets.options import LAYOUTS, Export
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 
 _SHOWN_REASONS = 10
 _CHOICES = {
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     source, export = plan_conversion(
         bag,
         {name: getattr(args, name) for name in Export.model_fields},
-        {name: getattr(args, name) for name in Choices.model_fields},
+        {name: getattr(args, name) for name in ImportOptions.model_fields},
     )
     _say([*source.plan, f"layouts: {', '.join(export.layouts) or 'none'}"])
     if folder:

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from kitti_carla_ros import __version__
-from kitti_carla_ros.doctor.findings import Finding
+from kitti_carla_ros.doctor.findings import Diagnosis
 from kitti_carla_ros.doctor.installation import check_python, check_ros, check_tools
 
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if problems else 0
 
 
-def _write_report(findings: list[Finding], args: argparse.Namespace) -> Path:
+def _write_report(findings: list[Diagnosis], args: argparse.Namespace) -> Path:
     folder = Path(args.out).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"doctor_{datetime.now():%Y-%m-%d_%H%M%S}.md"
@@ -50,7 +50,7 @@ def _write_report(findings: list[Finding], args: argparse.Namespace) -> Path:
     return path
 
 
-def _findings(args: argparse.Namespace) -> Iterator[Finding]:
+def _findings(args: argparse.Namespace) -> Iterator[Diagnosis]:
     yield (python := check_python())
     if python.level != "ok":
         return

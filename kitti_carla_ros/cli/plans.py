@@ -2,10 +2,10 @@
 
 import argparse
 
-from kitti_carla_ros.ros.launching.specs import Plan
+from kitti_carla_ros.ros.launching.specs import LaunchSpec
 
 
-def add_plan_arguments(parser: argparse.ArgumentParser, plan: Plan) -> None:
+def add_plan_arguments(parser: argparse.ArgumentParser, plan: LaunchSpec) -> None:
     for name, argument in plan.arguments.items():
         flag = "--" + name.replace("_", "-")
         if argument.metavar:
@@ -22,5 +22,5 @@ def add_plan_arguments(parser: argparse.ArgumentParser, plan: Plan) -> None:
             )
 
 
-def plan_values(args: argparse.Namespace, plan: Plan) -> dict[str, str]:
+def plan_values(args: argparse.Namespace, plan: LaunchSpec) -> dict[str, str]:
     return {name: getattr(args, name) for name in plan.arguments}

@@ -29,7 +29,7 @@ class CentreOfMass:
         self._velocities_map: list[Vector] = []
 
     def add(self, position_map: Vector, quat: Quat, velocity_map: Vector) -> None:
-        """Call it on every tick, with the velocity as reported."""
+        """Adds one tick to the fit. Call it on every tick, with the velocity as reported."""
         self._velocities_map.append(velocity_map)
         if self._T_map_start is None or len(self._velocities_map) > self._window:
             T_map_base = pose_matrix(position_map, quat)

@@ -18,7 +18,7 @@ BOX_EDGES = [(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]
 
 @dataclass(frozen=True)
 class Visibility:
-    """Pixels of the left image, counted against its depth image."""
+    """How much of a box the left image shows, in pixels counted against its depth image."""
 
     box_px: int  # their ray meets the box
     blocked_px: int  # of those, the ones that show something in front of the box

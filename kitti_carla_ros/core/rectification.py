@@ -58,7 +58,7 @@ class Rectifier:
 
     @property
     def black_share(self) -> float:
-        """Of the redrawn image, the part that the camera does not see."""
+        """The share of the redrawn image that the camera does not see."""
         width, height = self._source.size_wh
         return float(np.mean(self(np.full((height, width), 255, np.uint8)) == 0))
 

@@ -16,10 +16,11 @@ if TYPE_CHECKING:  # so that reading the settings does not wait for Numba and Sc
 
 @dataclass(frozen=True)
 class Calibration:
-    """Camera 0 is the left rectified optical frame; both P take points in it.
+    """The calibration of the sensors that the KITTI layouts show.
 
-    Pixel centres are integers. With one camera `P_right` repeats `P_left`. With none, camera 0 is
-    nominal, because KITTI's readers need four usable matrices all the same.
+    Camera 0 is the left rectified optical frame; both P take points in it. Pixel centres are
+    integers. With one camera `P_right` repeats `P_left`. With none, camera 0 is nominal, because
+    KITTI's readers need four usable matrices all the same.
     """
 
     T_base_lidar: Array

@@ -44,7 +44,7 @@ def xyz_of(slice_points: Array) -> Array:
 
 @dataclass(frozen=True)
 class Sweep:
-    """Skewed points: each is in the LiDAR frame of its own instant."""
+    """One revolution's points. Each is in the LiDAR frame of its own instant."""
 
     points_lidar: Array  # (N, 3) float32
     intensity: Array  # (N,) float32, 0 to 1

@@ -82,7 +82,7 @@ class Timing:
 
     @cached_property
     def column_offsets_ns(self) -> Array:
-        """Of all the columns of a sweep."""
+        """When each column of a sweep fires."""
         skipped = -(self.first_fan_offset_ns * self.columns_per_tick // self.tick_ns)
         after_fan_ns = (skipped + np.arange(self.columns_per_sweep)) * self.column_ns
         return np.asarray(self.first_fan_offset_ns + np.rint(after_fan_ns).astype(np.int64))

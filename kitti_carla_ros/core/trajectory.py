@@ -40,7 +40,9 @@ class Trajectory:
         return poses
 
     def extended(self) -> "Trajectory":
-        """With one more pose, at constant velocity, for the points after a sweep's last pose."""
+        """A copy with one more pose, at constant velocity, for the points after a sweep's last
+        pose.
+        """
         (before_ns, last_ns), (before, last) = self.stamps_ns[-2:], self.T_map_base[-2:]
 
         def held(rates: Array | None) -> Array | None:

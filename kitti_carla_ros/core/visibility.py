@@ -15,7 +15,10 @@ _SAMPLES_ACROSS = 48
 def measure_visibility(
     depth_m: Array, P: Array, T_cam_box: Array, size_lwh: Array
 ) -> list[Visibility | None]:
-    """For N boxes, (N, 4, 4) and (N, 3), in the optical frame of the camera that took `depth_m`."""
+    """Counts each box's visible pixels.
+
+    The N boxes are (N, 4, 4) and (N, 3), in the optical frame of the camera that took `depth_m`.
+    """
     height, width = depth_m.shape
     corners = (UNIT_CORNERS * size_lwh[:, None]) @ np.swapaxes(T_cam_box[:, :3, :3], 1, 2)
     corners += T_cam_box[:, None, :3, 3]

@@ -47,7 +47,10 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 class Conversion:
-    """Layouts that the folder holds whole are left alone, and lost files are written again."""
+    """Writes samples into a dataset folder, and keeps its manifest up to date.
+
+    Layouts that the folder holds whole are left alone, and lost files are written again.
+    """
 
     def __init__(
         self,

@@ -49,7 +49,10 @@ def write_batch(batch: Batch) -> dict[Path, int]:
 
 
 class Files:
-    """Paths are relative to the dataset's folder, and start with the layout's name."""
+    """Collects the files that layouts write.
+
+    Paths are relative to the dataset's folder, and start with the layout's name.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -78,7 +81,10 @@ class Files:
         return batch
 
     def commit(self) -> dict[Path, int]:
-        """As `write_batch`, for the files that grew. One that is there may have been edited."""
+        """Gives the files that grew their names, and returns their checksums.
+
+        One that is there may have been edited.
+        """
         for path, partial in self._growing.items():
             if (self.root / path).exists():
                 partial.unlink()

@@ -59,7 +59,9 @@ class Frame:
 
     @property
     def deskewed_lidar(self) -> Array:
-        """In the sweep's own order; unchanged where poses or point times are unknown."""
+        """The de-skewed points, in the sweep's own order; unchanged where poses or point times are
+        unknown.
+        """
         sample = self.sample
         if sample.trajectory is None or sample.sweep.stamps_ns.tolist() == [sample.stamp_ns]:
             return sample.sweep.points_lidar

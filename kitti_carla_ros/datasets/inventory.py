@@ -32,7 +32,7 @@ def pattern_of(path: Path) -> str:
 
 
 def checksum(path: Path, data: bytes | None = None) -> int:
-    """Of `data` where the caller still has the file's bytes."""
+    """A file's CRC-32, taken from `data` where the caller still has the file's bytes."""
     if path.suffix not in _CHECKSUMMED:
         return 0
     if data is not None:

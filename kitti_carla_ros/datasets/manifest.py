@@ -41,7 +41,7 @@ class _Manifest(BaseModel):
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
-    """None for a folder that kitti_carla did not make."""
+    """Reads and validates the manifest. None for a folder that kitti_carla did not make."""
     path = folder / NAME
     if not path.is_file():
         return None

@@ -68,7 +68,7 @@ class _View:
 
 
 class WorldMap:
-    """In the LiDAR frame of the first scan."""
+    """A sequence's scans as one cloud, in the LiDAR frame of the first scan."""
 
     def __init__(self, sequence: Path, colouring: str | None, every: int) -> None:
         self._sequence = sequence

@@ -13,7 +13,7 @@ from kitti_carla_ros.detection.settings import Training
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Mirror left and right, turn about z, scale, then shift."""
+    """A random change of a scene: mirror left and right, turn about z, scale, then shift."""
 
     flip: bool = False
     angle: float = 0.0

@@ -33,8 +33,8 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scene:
-    """All of a sample but its scan."""
+class SampleAnnotations:
+    """A training sample's boxes and calibration: all but its scan."""
 
     sample: ObjectSample
     boxes_lidar: Array  # (N, 7)
@@ -43,7 +43,7 @@ class Scene:
     P_lidar: Array  # (3, 4), to the pixels of image_2
 
     @classmethod
-    def of(cls, sample: ObjectSample) -> "Scene":
+    def of(cls, sample: ObjectSample) -> "SampleAnnotations":
         calibration = sample.calibration
         objects = [label for label in sample.labels if label.type.lower() in CLASS_OF_TYPE]
         if any(min(label.size_hwl) <= 0 for label in objects):
@@ -80,7 +80,7 @@ class Scene:
 
 
 def draw_examples(
-    scene: Scene, settings: DetectorSettings, rng: np.random.Generator
+    scene: SampleAnnotations, settings: DetectorSettings, rng: np.random.Generator
 ) -> list[Example]:
     """Augmented whole maps, or crops of them, as the settings say."""
     training, points = settings.training, scene.sample.points()
@@ -97,7 +97,11 @@ def draw_examples(
 
 
 def make_example(
-    scene: Scene, points_lidar: Array, dont_care_lidar: Array, grid: Grid, change: Augmentation
+    scene: SampleAnnotations,
+    points_lidar: Array,
+    dont_care_lidar: Array,
+    grid: Grid,
+    change: Augmentation,
 ) -> Example:
     A_grid_lidar = change.matrix
     targets, box_weights = encode(change.boxes(scene.boxes_lidar), scene.classes, grid)
@@ -113,7 +117,9 @@ def make_example(
     return Example(bird_eye_map(points_lidar, grid, A_grid_lidar), targets, box_weights, labelled)
 
 
-def _crop_subject(scene: Scene, points: Array, grid: Grid, rng: np.random.Generator) -> Array:
+def _crop_subject(
+    scene: SampleAnnotations, points: Array, grid: Grid, rng: np.random.Generator
+) -> Array:
     """An object, with each class equally likely, or else any point in the camera's view."""
     reachable = _on_grid(scene.boxes_lidar[:, :3], grid)
     if reachable.any() and rng.random() < OBJECT_CROP_SHARE:

@@ -43,7 +43,7 @@ class Detector:
     def __init__(
         self, model: Path = SHIPPED_MODEL, provider: str = "cpu", threads: int = 0
     ) -> None:
-        """With `threads` 0, ONNX Runtime takes one for each core."""
+        """Loads an ONNX model. With `threads` 0, ONNX Runtime takes one for each core."""
         require("detect", "onnxruntime")
         self._session = _open(model, "cpu", {}, threads)
         text = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)

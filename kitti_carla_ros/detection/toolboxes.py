@@ -46,7 +46,7 @@ def toolbox_files(toolbox: str, dataset: Path) -> dict[str, str]:
 
 
 def measure(dataset: Path) -> Measurements:
-    """From the training split's labels."""
+    """Measures the classes' sizes on the training split's labels."""
     samples, _ = find_splits([dataset])
     boxes: dict[str, list[Any]] = {name: [] for name in CLASSES}
     for sample in samples:

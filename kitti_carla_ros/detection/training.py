@@ -19,7 +19,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.checkpoint import Checkpoint, load_checkpoint
 from kitti_carla_ros.detection.encoding import CLASSES
-from kitti_carla_ros.detection.examples import Example, Scene, draw_examples
+from kitti_carla_ros.detection.examples import Example, SampleAnnotations, draw_examples
 from kitti_carla_ros.detection.losses import losses
 from kitti_carla_ros.detection.network import Network
 from kitti_carla_ros.detection.results import DISPLAY_SCORE, score_samples
@@ -102,7 +102,10 @@ def learning_rate(training: Training, epochs_done: float) -> float:
 
 class Trainer:
     def __init__(
-        self, settings: DetectorSettings, scenes: Sequence[Scene], initial: Checkpoint | None = None
+        self,
+        settings: DetectorSettings,
+        scenes: Sequence[SampleAnnotations],
+        initial: Checkpoint | None = None,
     ) -> None:
         if initial and initial.settings.network != settings.network:
             raise KittiCarlaError(
@@ -193,9 +196,14 @@ class Trainer:
 
 
 class _Epoch(Dataset[list[Example]]):
-    """Order and augmentation follow from the seed and the epoch, whichever worker draws them."""
+    """One epoch's examples.
 
-    def __init__(self, scenes: Sequence[Scene], settings: DetectorSettings, epoch: int) -> None:
+    Order and augmentation follow from the seed and the epoch, whichever worker draws them.
+    """
+
+    def __init__(
+        self, scenes: Sequence[SampleAnnotations], settings: DetectorSettings, epoch: int
+    ) -> None:
         self._scenes, self._settings = scenes, settings
         self._seed = (settings.training.seed, epoch)
         self._order = np.random.default_rng(self._seed).permutation(len(scenes))
@@ -214,18 +222,21 @@ def _stack(drawn: list[list[Example]]) -> list[Tensor]:
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware: where it is emulated, it is slower than float32."""
+    """Whether the processor has bfloat16. Where it is emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def _read_scenes(samples: Sequence[ObjectSample]) -> list[Scene]:
+def _read_scenes(samples: Sequence[ObjectSample]) -> list[SampleAnnotations]:
     """Reads every label and image size now, so that a bad file does not stop a run hours later."""
-    return [Scene.of(sample) for sample in tqdm(samples, "labels", leave=False, disable=None)]
+    return [
+        SampleAnnotations.of(sample)
+        for sample in tqdm(samples, "labels", leave=False, disable=None)
+    ]
 
 
-def _count_classes(scenes: Sequence[Scene]) -> None:
+def _count_classes(scenes: Sequence[SampleAnnotations]) -> None:
     seen = [scene.classes[scene.in_view(scene.boxes_lidar[:, :3])] for scene in scenes]
     counts = np.bincount(np.concatenate(seen), minlength=len(CLASSES))
     if not counts.any():
@@ -246,7 +257,7 @@ def _validate(model: Checkpoint, samples: Sequence[ObjectSample]) -> Row:
     }
 
 
-def _picture(model: Checkpoint, scene: Scene) -> Array:
+def _picture(model: Checkpoint, scene: SampleAnnotations) -> Array:
     points, grid = scene.sample.points(), model.settings.grid
     found = np.array([one.box_lidar for one in model.detect(points, DISPLAY_SCORE)])
     return sample_picture(bird_eye_map(points, grid), grid, scene.boxes_lidar, found)

@@ -10,7 +10,7 @@ from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.images import in_view
-from kitti_carla_ros.doctor.findings import Finding
+from kitti_carla_ros.doctor.findings import Diagnosis
 from kitti_carla_ros.settings.drive import Settings
 
 REPORT_IT = "Please send this report to kitti_carla's bug tracker."
@@ -41,7 +41,7 @@ class Assumptions:
             self._brightness.append(float(sample.images["left"][::8, ::8].mean()))
             self._add_depth(frame)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Diagnosis]:
         counts = self._counts
         moved = self._top_speed_mps > 0.5 or not self._settings.ego.speed_kmh
         yield _judged(moved, "Autopilot", f"The ego reached {3.6 * self._top_speed_mps:.0f} km/h.")
@@ -54,7 +54,9 @@ class Assumptions:
                 text = f"{share:.1%} of {points:,} {kind} points lie in their boxes."
                 yield _judged(share > 0.95, "Boxes", text)
         if self._settings.pedestrians and not self._points["pedestrian"]:
-            yield Finding("note", "Boxes", "The LiDAR hit no pedestrian; none may have been near.")
+            yield Diagnosis(
+                "note", "Boxes", "The LiDAR hit no pedestrian; none may have been near."
+            )
         if not self._brightness:
             return
         text = f"{counts['slips']} of {counts['sweeps']} sweeps have an image off mid-sweep."
@@ -63,7 +65,7 @@ class Assumptions:
         text = f"{share:.1%} of the LiDAR's points in view agree with the depth image."
         yield _judged(share > 0.7, "Calibration", text)
         text = f"Mean brightness goes from {self._brightness[0]:.0f} to {self._brightness[-1]:.0f}."
-        yield Finding("note", "Exposure", text)
+        yield Diagnosis("note", "Exposure", text)
 
     def _add_motion(self, sample: Sample) -> None:
         trajectory = sample.trajectory
@@ -97,5 +99,7 @@ class Assumptions:
         self._counts["agreeing"] += int((apart_m < _DEPTH_SLACK_M + 0.02 * depth_m).sum())
 
 
-def _judged(holds: bool, subject: str, text: str) -> Finding:
-    return Finding("ok", subject, text) if holds else Finding("PROBLEM", subject, text, REPORT_IT)
+def _judged(holds: bool, subject: str, text: str) -> Diagnosis:
+    return (
+        Diagnosis("ok", subject, text) if holds else Diagnosis("PROBLEM", subject, text, REPORT_IT)
+    )

@@ -6,7 +6,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """A note is worth knowing; a problem stops a run, or costs data."""
 
     level: Literal["ok", "note", "PROBLEM"]

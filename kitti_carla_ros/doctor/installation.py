@@ -7,40 +7,40 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from kitti_carla_ros.doctor.findings import Finding
+from kitti_carla_ros.doctor.findings import Diagnosis
 
 _PACKAGES = "numpy, numba, scipy, cv2, pydantic, rosbags, shapely, carla, embreex"
 _REINSTALL = "In kitti_carla's folder, with your ROS sourced: rm -r .venv && make install"
 
 
-def check_python() -> Finding:
+def check_python() -> Diagnosis:
     where = f"{platform.python_version()} at {sys.executable}"
     if error := _error_of(sys.executable, "-c", f"import {_PACKAGES}"):
-        return Finding("PROBLEM", "Python", f"{where} cannot load a package. {error}", _REINSTALL)
-    return Finding("ok", "Python", f"{where}, with all the packages")
+        return Diagnosis("PROBLEM", "Python", f"{where} cannot load a package. {error}", _REINSTALL)
+    return Diagnosis("ok", "Python", f"{where}, with all the packages")
 
 
-def check_ros() -> Finding:
+def check_ros() -> Diagnosis:
     distro = os.environ.get("ROS_DISTRO")
     if error := _error_of(sys.executable, "-c", "import kitti_carla_ros.nodes.accumulator"):
         cure = _REINSTALL if distro else "Source your ROS: source /opt/ros/jazzy/setup.bash"
-        return Finding("PROBLEM", "ROS", f"The nodes do not load. {error}", cure)
-    return Finding("ok", "ROS", distro or "the Jazzy wheels from PyPI")
+        return Diagnosis("PROBLEM", "ROS", f"The nodes do not load. {error}", cure)
+    return Diagnosis("ok", "ROS", distro or "the Jazzy wheels from PyPI")
 
 
-def check_tools() -> Iterator[Finding]:
+def check_tools() -> Iterator[Diagnosis]:
     if not shutil.which("ros2"):
-        yield Finding("note", "ros2 launch", "There is no `ros2`; use `kitti-carla record`.")
+        yield Diagnosis("note", "ros2 launch", "There is no `ros2`; use `kitti-carla record`.")
     elif error := _error_of("ros2", "launch", "kitti_carla", "record.launch.py", "--show-args"):
         cure = "In kitti_carla's folder: make install && source .venv/setup.bash"
-        yield Finding("PROBLEM", "ros2 launch", error, cure)
+        yield Diagnosis("PROBLEM", "ros2 launch", error, cure)
     else:
-        yield Finding("ok", "ros2 launch", "loads record.launch.py")
+        yield Diagnosis("ok", "ros2 launch", "loads record.launch.py")
     if path := shutil.which("rviz2"):
-        yield Finding("ok", "RViz", path)
+        yield Diagnosis("ok", "RViz", path)
     else:
         cure = "Use --foxglove, or: sudo apt install ros-$ROS_DISTRO-rviz2"
-        yield Finding("note", "RViz", "rviz2 is not on the PATH.", cure)
+        yield Diagnosis("note", "RViz", "rviz2 is not on the PATH.", cure)
 
 
 def _error_of(*command: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.doctor.findings import Finding
+from kitti_carla_ros.doctor.findings import Diagnosis
 from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
 from kitti_carla_ros.ros.clouds import raw_sweep_bytes
 from kitti_carla_ros.ros.delivery import Buffers, needed_bytes, shared_memory_cure, socket_cure
@@ -24,64 +24,64 @@ _UNREACHABLE = (
 )
 
 
-def check_disk(folder: Path, settings: Settings) -> Finding:
+def check_disk(folder: Path, settings: Settings) -> Diagnosis:
     frames = max(0, frames_that_fit(folder, settings))
     text = f"{folder.absolute()} has room for {frames:,} frames of "
     text += f"up to {bytes_a_frame(settings) / 1e6:.1f} MB"
     if frames >= settings.frames:
-        return Finding("ok", "Disk", text)
+        return Diagnosis("ok", "Disk", text)
     cure = "Free some space, or give --out a folder on another disk."
-    return Finding("PROBLEM", "Disk", f"{text}, and a drive has {settings.frames:,}.", cure)
+    return Diagnosis("PROBLEM", "Disk", f"{text}, and a drive has {settings.frames:,}.", cure)
 
 
-def check_middleware(settings: Settings) -> Iterator[Finding]:
+def check_middleware(settings: Settings) -> Iterator[Diagnosis]:
     size = raw_sweep_bytes(settings)
     report, messages = _round_trip(size)
     if report is None:
         cure = "Unset RMW_IMPLEMENTATION, or install the middleware that it names."
-        yield Finding("PROBLEM", "Middleware", f"A node does not start. {messages}", cure)
+        yield Diagnosis("PROBLEM", "Middleware", f"A node does not start. {messages}", cure)
         return
     buffers = Buffers(**report["buffers"])
     if "XMLPARSER" in messages:
         cure = "Correct your Fast DDS profile; until then all of it is ignored."
-        yield Finding("PROBLEM", "Middleware", messages, cure)
+        yield Diagnosis("PROBLEM", "Middleware", messages, cure)
     else:
-        yield Finding("ok", "Middleware", buffers.middleware)
+        yield Diagnosis("ok", "Middleware", buffers.middleware)
     risk = buffers.risk(size)
     yield _shared_memory(buffers, risk)
     yield _socket_buffers(buffers, size, risk)
     for name, trip in report["trips"].items():
         text = f"{trip['answered']} of {trip['sent']} {name} messages of {size / 1e6:.1f} MB"
         if trip["answered"] == trip["sent"]:
-            yield Finding("ok", "Round trip", f"{text}, in {trip['median_ms']:.0f} ms each")
+            yield Diagnosis("ok", "Round trip", f"{text}, in {trip['median_ms']:.0f} ms each")
         elif not trip["found"]:
-            yield Finding("PROBLEM", "Round trip", "Two nodes do not meet.", _UNREACHABLE)
+            yield Diagnosis("PROBLEM", "Round trip", "Two nodes do not meet.", _UNREACHABLE)
             return
         else:
             cure = "See the cure above." if risk else "Try again when the machine is less busy."
-            yield Finding("PROBLEM", "Round trip", f"{text} arrived.", cure)
+            yield Diagnosis("PROBLEM", "Round trip", f"{text} arrived.", cure)
 
 
-def _shared_memory(buffers: Buffers, risk: str) -> Finding:
+def _shared_memory(buffers: Buffers, risk: str) -> Diagnosis:
     if not buffers.segment_bytes:
-        return Finding("note", "Shared memory", "The middleware uses none.")
+        return Diagnosis("note", "Shared memory", "The middleware uses none.")
     if risk:
-        return Finding("PROBLEM", "Shared memory", "Estimators will lose sweeps.", risk)
+        return Diagnosis("PROBLEM", "Shared memory", "Estimators will lose sweeps.", risk)
     free = shutil.disk_usage(SHARED_MEMORY).free
     text = f"segments of {buffers.segment_bytes / 1e6:.0f} MB; {free / 1e6:,.0f} MB free"
     if cure := shared_memory_cure():
-        return Finding("note", "Shared memory", f"{text}. That serves one drive at a time.", cure)
-    return Finding("ok", "Shared memory", text)
+        return Diagnosis("note", "Shared memory", f"{text}. That serves one drive at a time.", cure)
+    return Diagnosis("ok", "Shared memory", text)
 
 
-def _socket_buffers(buffers: Buffers, size: int, risk: str) -> Finding:
+def _socket_buffers(buffers: Buffers, size: int, risk: str) -> Diagnosis:
     if risk and not buffers.segment_bytes:
-        return Finding("PROBLEM", "Socket buffers", "Estimators will lose sweeps.", risk)
+        return Diagnosis("PROBLEM", "Socket buffers", "Estimators will lose sweeps.", risk)
     text = f"{buffers.socket_bytes / 1e6:.1f} MB"
     if buffers.socket_bytes >= needed_bytes(size):
-        return Finding("ok", "Socket buffers", text)
+        return Diagnosis("ok", "Socket buffers", text)
     text += ": too small only if this machine receives sweeps from another."
-    return Finding("note", "Socket buffers", text, socket_cure(needed_bytes(size)))
+    return Diagnosis("note", "Socket buffers", text, socket_cure(needed_bytes(size)))
 
 
 def _round_trip(size: int) -> tuple[dict[str, Any] | None, str]:

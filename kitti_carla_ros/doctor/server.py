@@ -9,10 +9,10 @@ from contextlib import closing
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.doctor.assumptions import REPORT_IT, Assumptions
-from kitti_carla_ros.doctor.findings import Finding
+from kitti_carla_ros.doctor.findings import Diagnosis
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.simulator.run import Drive
+from kitti_carla_ros.simulator.run import SimulationRun
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.speed import drive_time, slow_server_advice
@@ -22,7 +22,7 @@ _FEWEST_SWEEPS, _MOST_SWEEPS, _WALL_S = 12, 60, 40.0
 _PAPER_FRAMES = 5000
 
 
-def check_server(host: str, wanted: Settings) -> Iterator[Finding]:
+def check_server(host: str, wanted: Settings) -> Iterator[Diagnosis]:
     changes = {"ego": {"obey_lights": False}, "cameras": {"depth": True}}
     settings = Settings.model_validate(merged(wanted.model_dump(), changes))
     try:
@@ -35,38 +35,45 @@ def check_server(host: str, wanted: Settings) -> Iterator[Finding]:
                     "client that spawned them, or restart the server."
                 )
             simulator = session.load_world()
-            yield Finding("ok", "Server", f"{simulator.name} {simulator.version}, {simulator.town}")
+            yield Diagnosis(
+                "ok", "Server", f"{simulator.name} {simulator.version}, {simulator.town}"
+            )
             yield from _drive(session)
     except KittiCarlaError as error:
-        yield Finding("PROBLEM", "Server", str(error))
+        yield Diagnosis("PROBLEM", "Server", str(error))
     except RuntimeError as error:  # all that the CARLA client ever raises
-        yield Finding("PROBLEM", "Server", f"It failed: {error}", REPORT_IT)
+        yield Diagnosis("PROBLEM", "Server", f"It failed: {error}", REPORT_IT)
 
 
-def _drive(session: Session) -> Iterator[Finding]:
+def _drive(session: Session) -> Iterator[Diagnosis]:
     def give_up(reason: str) -> None:
-        """On the watchdog's thread, while this one is stuck in the client."""
-        print(Finding("PROBLEM", "Server", reason), flush=True)
+        """Reports a hang and exits.
+
+        It runs on the watchdog's thread, while the main one is stuck in the client.
+        """
+        print(Diagnosis("PROBLEM", "Server", reason), flush=True)
         session.rescue()
         os._exit(1)
 
     settings, assumptions = session.settings, Assumptions(session.settings)
-    with closing(Drive(session, lambda: False, give_up)) as drive:
+    with closing(SimulationRun(session, lambda: False, give_up)) as drive:
         known = len(session.warnings)
         ticks_per_s, gaps = _run(drive, settings, assumptions)
-    yield from (Finding("note", "Set-up", warning) for warning in session.warnings[:known])
-    yield from (Finding("PROBLEM", "Drive", warning) for warning in session.warnings[known:])
-    yield from (Finding("PROBLEM", "Drive", f"A sweep was lost: {gap.reason}.") for gap in gaps)
+    yield from (Diagnosis("note", "Set-up", warning) for warning in session.warnings[:known])
+    yield from (Diagnosis("PROBLEM", "Drive", warning) for warning in session.warnings[known:])
+    yield from (Diagnosis("PROBLEM", "Drive", f"A sweep was lost: {gap.reason}.") for gap in gaps)
     yield from assumptions.findings()
     offset = ", ".join(f"{metres:.2f}" for metres in drive.ego.centre_of_mass.offset_base)
-    yield Finding("note", "Centre of mass", f"({offset}) m, as far as this drive's turns show.")
+    yield Diagnosis("note", "Centre of mass", f"({offset}) m, as far as this drive's turns show.")
     paper = settings.model_copy(update={"frames": _PAPER_FRAMES})
     times = (f"{s.frames:,} frames in {drive_time(s, ticks_per_s)}" for s in (settings, paper))
     advice = slow_server_advice(settings, ticks_per_s)
-    yield Finding("note", "Speed", f"{ticks_per_s:.0f} ticks/s: {', '.join(times)}.", advice)
+    yield Diagnosis("note", "Speed", f"{ticks_per_s:.0f} ticks/s: {', '.join(times)}.", advice)
 
 
-def _run(drive: Drive, settings: Settings, assumptions: Assumptions) -> tuple[float, list[Gap]]:
+def _run(
+    drive: SimulationRun, settings: Settings, assumptions: Assumptions
+) -> tuple[float, list[Gap]]:
     """Returns the ticks a second in a typical sweep, and any gaps."""
     assembler, gaps = Assembler(settings.timing, with_images=True), []
     sweeps_s: list[float] = []

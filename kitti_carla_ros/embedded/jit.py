@@ -29,5 +29,7 @@ def allocating_kernel(function: Function) -> Function:
 
 
 def colour_kernel(function: Function) -> Function:
-    """As `kernel`, for colours, whose last bit may differ from one processor to another."""
+    """Compiles as `kernel` does, for colours, whose last bit may differ from one processor to
+    another.
+    """
     return _compile(function, _nrt=False, fastmath=True, forceinline=True)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from kitti_carla_ros.embedded.rendering import embree, scan
-from kitti_carla_ros.embedded.rendering.renderer import Instant, Renderer
+from kitti_carla_ros.embedded.rendering.renderer import Renderer, SceneState
 from kitti_carla_ros.embedded.world import bodies, mesh, physics
 from kitti_carla_ros.embedded.world.mesh import Look, Material, Tag
-from kitti_carla_ros.embedded.world.sensors import DEPTH, RGB, Lens
+from kitti_carla_ros.embedded.world.sensors import DEPTH, RGB, Viewport
 from kitti_carla_ros.embedded.world.weather import Weather
 
 
@@ -19,6 +19,6 @@ def compile_kernels() -> None:
     bodies.report(table, np.zeros(1, bodies.RECORD), 0.001)
     scan.cast(probe, table, np.zeros(6), np.ones((1, 2)), np.zeros(1), 1.0)
     renderer = Renderer(block)
-    renderer.stage(Instant(table, [block], lights, Weather(), 0))
+    renderer.stage(SceneState(table, [block], lights, Weather(), 0))
     for kind in RGB, DEPTH:
-        renderer.image(kind, np.zeros(6, np.float32), Lens(4, 4, 90.0))
+        renderer.image(kind, np.zeros(6, np.float32), Viewport(4, 4, 90.0))

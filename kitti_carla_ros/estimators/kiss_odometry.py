@@ -9,7 +9,7 @@ DESKEW_MODES = ("exact", "own", "none")
 
 
 class KissOdometry:
-    """With its default settings. Those can be changed by its own KISS_ICP_* variables."""
+    """Runs KISS-ICP with its default settings, which its own KISS_ICP_* variables change."""
 
     def __init__(self, deskew: str) -> None:
         from kiss_icp.config import load_config

@@ -7,7 +7,7 @@ from scipy.ndimage import median_filter
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 
 OTHER_CLOCK_NS = 1_000_000_000  # more than drivers take to deliver a message
 _DOUBTFUL_NS = 300_000_000
@@ -34,7 +34,7 @@ class Timeline(NamedTuple):
 class Clocks:
     """Puts other topics on the LiDAR's clock. `lidar` holds each sweep's end."""
 
-    def __init__(self, lidar: Timeline, choices: Choices) -> None:
+    def __init__(self, lidar: Timeline, options: ImportOptions) -> None:
         self.output_offset_ns = 0  # from the LiDAR's clock to the one that is written
         order = np.argsort(lidar.logs_ns)
         self._logs_ns, self._leads_ns = (
@@ -42,7 +42,7 @@ class Clocks:
             (lidar.stamps_ns - lidar.logs_ns)[order],
         )
         self._length_ns = int(np.ptp(lidar.stamps_ns))
-        self._by = choices.clocks
+        self._by = options.clocks
         self._adopted_ns: int | None = None
 
     def offset_ns(self, other: Timeline) -> int:

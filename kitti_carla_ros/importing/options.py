@@ -13,8 +13,11 @@ from kitti_carla_ros.system.yaml_models import Model, suggestion
 NONE = "none"
 
 
-class Choices(Model):
-    """Each is a flag of `convert`. Whatever is left out is inferred from the bag."""
+class ImportOptions(Model):
+    """The flags of `convert` for other people's bags.
+
+    Whatever is left out is inferred from the bag.
+    """
 
     lidar_topic: str | None = None
     time_field: str | None = None
@@ -35,14 +38,16 @@ class Choices(Model):
     unrectified: bool = False
 
     @model_validator(mode="after")
-    def _one_state(self) -> "Choices":
+    def _one_state(self) -> "ImportOptions":
         if self.rectified and self.unrectified:
             raise ValueError("pass --rectified or --unrectified, not both")
         return self
 
     @property
     def identity(self) -> str:
-        """Without the unused flags that format 1 lacks, so that its folders can be added to."""
+        """The options as text, without the unused flags that format 1 lacks, so that its folders
+        can be added to.
+        """
         later = ("deskewed", "clocks", "image_bits", "unrectified")
         return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
 

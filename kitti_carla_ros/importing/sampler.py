@@ -6,9 +6,9 @@ from dataclasses import replace
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rectification import Rectifier
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.importing.cameras.stream import ImageStream, Shot
+from kitti_carla_ros.importing.cameras.stream import ImageStream, StampedImage
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
-from kitti_carla_ros.importing.lidar.stream import Lidar, Scan
+from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
 from kitti_carla_ros.importing.limits import OverLimit
 from kitti_carla_ros.importing.poses.trial import CloudReading
 
@@ -19,7 +19,7 @@ _NO_POSES = "no poses cover the sweep (see --pose-topic)"
 class Sampler:
     def __init__(
         self,
-        lidar: Lidar,
+        lidar: SweepReader,
         streams: dict[str, tuple[ImageStream, Rectifier]],
         reading: CloudReading | None,
     ) -> None:
@@ -27,20 +27,20 @@ class Sampler:
         self._last_ns: int | None = None
 
     def frames(self, offset_ns: int) -> Iterator[Sample | Gap]:
-        """With `offset_ns` added to every time."""
+        """The bag's samples and gaps, with `offset_ns` added to every time."""
         for scan in self._lidar.scans():
             yield _shifted(scan if isinstance(scan, Gap) else self._sample(scan), offset_ns)
 
     def _sample(self, scan: Scan) -> Sample | Gap:
         reading = self._reading
-        shots = self._shots(scan)
-        if isinstance(shots, str):
-            return Gap(scan.stamp_ns, shots)
+        stamped = self._stamped_images(scan)
+        if isinstance(stamped, str):
+            return Gap(scan.stamp_ns, stamped)
         if (sweep := reading.sweep_of(scan) if reading else scan.sweep) is None:
             return Gap(scan.stamp_ns, _NO_POSES)
         # A cloud with no point times stays as it is: which instant it shows is not known.
         timed = self._lidar.timed or (reading and reading.deskewed)
-        stamp_ns = shots["left"].stamp_ns if shots and timed else scan.middle_ns
+        stamp_ns = stamped["left"].stamp_ns if stamped and timed else scan.middle_ns
         if self._last_ns is not None and stamp_ns <= self._last_ns:
             return Gap(scan.stamp_ns, "the sweep is no later than the one before")
         trajectory = None
@@ -51,7 +51,7 @@ class Sampler:
                 return Gap(scan.stamp_ns, _NO_POSES)
         try:
             images = {
-                name: rectifier(stream.pixels(shots[name]))
+                name: rectifier(stream.pixels(stamped[name]))
                 for name, (stream, rectifier) in self._streams.items()
             }
         except OverLimit:
@@ -59,25 +59,25 @@ class Sampler:
         except KittiCarlaError as error:
             return Gap(scan.stamp_ns, str(error))
         self._last_ns = stamp_ns
-        stamps_ns = {name: shot.stamp_ns for name, shot in shots.items()}
+        stamps_ns = {name: image.stamp_ns for name, image in stamped.items()}
         return Sample(stamp_ns, sweep, trajectory, images, stamps_ns)
 
-    def _shots(self, scan: Scan) -> dict[str, Shot] | str:
+    def _stamped_images(self, scan: Scan) -> dict[str, StampedImage] | str:
         """Each stream's image, or the reason why one is lacking."""
         # Cameras are often triggered with the sweep's start or end, halfway between two middles.
         # Leaning towards the header's stamp keeps jitter from deciding whose image it is.
         wanted_ns = scan.middle_ns + (scan.stamp_ns - scan.middle_ns) // 10
         window_ns = max(int(scan.sweep.stamps_ns[-1] - scan.sweep.stamps_ns[0]), USUAL_SWEEP_NS)
         within_ns = min(self._lidar.period_ns or window_ns, window_ns) // 2
-        shots = {}
+        stamped = {}
         for name, (stream, _) in self._streams.items():
-            if (shot := stream.take(wanted_ns, within_ns)) is None:
+            if (image := stream.take(wanted_ns, within_ns)) is None:
                 flag = f"--{name.rpartition('_')[2]}-topic"
                 near = "during the sweep" if name == "left" else "within 10 ms of the left one"
                 return f"no image on {stream.topic!r} is stamped {near} (see {flag})"
-            shots[name] = shot
-            wanted_ns, within_ns = shots["left"].stamp_ns, _STEREO_SLACK_NS
-        return shots
+            stamped[name] = image
+            wanted_ns, within_ns = stamped["left"].stamp_ns, _STEREO_SLACK_NS
+        return stamped
 
 
 def _shifted(item: Sample | Gap, offset_ns: int) -> Sample | Gap:

@@ -11,28 +11,28 @@ from kitti_carla_ros.importing.cameras.finder import CameraFinder, LensReading
 from kitti_carla_ros.importing.cameras.stream import ImageStream, bits_used, first_timeline
 from kitti_carla_ros.importing.cameras.trial import settle_cameras
 from kitti_carla_ros.importing.clocks import Clocks
-from kitti_carla_ros.importing.lidar.stream import Lidar, choose_lidar_topic
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.lidar.stream import SweepReader, choose_lidar_topic
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.poses.placement import place_clouds
 from kitti_carla_ros.importing.rig_file import read_rig, require_joined
 from kitti_carla_ros.importing.sampler import Sampler
-from kitti_carla_ros.importing.summary import Survey
+from kitti_carla_ros.importing.summary import BagSummary
 
 
-def open_foreign(bag: Bag, choices: Choices) -> Source:
-    rig = read_rig(choices.rig)
-    survey = Survey(bag, choose_lidar_topic(bag, choices))
-    lidar = Lidar(bag, survey, choices)
-    clocks = Clocks(lidar.timeline, choices)
-    placement = place_clouds(lidar, survey, rig, clocks, choices)
+def open_foreign(bag: Bag, options: ImportOptions) -> Source:
+    rig = read_rig(options.rig)
+    summary = BagSummary(bag, choose_lidar_topic(bag, options))
+    lidar = SweepReader(bag, summary, options)
+    clocks = Clocks(lidar.timeline, options)
+    placement = place_clouds(lidar, summary, rig, clocks, options)
     reading = placement.reading
-    finder = CameraFinder(bag, survey, rig)
+    finder = CameraFinder(bag, summary, rig)
     if rig.transforms:
-        used = (choices.world_frame, choices.pose_frame, placement.base_frame if reading else None)
-        require_joined(rig, {*survey.frames, *finder.frames, *filter(None, used)})
+        used = (options.world_frame, options.pose_frame, placement.base_frame if reading else None)
+        require_joined(rig, {*summary.frames, *finder.frames, *filter(None, used)})
 
-    images = _Images(bag, lidar, clocks, choices)
-    cameras, lens_reading = settle_cameras(finder, placement, images.open, choices)
+    images = _Images(bag, lidar, clocks, options)
+    cameras, lens_reading = settle_cameras(finder, placement, images.open, options)
     topics = [topic for topic, _ in cameras.streams.values()]
     images.share_scale(topics)
     streams = {
@@ -43,22 +43,22 @@ def open_foreign(bag: Bag, choices: Choices) -> Source:
     plan = [*lidar.plan, *cameras.plan, *images.plan(topics), *placement.plan]
     if deskewed and (streams or lidar.timed):
         plan.append(f"de-skew: to {'the left image' if streams else 'mid-sweep'}")
-    unreadable = [f"{n} unusable messages on {topic!r}" for topic, n in survey.unreadable.items()]
+    unreadable = [f"{n} unusable messages on {topic!r}" for topic, n in summary.unreadable.items()]
     plan += [f"warning: {text}" for text in (*bag.warnings, *placement.tree.warnings, *unreadable)]
     facts: dict[str, Any] = {
         "bag": bag.path.resolve().name,
-        "choices": choices.model_dump(mode="json", exclude_defaults=True),
+        "choices": options.model_dump(mode="json", exclude_defaults=True),
         "plan": plan,
         "poses": reading is not None,
         "point_times": lidar.timed,
         "deskewed": deskewed,
-        "input_messages": {t: bag.topics[t].count for t in (survey.lidar_topic, *topics)},
+        "input_messages": {t: bag.topics[t].count for t in (summary.lidar_topic, *topics)},
     }
     # A folder that was made on the bag's word alone must not be continued against it.
     overruled = [*placement.overruled, *images.overruled(topics)]
-    if lens_reading != LensReading(rectified=choices.rectified):
+    if lens_reading != LensReading(rectified=options.rectified):
         overruled.append(repr(lens_reading))
-    decided = bag.fingerprint() + choices.identity + rig.model_dump_json() + "".join(overruled)
+    decided = bag.fingerprint() + options.identity + rig.model_dump_json() + "".join(overruled)
     frames = Sampler(lidar, streams, reading).frames(clocks.output_offset_ns)
     return Source(
         calibration=cameras.calibration,
@@ -73,18 +73,20 @@ def open_foreign(bag: Bag, choices: Choices) -> Source:
 class _Images:
     """Opens image topics on the LiDAR's clock, and at the scale of their pixels."""
 
-    def __init__(self, bag: Bag, lidar: Lidar, clocks: Clocks, choices: Choices) -> None:
+    def __init__(
+        self, bag: Bag, lidar: SweepReader, clocks: Clocks, options: ImportOptions
+    ) -> None:
         self._bag, self._end_ns = bag, int(lidar.spans_ns[1][-1])
         self._clock = functools.cache(lambda topic: clocks.adopt(topic, first_timeline(bag, topic)))
         self._used_bits = functools.cache(lambda topic: bits_used(bag, topic))
-        self._bits = choices.image_bits
+        self._bits = options.image_bits
 
     def open(self, topic: str) -> ImageStream:
         bits = self._bits or self._used_bits(topic) or 8
         return ImageStream(self._bag, topic, self._clock(topic)[0], self._end_ns, bits)
 
     def share_scale(self, topics: list[str]) -> None:
-        """So that left and right are equally bright."""
+        """Gives all these topics one bit depth, so that left and right are equally bright."""
         self._bits = self._bits or max((self._used_bits(t) or 8 for t in topics), default=8)
 
     def plan(self, topics: list[str]) -> list[str]:
@@ -103,7 +105,7 @@ class _Images:
 
 def _counted(
     frames: Iterator[Sample | Gap],
-    lidar: Lidar,
+    lidar: SweepReader,
     images: dict[str, int | None],
     facts: dict[str, Any],
 ) -> Iterator[Sample | Gap]:

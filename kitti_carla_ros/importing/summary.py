@@ -22,7 +22,7 @@ MAX_LINKS = 2000
 _INTENSITY_FIELDS = ("intensity", "reflectivity", "reflectance", "remission", "signal", "i")
 
 
-class Survey:
+class BagSummary:
     def __init__(self, bag: Bag, lidar_topic: str) -> None:
         self.lidar_topic = lidar_topic
         self._cloud_logs_ns, self._cloud_stamps_ns = array("q"), array("q")

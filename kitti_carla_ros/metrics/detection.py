@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, LEVELS, Label
-from kitti_carla_ros.metrics.overlaps import Boxes, ious, same_sample_pairs, share_inside_2d
+from kitti_carla_ros.metrics.overlaps import LabelColumns, ious, same_sample_pairs, share_inside_2d
 
 MIN_IOU = {"Car": 0.7, "Pedestrian": 0.5, "Cyclist": 0.5}
 # Finding one of these is no fault, and missing one is none either.
@@ -24,7 +24,7 @@ class ClassScore:
     curves: dict[str, Array]  # (levels, RECALL_SLOTS) a metric; "aos" only where there are angles
 
     def ap(self, metric: str, recall_points: int = 40) -> list[float] | None:
-        """In percent, for each level."""
+        """Average precision in percent, for each level."""
         if metric not in self.curves:
             return None
         slots = {40: slice(1, None), 11: slice(None, None, 4)}[recall_points]
@@ -34,15 +34,15 @@ class ClassScore:
 def score_detections(
     labels: Iterable[Sequence[Label]], results: Iterable[Sequence[Label]]
 ) -> dict[str, ClassScore]:
-    """Both hold one list a sample, in the same order."""
-    truth, found = Boxes.of(labels), Boxes.of(results)
+    """Scores results against labels. Both hold one list a sample, in the same order."""
+    truth, found = LabelColumns.of(labels), LabelColumns.of(results)
     return {name: _score_class(name, truth, found) for name in MIN_IOU}
 
 
-def _score_class(name: str, everything: Boxes, found: Boxes) -> ClassScore:
+def _score_class(name: str, everything: LabelColumns, found: LabelColumns) -> ClassScore:
     truth = everything[np.isin(everything.type, [name.lower(), NEIGHBOURS.get(name, "")])]
     in_truth, in_found, overlaps = _overlapping(truth, found, MIN_IOU[name])
-    forgiven = _in_dont_care(found, everything, MIN_IOU[name])
+    in_dont_care = _in_dont_care(found, everything, MIN_IOU[name])
     objects, curves = [], defaultdict(list)
     for height_px, occluded, truncated in LEVELS.values():
         counts = (truth.type == name.lower()) & (truth.height_px > height_px)
@@ -53,11 +53,13 @@ def _score_class(name: str, everything: Boxes, found: Boxes) -> ClassScore:
         objects.append(int(counts.sum()))
         for metric, iou in overlaps.items():
             pairs = (iou > MIN_IOU[name]) & (claims | too_low)[in_found]
-            contest = _Contest(
+            matching = _Matching(
                 truth, found, counts, claims, in_truth[pairs], in_found[pairs], iou[pairs]
             )
             # DontCare regions have no 3D box.
-            precision, similarity = contest.curves(claims & ~forgiven if metric == "2d" else claims)
+            precision, similarity = matching.curves(
+                claims & ~in_dont_care if metric == "2d" else claims
+            )
             curves[metric].append(precision)
             if metric == "2d" and not (found.alpha == NO_ALPHA).any():
                 curves["aos"].append(similarity)
@@ -65,7 +67,7 @@ def _score_class(name: str, everything: Boxes, found: Boxes) -> ClassScore:
 
 
 def _overlapping(
-    truth: Boxes, found: Boxes, min_iou: float
+    truth: LabelColumns, found: LabelColumns, min_iou: float
 ) -> tuple[Array, Array, dict[str, Array]]:
     """The pairs that match by some metric, and their overlaps. All pairs would take gigabytes."""
     columns = defaultdict(list)
@@ -78,7 +80,7 @@ def _overlapping(
     return joined.pop("truth"), joined.pop("found"), joined
 
 
-def _in_dont_care(found: Boxes, truth: Boxes, min_share: float) -> Array:
+def _in_dont_care(found: LabelColumns, truth: LabelColumns, min_share: float) -> Array:
     regions = truth[truth.type == DONT_CARE.lower()]
     inside = np.zeros(len(found), bool)
     for in_found, in_regions in same_sample_pairs(found, regions):
@@ -87,19 +89,22 @@ def _in_dont_care(found: Boxes, truth: Boxes, min_share: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _Matching:
     """One class, level and metric. The last three fields list the pairs that overlap enough."""
 
-    truth: Boxes
-    found: Boxes
+    truth: LabelColumns
+    found: LabelColumns
     counts: Array  # of the truth: the objects that must be found
     claims: Array  # of the results: the ones that can be true positives
     in_truth: Array
     in_found: Array
     iou: Array
 
-    def curves(self, liable: Array) -> tuple[Array, Array]:
-        """Precision and orientation similarity. `liable` results are false unless matched."""
+    def curves(self, counts_as_false_positive: Array) -> tuple[Array, Array]:
+        """Precision and orientation similarity.
+
+        The mask marks results that are false if unmatched.
+        """
         score = self.found.score
         by_score = np.lexsort((-score[self.in_found], self.in_truth))
         _, hits = self._true_positives(self._match(by_score))
@@ -110,7 +115,9 @@ class _Contest:
         for slot, lowest in enumerate(_thresholds(score[hits], int(self.counts.sum()))):
             matched = self._match(by_overlap[score[self.in_found[by_overlap]] >= lowest])
             objects, hits = self._true_positives(matched)
-            false = np.sum(liable & (score >= lowest)) - np.sum(liable[self.in_found[matched]])
+            false = np.sum(counts_as_false_positive & (score >= lowest)) - np.sum(
+                counts_as_false_positive[self.in_found[matched]]
+            )
             similarity = (1 + np.cos(self.truth.alpha[objects] - self.found.alpha[hits])) / 2
             slots[:, slot] = np.array([len(hits), similarity.sum()]) / max(len(hits) + false, 1)
         best_from_here = np.maximum.accumulate(slots[:, ::-1], axis=1)[:, ::-1]

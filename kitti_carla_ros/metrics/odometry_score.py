@@ -23,7 +23,7 @@ Links = Mapping[str, tuple[str, Array]]
 
 
 def T_base_of(frame: str, links: Links) -> Array | None:
-    """None unless the links tie the frame to base_link."""
+    """A frame's pose in base_link. None unless the links tie the two."""
     (root, T_root_frame), (base_root, T_root_base) = _root(frame, links), _root("base_link", links)
     return invert(T_root_base) @ T_root_frame if root == base_root else None
 
@@ -38,7 +38,10 @@ def _root(frame: str, links: Links) -> tuple[str, Array]:
 
 
 class Score:
-    """Poses come as x, y, z and a quaternion x, y, z, w. The estimate's origin may be anywhere."""
+    """Pairs estimated poses with true ones as they arrive.
+
+    Poses come as x, y, z and a quaternion x, y, z, w. The estimate's origin may be anywhere.
+    """
 
     def __init__(self) -> None:
         self.skipped: Counter[str] = Counter()  # estimates, by the reason
@@ -106,7 +109,7 @@ class Score:
         return paired
 
     def finish(self) -> None:
-        """No more truth will come."""
+        """Ends the pairing, since no more truth will come."""
         self.skipped += Counter({"stamped outside the drive": len(self._waiting)})
         self._waiting.clear()
 

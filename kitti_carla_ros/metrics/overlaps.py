@@ -15,7 +15,7 @@ _PAIRS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
-class Boxes:
+class LabelColumns:
     """The lines of many files as columns, in file order. Types are in lower case."""
 
     sample: Array
@@ -23,7 +23,7 @@ class Boxes:
     values: Array  # (N, 15), the numbers of a result line
 
     @classmethod
-    def of(cls, samples: Iterable[Sequence[Label]]) -> "Boxes":
+    def of(cls, samples: Iterable[Sequence[Label]]) -> "LabelColumns":
         types, values = [], []
         for sample in samples:
             types += [sys.intern(label.type.lower()) for label in sample]
@@ -34,8 +34,8 @@ class Boxes:
             np.concatenate([np.empty((0, 15)), *values]),
         )
 
-    def __getitem__(self, chosen: Array) -> "Boxes":
-        return Boxes(self.sample[chosen], self.type[chosen], self.values[chosen])
+    def __getitem__(self, chosen: Array) -> "LabelColumns":
+        return LabelColumns(self.sample[chosen], self.type[chosen], self.values[chosen])
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -82,7 +82,7 @@ def _numbers(label: Label) -> tuple[float, ...]:
     return (label.truncated, label.occluded, label.alpha, *label.box_2d, *box_3d, label.score or 0)
 
 
-def same_sample_pairs(a: Boxes, b: Boxes) -> Iterator[tuple[Array, Array]]:
+def same_sample_pairs(a: LabelColumns, b: LabelColumns) -> Iterator[tuple[Array, Array]]:
     """Indices into both, ordered by the first and then the second, in one or more batches."""
     start = np.searchsorted(b.sample, a.sample, side="left")
     count = np.searchsorted(b.sample, a.sample, side="right") - start
@@ -93,12 +93,12 @@ def same_sample_pairs(a: Boxes, b: Boxes) -> Iterator[tuple[Array, Array]]:
         yield in_a, np.arange(len(in_a)) + np.repeat(start[rows] - before, count[rows])
 
 
-def share_inside_2d(a: Boxes, b: Boxes) -> Array:
+def share_inside_2d(a: LabelColumns, b: LabelColumns) -> Array:
     """Row by row, the part of each image box of `a` that lies in that of `b`."""
     return _ratio(_shared_px(a, b), _area_px(a))
 
 
-def ious(a: Boxes, b: Boxes) -> dict[str, Array]:
+def ious(a: LabelColumns, b: LabelColumns) -> dict[str, Array]:
     """Row by row, for the metrics "2d", "bev" and "3d"."""
     (height_a, width_a, length_a), (height_b, width_b, length_b) = a.size_hwl.T, b.size_hwl.T
     apart_m = np.linalg.norm((a.location_cam0 - b.location_cam0)[:, ::2], axis=1)
@@ -121,20 +121,20 @@ def ious(a: Boxes, b: Boxes) -> dict[str, Array]:
     }
 
 
-def _footprints(boxes: Boxes) -> Array:
+def _footprints(boxes: LabelColumns) -> Array:
     along, across = _FOOTPRINT.T[:, None] * boxes.size_hwl.T[[2, 1], :, None]
     cos, sin = np.cos(boxes.rotation_y)[:, None], np.sin(boxes.rotation_y)[:, None]
     corners_xz = np.stack([along * cos + across * sin, across * cos - along * sin], axis=-1)
     return np.asarray(shapely.polygons(corners_xz + boxes.location_cam0[:, None, ::2]))
 
 
-def _shared_px(a: Boxes, b: Boxes) -> Array:
+def _shared_px(a: LabelColumns, b: LabelColumns) -> Array:
     low = np.maximum(a.box_2d[:, :2], b.box_2d[:, :2])
     high = np.minimum(a.box_2d[:, 2:], b.box_2d[:, 2:])
     return np.asarray((high - low).clip(0).prod(axis=1))
 
 
-def _area_px(boxes: Boxes) -> Array:
+def _area_px(boxes: LabelColumns) -> Array:
     return np.asarray((boxes.box_2d[:, 2:] - boxes.box_2d[:, :2]).prod(axis=1))
 
 

@@ -52,7 +52,9 @@ def read_trajectory(path: Path) -> TrajectoryFile:
 
 
 def paired(truth: TrajectoryFile, estimate: TrajectoryFile) -> tuple[Array, Array]:
-    """By time where both have one, by index where one has one, and else line by line."""
+    """Pairs two files' poses: by time where both have one, by index where one has one, and else
+    line by line.
+    """
     if truth.times_s is not None and estimate.times_s is not None:
         known, wanted, slack = truth.times_s, estimate.times_s, MAX_OFFSET_S
         match = f"within {MAX_OFFSET_S * 1000:g} ms"

@@ -26,7 +26,7 @@ from kitti_carla_ros.ros.displays import Displays
 from kitti_carla_ros.ros.lockstep import best_effort_subscribers
 from kitti_carla_ros.ros.outputs import message_class
 from kitti_carla_ros.ros.pacing import diagnostics
-from kitti_carla_ros.ros.runtime import Runtime, header_at, kept, run_node
+from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, transient_local_qos
 from kitti_carla_ros.ros.share import share_file
 
 log = logging.getLogger("kitti_carla_ros.nodes.accumulator")
@@ -70,7 +70,7 @@ class Accumulator:
         specs = topics.data_topics(settings)
         for topic, read in streams.readers.items():
             msgtype, depth = specs[topic]
-            qos = kept(_DEPTH_FACTOR * depth)
+            qos = transient_local_qos(_DEPTH_FACTOR * depth)
             self._runtime.subscribe(message_class(msgtype), topic, read, qos, raw=True)
         self._risk = self._runtime.buffers.risk(raw_sweep_bytes(settings))
         T_base_lidar, assembler = settings.calibration.T_base_lidar, streams.assembler

@@ -19,7 +19,7 @@ from kitti_carla_ros.ros.pacing import Pacer
 from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
-from kitti_carla_ros.simulator.run import Drive, Slice
+from kitti_carla_ros.simulator.run import SimulationRun, Slice
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session, weather_named
 from kitti_carla_ros.simulator.speed import slow_server_advice
@@ -73,7 +73,9 @@ class Bridge:
         if simulator.name == "embedded":
             log.warning(EMBEDDED_NOTICE)
         log.info("Warming up in %s.", simulator.town)
-        drive = Drive(session, lambda: runtime.interrupted, lambda why: self._abort(session, why))
+        drive = SimulationRun(
+            session, lambda: runtime.interrupted, lambda why: self._abort(session, why)
+        )
         cleanup.callback(drive.close)
         if self._frames and (advice := slow_server_advice(self._settings, drive.ticks_per_s)):
             log.info(advice)
@@ -153,7 +155,9 @@ class Bridge:
         )
 
     def _abort(self, session: Session, reason: str) -> None:
-        """On the watchdog's thread: the main one is stuck in the client, and cannot be freed."""
+        """Ends the drive and exits, from the watchdog's thread: the main one is stuck in the
+        client, and cannot be freed.
+        """
         try:
             log.error("error: %s", reason)
             self._producer.end_at_once(self._end("failed", reason))

@@ -10,32 +10,33 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 
+from kitti_carla_ros.bags.naming import TF, TF_STATIC
 from kitti_carla_ros.bags.schemas import definition_of, is_standard
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.recording import cdr, topics
 from kitti_carla_ros.ros.launching.specs import VIEWING, host_and_port
+from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.outputs import message_class
 from kitti_carla_ros.ros.runtime import Runtime, run_node
-from kitti_carla_ros.ros.taps import Tap
 from kitti_carla_ros.system.extras import require
 
 log = logging.getLogger("kitti_carla_ros.nodes.foxglove")
 
-_GLOBAL_TOPICS = (topics.TF, topics.TF_STATIC, "/diagnostics")
-_SMALL_AND_FREQUENT = (topics.TF, topics.TF_STATIC, topics.SLICES, topics.ODOMETRY, topics.IMU)
+_GLOBAL_TOPICS = (TF, TF_STATIC, "/diagnostics")
+_SMALL_AND_FREQUENT = (TF, TF_STATIC, topics.SLICES, topics.ODOMETRY, topics.IMU)
 _DISCOVERY_PERIOD_S, _CLOCK_PERIOD_S = 0.5, 0.02
 # Messages kept for a slow client, which then loses the oldest. The SDK's 1024 could be gigabytes.
 _BACKLOG = 256
 
 
 class Relay:
-    """Passes the serialised bytes on as they are; the client decodes them."""
+    """Relays topics to Foxglove as serialised bytes; the client decodes them."""
 
     def __init__(self, runtime: Runtime) -> None:
         import foxglove
 
         self._sdk, self._runtime = foxglove, runtime
-        self._channels: dict[str, tuple[Any, Tap]] = {}
+        self._channels: dict[str, tuple[Any, OnDemandSubscription]] = {}
         self._open: set[str] = set()
         self._joined: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._now_ns = 0
@@ -105,7 +106,10 @@ class Relay:
         def forward(data: bytes) -> None:
             channel.log(data, log_time=self._now_ns)
 
-        self._channels[topic] = channel, Tap(self._runtime.node, found, topic, forward, raw=True)
+        self._channels[topic] = (
+            channel,
+            OnDemandSubscription(self._runtime.node, found, topic, forward, raw=True),
+        )
 
     def _follow_clients(self) -> None:
         node = self._runtime.node

@@ -14,6 +14,8 @@ from typing import Any
 from rclpy.serialization import serialize_message
 
 import kitti_carla_ros
+from kitti_carla_ros.bags.naming import TF, TF_STATIC, TopicSpec, full_name
+from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.timing import START_NS
@@ -23,12 +25,11 @@ from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
 from kitti_carla_ros.recording.progress import Progress
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.recording.source import Recording
-from kitti_carla_ros.recording.writing import BagWriter
 from kitti_carla_ros.ros.backpressure import Consumer
 from kitti_carla_ros.ros.clouds import warm_up
 from kitti_carla_ros.ros.launching.specs import EXPORT_SETTINGS, INTERRUPTED
 from kitti_carla_ros.ros.outputs import message_class, static_transforms
-from kitti_carla_ros.ros.runtime import Runtime, drive_settings, kept, run_node
+from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node, transient_local_qos
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.stopping import launcher_failure
 
@@ -38,8 +39,8 @@ _NAP_S = 0.015  # nobody waits for it, and messages cost less in batches
 # Compressing a default frame takes about 0.15 s of one core.
 _SPARE_CORES, _SPARE_SWEEP_S = 4, 1.0
 _TF_SPECS = {
-    topics.TF: topics.TopicSpec("tf2_msgs/msg/TFMessage", 100),
-    topics.TF_STATIC: topics.TopicSpec("tf2_msgs/msg/TFMessage", 1),
+    TF: TopicSpec("tf2_msgs/msg/TFMessage", 100),
+    TF_STATIC: TopicSpec("tf2_msgs/msg/TFMessage", 1),
 }
 
 
@@ -61,15 +62,17 @@ class Recorder:
         )
         self._bag.write(topics.RECORDING, START_NS, cdr.encode_string(start.model_dump_json()))
         # TF is made from the truth, not recorded, so that no foreign publisher gets into the bag.
-        self._bag.write(topics.TF_STATIC, START_NS, serialize_message(static_transforms(settings)))
+        self._bag.write(TF_STATIC, START_NS, serialize_message(static_transforms(settings)))
         self._bag.flush()
         self._latest_ns = START_NS
         self._records = 0
-        self._names = {t: topics.full_name(runtime.node.get_namespace(), t) for t in self._readers}
+        self._names = {t: full_name(runtime.node.get_namespace(), t) for t in self._readers}
         self._counts = dict.fromkeys(self._names.values(), 0)
         for topic, (msgtype, depth) in specs.items():
             store = functools.partial(self._store, topic)
-            runtime.subscribe(message_class(msgtype), topic, store, kept(depth), raw=True)
+            runtime.subscribe(
+                message_class(msgtype), topic, store, transient_local_qos(depth), raw=True
+            )
 
     def record(self, consumer: Consumer) -> int:
         """Returns the exit status."""
@@ -118,9 +121,7 @@ class Recorder:
         self._bag.write(topic, stamp_ns, data)
         if topic == topics.ODOMETRY:
             self._latest_ns = stamp_ns
-            self._bag.write(
-                topics.TF, stamp_ns, cdr.encode_tf(stamp_ns, cdr.decode_odometry(data)[1][:7])
-            )
+            self._bag.write(TF, stamp_ns, cdr.encode_tf(stamp_ns, cdr.decode_odometry(data)[1][:7]))
         if read := self._readers.get(topic):
             self._counts[self._names[topic]] += 1
             read(data)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
@@ -115,10 +116,11 @@ class Player:
         return "complete"
 
     def _sweeps(self) -> Iterator[list[_Message]]:
-        """Endless, in order of time. A bag has arrival order, which strays by up to the window."""
-        names = {
-            topics.full_name(self._namespace, t): t for t in topics.data_topics(self._settings)
-        }
+        """Yields each sweep's messages in order of time, without end.
+
+        A bag has arrival order, which strays by up to the window.
+        """
+        names = {full_name(self._namespace, t): t for t in topics.data_topics(self._settings)}
         held: dict[int, list[_Message]] = defaultdict(list)
         due = 0
         for name, _, data in self._bag.messages(names):
@@ -137,8 +139,11 @@ class Player:
         yield from (sorted(held.pop(sweep, [])) for sweep in itertools.count(due))
 
     def _recorded_sweeps(self) -> int:
-        """At least 1. A recording that was cut off does not say."""
-        messages = self._bag.messages([topics.full_name(self._namespace, topics.RECORDING)])
+        """How many sweeps the end record states, and at least 1.
+
+        A recording that was cut off does not say.
+        """
+        messages = self._bag.messages([full_name(self._namespace, topics.RECORDING)])
         records = (parse_run_record(cdr.decode_string(message.data)) for message in messages)
         return max([1, *(record.sweeps for record in records if isinstance(record, EndRecord))])
 

@@ -17,7 +17,13 @@ from std_msgs.msg import Header
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.recording import cdr
-from kitti_carla_ros.ros.runtime import Runtime, header_at, kept, run_node, stamp_ns_of
+from kitti_carla_ros.ros.runtime import (
+    Runtime,
+    header_at,
+    run_node,
+    stamp_ns_of,
+    transient_local_qos,
+)
 
 _POLICIES = {"reliable": ReliabilityPolicy.RELIABLE, "best_effort": ReliabilityPolicy.BEST_EFFORT}
 _MESSAGES = 20
@@ -48,7 +54,7 @@ def _trip(runtime: Runtime, topic: str, payload: Array) -> dict[str, float]:
         Header,
         f"{topic}/answer",
         lambda answer: took_ns.append(time.monotonic_ns() - stamp_ns_of(answer)),
-        kept(_MESSAGES),
+        transient_local_qos(_MESSAGES),
     )
     publisher = runtime.node.create_publisher(Image, topic, _MESSAGES)
     found = wait(lambda: publisher.get_subscription_count() > 0, _DISCOVERY_S)
@@ -64,13 +70,15 @@ def _trip(runtime: Runtime, topic: str, payload: Array) -> dict[str, float]:
 
 
 def _answer() -> None:
-    """Not by `run_node`, since an estimator does not get our profile."""
+    """Answers each message. It avoids `run_node`, since an estimator does not get our profile."""
     stopped: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stopped.append(number))
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     node = rclpy.create_node("answer")
     for topic, policy in _POLICIES.items():
-        answer = node.create_publisher(Header, f"{topic}/answer", kept(_MESSAGES)).publish
+        answer = node.create_publisher(
+            Header, f"{topic}/answer", transient_local_qos(_MESSAGES)
+        ).publish
         node.create_subscription(
             Image,
             topic,

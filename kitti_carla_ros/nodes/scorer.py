@@ -12,6 +12,7 @@ from nav_msgs.msg import Odometry
 from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
+from kitti_carla_ros.bags.naming import TF_STATIC
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.timing import START_NS
@@ -26,7 +27,7 @@ from kitti_carla_ros.ros.lockstep import ESTIMATE_QOS, topic_named
 from kitti_carla_ros.ros.outputs import static_transforms
 from kitti_carla_ros.ros.pacing import diagnostics
 from kitti_carla_ros.ros.pictures import xyz_quat_of
-from kitti_carla_ros.ros.runtime import Runtime, kept, run_node, stamp_ns_of
+from kitti_carla_ros.ros.runtime import Runtime, run_node, stamp_ns_of, transient_local_qos
 from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger("kitti_carla_ros.nodes.scorer")
@@ -65,7 +66,10 @@ class Scorer:
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         runtime.subscribe(Odometry, self._topic, self._inbox.append, ESTIMATE_QOS)
         runtime.subscribe(
-            TFMessage, topics.TF_STATIC, lambda tf: self._links.update(_links_of(tf)), kept(100)
+            TFMessage,
+            TF_STATIC,
+            lambda tf: self._links.update(_links_of(tf)),
+            transient_local_qos(100),
         )
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
@@ -73,7 +77,9 @@ class Scorer:
         rig = _links_of(static_transforms(settings))
         offset_ns = round(POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
         depth = topics.data_topics(settings)[topics.ODOMETRY].depth
-        runtime.subscribe(Odometry, topics.ODOMETRY, self._on_truth, kept(depth), raw=True)
+        runtime.subscribe(
+            Odometry, topics.ODOMETRY, self._on_truth, transient_local_qos(depth), raw=True
+        )
         # In lock-step the drive waits for us, so the estimator's first poses need not be missed.
         while settings.live.lockstep_topic and not runtime.node.count_publishers(self._topic):
             if not consumer.listen(-1):

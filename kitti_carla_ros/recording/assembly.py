@@ -30,7 +30,10 @@ class _Parts:
 
 
 class Assembler:
-    """Sweeps are cut by stamp, so a doubled or reordered message changes nothing."""
+    """Joins slices, poses and images into samples.
+
+    Sweeps are cut by stamp, so a doubled or reordered message changes nothing.
+    """
 
     def __init__(self, timing: Timing, *, with_images: bool) -> None:
         self.sweeps_done = 0

@@ -12,7 +12,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, recast
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recording.inertial import ImuReading
-from kitti_carla_ros.settings.drive import Imu
+from kitti_carla_ros.settings.drive import ImuSettings
 
 Data = bytes | memoryview
 POINT_FIELD_TYPES = {"u1": 2, "u2": 4, "u4": 6, "f4": 7}
@@ -40,7 +40,7 @@ def _before_doubles(offset: int, *texts: str) -> bytes:
 
 
 def stamp_of(data: Data) -> int:
-    """Of any message that begins with a Header."""
+    """The stamp of any message that begins with a Header."""
     _, seconds, nanoseconds = _STAMP.unpack_from(data)
     return int(seconds * _SECOND + nanoseconds)
 
@@ -87,7 +87,7 @@ _DIAGONAL = "d24xd24xd"
 _IMU = struct.Struct(f"<4siI{len(_IMU_NAME)}s4d72x3d{_DIAGONAL}3d{_DIAGONAL}")
 
 
-def encode_imu(reading: ImuReading, imu: Imu) -> bytes:
+def encode_imu(reading: ImuReading, imu: ImuSettings) -> bytes:
     return _IMU.pack(
         _LITTLE_ENDIAN, *divmod(reading.stamp_ns, _SECOND), _IMU_NAME, *reading.quat_xyzw,
         *reading.angular_velocity_base.tolist(), *[imu.gyro_noise_radps**2] * 3,
@@ -118,7 +118,7 @@ def encode_slice(stamp_ns: int, points: Array) -> bytes:
 
 
 def decode_slice(data: Data) -> tuple[int, Array]:
-    """Also one of format 1, whose points all get the time of the slice."""
+    """The stamp and the points. In a slice of format 1 they all get the time of the slice."""
     _, seconds, nanoseconds, _, _, count = _CLOUD.unpack_from(data)
     timed = data[_CLOUD.size] == _FIELDS[SLICE_POINT][0]  # the number of fields
     dtype = SLICE_POINT if timed else UNTIMED_POINT

@@ -38,7 +38,10 @@ def bytes_a_frame(settings: Settings) -> int:
 
 
 def frames_that_fit(folder: Path, settings: Settings) -> int:
-    """After the reserve, and the frames that may still be on their way to the disk."""
+    """How many more frames the disk holds.
+
+    That is after the reserve, and the frames that may still be on their way to the disk.
+    """
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     room = shutil.disk_usage(existing).free - settings.bag.keep_free_gb * 1e9
     return int(room // bytes_a_frame(settings)) - WINDOW_SWEEPS - WORKERS

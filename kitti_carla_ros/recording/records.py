@@ -59,7 +59,7 @@ class FrameRecord(BaseModel):
 
 
 def parse_run_record(text: str) -> StartRecord | EndRecord | None:
-    """None for text that is not one of our records."""
+    """Reads a start or end record. None for text that is not one of our records."""
     try:
         values = TypeAdapter(dict[str, Any]).validate_json(text)
     except ValidationError:

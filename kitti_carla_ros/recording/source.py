@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample, Source
@@ -100,7 +101,7 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
         return None
     namespace, start = found
     recording, settings, simulator = Recording(start), start.settings, start.simulator
-    needed = [topics.full_name(namespace, topic) for topic in recording.streams.readers]
+    needed = [full_name(namespace, topic) for topic in recording.streams.readers]
     if absent := [name for name in needed if name not in bag.topics]:
         if lidar_named:
             return None
@@ -112,7 +113,7 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
     source = Source(
         calibration=settings.calibration,
         frames=_frames(bag, namespace, recording),
-        frames_expected=bag.topics[topics.full_name(namespace, topics.FRAMES)].count,
+        frames_expected=bag.topics[full_name(namespace, topics.FRAMES)].count,
         identity=start.run,
         plan=[
             f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
@@ -126,12 +127,8 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
 
 
 def _frames(bag: Bag, namespace: str, recording: Recording) -> Iterator[Sample | Gap]:
-    readers = {
-        topics.full_name(namespace, t): read for t, read in recording.streams.readers.items()
-    }
-    run_topic, frames_topic = (
-        topics.full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES)
-    )
+    readers = {full_name(namespace, t): read for t, read in recording.streams.readers.items()}
+    run_topic, frames_topic = (full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES))
     end, starts = None, 0
     for topic, _, data in bag.messages([*readers, run_topic]):
         if topic != run_topic:

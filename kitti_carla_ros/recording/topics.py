@@ -1,7 +1,6 @@
 """The topics of a recording. Names without a leading slash are relative to the namespace."""
 
-from typing import NamedTuple
-
+from kitti_carla_ros.bags.naming import TopicSpec
 from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.settings.drive import Settings
 
@@ -12,13 +11,6 @@ SLICES = "velodyne/slices"
 POINTS, RAW_POINTS = "velodyne/points", "velodyne/points_raw"  # live only
 IMU = "imu"
 GNSS = "gnss"
-TF = "/tf"
-TF_STATIC = "/tf_static"
-
-
-class TopicSpec(NamedTuple):
-    msgtype: str
-    depth: int  # holds all that the bridge can be ahead, so that our own nodes lose nothing
 
 
 RECORDING_SPEC = TopicSpec("std_msgs/msg/String", 2)
@@ -47,7 +39,3 @@ def data_topics(settings: Settings) -> dict[str, TopicSpec]:
         IMU: TopicSpec("sensor_msgs/msg/Imu", slices),
         GNSS: TopicSpec("sensor_msgs/msg/NavSatFix", sweeps),
     }
-
-
-def full_name(namespace: str, topic: str) -> str:
-    return topic if topic.startswith("/") else f"{namespace.rstrip('/')}/{topic}"

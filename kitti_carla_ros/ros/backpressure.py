@@ -16,7 +16,7 @@ from std_msgs.msg import String
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
-from kitti_carla_ros.ros.runtime import NAP_S, Runtime, kept
+from kitti_carla_ros.ros.runtime import NAP_S, Runtime, transient_local_qos
 from kitti_carla_ros.system.clock import awake_s, just_resumed
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,10 @@ def claim_domain(runtime: Runtime) -> socket.socket:
 
 
 def require_no_other_clock(runtime: Runtime) -> None:
-    """For bridges on other machines, which only discovery reveals. Call it before publishing."""
+    """Refuses a domain in which /clock is taken.
+
+    This finds bridges on other machines, which only discovery reveals. Call it before publishing.
+    """
     if runtime.node.count_publishers("/clock"):
         raise _domain_taken(os.environ.get("ROS_DOMAIN_ID") or "0")
 
@@ -69,14 +72,14 @@ class Producer:
         self._runtime, self.run = runtime, run
         self._acks: dict[str, _Ack | None] = dict.fromkeys(consumers)
         self._records = runtime.node.create_publisher(
-            String, topics.RECORDING, kept(topics.RECORDING_SPEC.depth)
+            String, topics.RECORDING, transient_local_qos(topics.RECORDING_SPEC.depth)
         )
         self._checked_at = awake_s()
         self.started = False
-        runtime.subscribe(String, _ACKS, self._on_ack, kept(32))
+        runtime.subscribe(String, _ACKS, self._on_ack, transient_local_qos(32))
 
     def wait_for_consumers(self) -> bool:
-        """False if interrupted."""
+        """Waits until every consumer has announced itself. False if interrupted."""
         deadline = awake_s() + _DISCOVERY_S
         while absent := [name for name, ack in self._acks.items() if ack is None]:
             if self._runtime.interrupted:
@@ -123,7 +126,7 @@ class Producer:
                 return
 
     def end_at_once(self, record: EndRecord) -> None:
-        """From any thread."""
+        """Publishes the end record without waiting for the consumers. Safe from any thread."""
         if self.started:
             self._records.publish(String(data=record.model_dump_json()))
             self._records.wait_for_all_acked(Duration(seconds=2))
@@ -157,12 +160,12 @@ class Consumer:
         self.end: EndRecord | None = None
         self._heard_at = self._checked_at = awake_s()
         self._bridge_gone = False
-        self._acks = runtime.node.create_publisher(String, _ACKS, kept(1))
-        runtime.subscribe(String, topics.RECORDING, self._on_record, kept(8))
+        self._acks = runtime.node.create_publisher(String, _ACKS, transient_local_qos(1))
+        runtime.subscribe(String, topics.RECORDING, self._on_record, transient_local_qos(8))
         self._send()
 
     def wait_for_start(self) -> StartRecord | None:
-        """None if interrupted first."""
+        """Waits for the start record. None if interrupted first."""
         while self._start is None and not self._runtime.interrupted:
             self._runtime.step()
         self._heard_at = awake_s()

@@ -41,7 +41,10 @@ def raw_points(sweep: Sweep) -> Array:
 
 
 def deskewed_points(sample: Sample, T_base_lidar: Array) -> Array:
-    """With no time field, or KISS-ICP would correct them a second time."""
+    """The de-skewed points.
+
+    They have no time field, or KISS-ICP would correct them a second time.
+    """
     sweep = sample.sweep
     assert sample.trajectory is not None
     assert sweep.slice_points is not None

@@ -28,7 +28,7 @@ class Buffers:
 
     @classmethod
     def of_this_process(cls, middleware: str) -> "Buffers":
-        """Call it once a node exists."""
+        """Measures this process's buffers. Call it once a node exists."""
         segments, sockets = [0], [0]
         for descriptor in Path("/proc/self/fd").iterdir():
             with contextlib.suppress(OSError):  # closed since it was listed
@@ -66,7 +66,7 @@ def needed_bytes(sweep_bytes: int) -> int:
 
 
 def shared_memory_cure() -> str:
-    """Empty if /dev/shm has room for full-size segments."""
+    """How to make room in /dev/shm. Empty if it has room for full-size segments."""
     total, _, free = shutil.disk_usage(SHARED_MEMORY)
     if total < _ROOMY_BYTES:
         return f"Enlarge {SHARED_MEMORY}; in Docker, with `--shm-size 1g`."

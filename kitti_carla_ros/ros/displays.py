@@ -26,7 +26,9 @@ def pose_message(position: tuple[float, ...], quat_xyzw: tuple[float, ...]) -> P
 
 
 class PathDisplay:
-    """Thins itself as it grows, so that an endless drive costs no more than a long one."""
+    """Publishes a path, and thins it as it grows, so that an endless drive costs no more than a
+    long one.
+    """
 
     def __init__(self, node: Node, topic: str) -> None:
         self._publisher = node.create_publisher(Path, topic, 1)

@@ -23,7 +23,10 @@ _HISTORY_LIMIT = "topic/resourceLimitsQos/max_samples_per_instance"
 
 @contextmanager
 def tuned_profile(*, sends_sweeps: bool) -> Iterator[None]:
-    """In force for the process if its first node is created inside."""
+    """Applies our Fast DDS profile.
+
+    It is in force for the process if its first node is created inside.
+    """
     try:
         root = merged_profile(_segment_bytes(sends_sweeps))
     except (OSError, ElementTree.ParseError):
@@ -144,7 +147,10 @@ def _add_shared_memory(profiles: Element, segment_bytes: int) -> None:
 
 
 def _would_share_memory(rtps: Element) -> bool:
-    """False where the user has chosen transports without shared memory."""
+    """Whether Fast DDS would use shared memory.
+
+    False where the user has chosen transports without shared memory.
+    """
     if os.environ.get("ROS_LOCALHOST_ONLY") == "1" or (
         os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
         and os.environ.get("ROS_DISTRO") != "humble"

@@ -13,13 +13,14 @@ from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus
 from tf2_msgs.msg import TFMessage
 from tf_transformations import quaternion_from_matrix
 
+from kitti_carla_ros.bags.naming import TF, TF_STATIC
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.recording import cdr, topics
 from kitti_carla_ros.ros.fastdds_profile import users_history_limit
-from kitti_carla_ros.ros.runtime import header_at, kept
+from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.settings.sensors import Cameras
+from kitti_carla_ros.settings.sensors import StereoSettings
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def static_transforms(settings: Settings) -> TFMessage:
     return message
 
 
-def camera_info(cameras: Cameras, side: str, stamp_ns: int) -> CameraInfo:
+def camera_info(cameras: StereoSettings, side: str, stamp_ns: int) -> CameraInfo:
     P = cameras.projection(side)
     return CameraInfo(
         header=header_at(stamp_ns, f"camera_{side}_optical"),
@@ -95,20 +96,20 @@ class Outputs:
                 deepest,
             )
         self._data = {
-            topic: node.create_publisher(message_class(msgtype), topic, kept(depth))
+            topic: node.create_publisher(message_class(msgtype), topic, transient_local_qos(depth))
             for topic, (msgtype, depth) in topics.data_topics(settings).items()
         }
         publishers = self._data | {_CLOCK: node.create_publisher(Clock, _CLOCK, 1)}
         if settings.live.publish_tf:
-            publishers[topics.TF] = node.create_publisher(TFMessage, topics.TF, _TF_DEPTH)
+            publishers[TF] = node.create_publisher(TFMessage, TF, _TF_DEPTH)
         self.publish = {topic: publisher.publish for topic, publisher in publishers.items()}
-        self._static = node.create_publisher(TFMessage, topics.TF_STATIC, kept(1))
+        self._static = node.create_publisher(TFMessage, TF_STATIC, transient_local_qos(1))
         self._static.publish(static_transforms(settings))
 
     def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
-        """For others to use. Our own nodes read neither."""
+        """Publishes /clock and /tf, which are for others: our own nodes read neither."""
         self.publish[_CLOCK](cdr.encode_clock(stamp_ns))
-        if publish_tf := self.publish.get(topics.TF):
+        if publish_tf := self.publish.get(TF):
             publish_tf(cdr.encode_tf(stamp_ns, xyz_quat))
 
     def close(self) -> None:

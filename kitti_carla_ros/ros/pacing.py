@@ -79,7 +79,7 @@ class Pacer:
             self._runtime.poll()
 
     def wait_for_last_answer(self) -> None:
-        """For all sweeps but the last, whose IMU readings an old bag lacks."""
+        """Waits for the poses of all sweeps but the last, whose IMU readings an old bag lacks."""
         if self._lockstep:
             self._lockstep.wait_for(self.sweeps - 1)
 

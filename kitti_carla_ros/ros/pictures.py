@@ -14,9 +14,9 @@ from kitti_carla_ros.core.objects import UNIT_CORNERS
 from kitti_carla_ros.core.sample import Calibration, Sample
 from kitti_carla_ros.recording import cdr, topics
 from kitti_carla_ros.recording.records import StartRecord, parse_run_record
+from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay
-from kitti_carla_ros.ros.runtime import kept, stamp_ns_of
-from kitti_carla_ros.ros.taps import Tap
+from kitti_carla_ros.ros.runtime import stamp_ns_of, transient_local_qos
 
 _FRAME = "camera_left_optical"
 _DETECTIONS = "detections/markers"
@@ -42,9 +42,20 @@ class Overlay:
         self._predictions: deque[tuple[int, list[Box]]] = deque(maxlen=_HELD_SWEEPS)
         image_topic = topics.image_topic("left")
         self._taps = [
-            (Tap(node, String, topics.RECORDING, self._on_record, raw=False), kept(2)),
-            (Tap(node, Image, image_topic, self._on_image, raw=True), kept(_IMAGE_DEPTH)),
-            (Tap(node, MarkerArray, _DETECTIONS, self._on_detections, raw=False), _HELD_SWEEPS),
+            (
+                OnDemandSubscription(node, String, topics.RECORDING, self._on_record, raw=False),
+                transient_local_qos(2),
+            ),
+            (
+                OnDemandSubscription(node, Image, image_topic, self._on_image, raw=True),
+                transient_local_qos(_IMAGE_DEPTH),
+            ),
+            (
+                OnDemandSubscription(
+                    node, MarkerArray, _DETECTIONS, self._on_detections, raw=False
+                ),
+                _HELD_SWEEPS,
+            ),
         ]
 
     def add(self, sample: Sample) -> None:
@@ -102,7 +113,9 @@ class Segmentation:
 
     def __init__(self, node: Node) -> None:
         self._publisher = node.create_publisher(Image, "camera/left/semantic_colour", 1)
-        self._tap = Tap(node, Image, topics.image_topic("left_semantic"), self._paint, raw=True)
+        self._tap = OnDemandSubscription(
+            node, Image, topics.image_topic("left_semantic"), self._paint, raw=True
+        )
 
     def update(self) -> None:
         if self._publisher.get_subscription_count():

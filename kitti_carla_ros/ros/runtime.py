@@ -43,7 +43,7 @@ _BATCH = 50  # messages from one topic before the others get their turn
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def kept(depth: int) -> QoSProfile:
+def transient_local_qos(depth: int) -> QoSProfile:
     """Reliable, with a history that a subscriber gets however late discovery finds it."""
     return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
@@ -71,7 +71,7 @@ class Runtime:
         self._served_at = self._busy_at = 0.0
 
     def parameter(self, name: str, default: str = "") -> str:
-        """As text, whatever type ROS made of what the user typed."""
+        """A parameter as text, whatever type ROS made of what the user typed."""
         if not self.node.has_parameter(name):
             self.node.declare_parameter(name, default, ParameterDescriptor(read_only=True))
         value = self.node.get_parameter(name).value

@@ -6,7 +6,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 
 
 def share_file(relative: str) -> Path:
-    """In the checkout, or under the prefix that pip or colcon installed into."""
+    """Finds a shipped file: in the checkout, or under the prefix of pip or colcon."""
     package_parent, *prefixes = Path(__file__).resolve().parents[2:]
     for folder in (package_parent, *(prefix / "share/kitti_carla" for prefix in prefixes)):
         if (folder / relative).exists():

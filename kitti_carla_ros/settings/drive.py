@@ -11,7 +11,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Calibration
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.datasets.options import CAMERA_LAYOUTS, Export
-from kitti_carla_ros.settings.sensors import Cameras, Lidar, rig_calibration
+from kitti_carla_ros.settings.sensors import LidarSettings, StereoSettings, rig_calibration
 from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
 
 SETTINGS_FORMAT = 1
@@ -19,13 +19,13 @@ _BYTES_A_PIXEL = 50  # of each image stream, in all processes together
 _PERIOD_TOLERANCE = 2e-5  # a step is typed to six digits, and kept in whole nanoseconds
 
 
-class Ego(Model):
+class EgoSettings(Model):
     model: str = "vehicle.tesla.model3"
     speed_kmh: float = Field(default=30.0, ge=0, le=200)
     obey_lights: bool = True
 
 
-class Simulation(Model):
+class SimulationSettings(Model):
     step_s: float = Field(default=0.001, ge=0.0001, le=0.1)
     tick_every_step: bool = False
     draw_spectator: bool = True
@@ -34,7 +34,7 @@ class Simulation(Model):
     image_timeout_s: float = Field(default=20.0, gt=0, le=3600)
 
 
-class Imu(Model):
+class ImuSettings(Model):
     rate_hz: float = Field(default=200.0, ge=0.001, le=10_000)
     accel_noise_mps2: float = Field(default=0.0, ge=0)
     gyro_noise_radps: float = Field(default=0.0, ge=0)
@@ -42,18 +42,18 @@ class Imu(Model):
     gyro_bias_radps: float = Field(default=0.0, ge=0)
 
 
-class Gnss(Model):
+class GnssSettings(Model):
     noise_m: float = Field(default=0.0, ge=0)
     bias_m: float = Field(default=0.0, ge=0)
 
 
-class Live(Model):
+class LiveSettings(Model):
     real_time_factor: float = Field(default=0.0, ge=0)
     publish_tf: bool = True
     lockstep_topic: str = ""
 
 
-class Bag(Model):
+class BagSettings(Model):
     compress: bool | Literal["auto"] = "auto"
     keep: bool = True
     keep_free_gb: float = Field(default=0.5, ge=0)
@@ -70,14 +70,14 @@ class Settings(Export):
     vehicles: int = Field(default=50, ge=0, le=1000)
     cyclists: int = Field(default=10, ge=0, le=1000)
     pedestrians: int = Field(default=50, ge=0, le=1000)
-    ego: Ego = Ego()
-    lidar: Lidar = Lidar()
-    cameras: Cameras = Cameras()
-    imu: Imu = Imu()
-    gnss: Gnss = Gnss()
-    simulation: Simulation = Simulation()
-    live: Live = Live()
-    bag: Bag = Bag()
+    ego: EgoSettings = EgoSettings()
+    lidar: LidarSettings = LidarSettings()
+    cameras: StereoSettings = StereoSettings()
+    imu: ImuSettings = ImuSettings()
+    gnss: GnssSettings = GnssSettings()
+    simulation: SimulationSettings = SimulationSettings()
+    live: LiveSettings = LiveSettings()
+    bag: BagSettings = BagSettings()
 
     @property
     def step_ns(self) -> int:

@@ -17,7 +17,7 @@ _Metres = Annotated[float, Field(ge=-100, le=100)]
 Position = tuple[_Metres, _Metres, _Metres]  # in base_link: x forward, y left, z up
 
 
-class Lidar(Model):
+class LidarSettings(Model):
     position_m: Position = (0.0, 0.0, 1.8)
     channels: int = Field(default=64, ge=2, le=256)
     upper_fov_deg: float = Field(default=2.0, ge=-90, le=90)
@@ -29,7 +29,7 @@ class Lidar(Model):
     dropout: float = Field(default=0.0, ge=0, lt=1)
 
     @model_validator(mode="after")
-    def _possible(self) -> "Lidar":
+    def _possible(self) -> "LidarSettings":
         if self.lower_fov_deg >= self.upper_fov_deg:
             raise ValueError("lower_fov_deg must be below upper_fov_deg; swap or correct them")
         if self.points_per_second / self.rotation_hz > MAX_RAYS_PER_SWEEP:
@@ -39,7 +39,7 @@ class Lidar(Model):
         return self
 
 
-class Cameras(Model):
+class StereoSettings(Model):
     enabled: bool = True
     position_m: Position = (0.3, 0.0, 1.7)
     baseline_m: float = Field(default=0.5, gt=0, le=10)
@@ -73,7 +73,7 @@ class Cameras(Model):
         return np.array([[focal, 0, cx, shift], [0, focal, cy, 0], [0, 0, 1, 0]])
 
 
-def rig_calibration(lidar: Lidar, cameras: Cameras) -> Calibration:
+def rig_calibration(lidar: LidarSettings, cameras: StereoSettings) -> Calibration:
     T_base_lidar = pose_matrix(lidar.position_m)
     T_base_cam0 = cameras.T_base_camera("left") @ T_BODY_OPTICAL
     return Calibration(

@@ -1,4 +1,4 @@
-"""Frees a Traffic Manager that has slept through its cue.
+"""Works around a lost wake-up in the Traffic Manager that hangs world.tick().
 
 The client of 0.9.16 signals each step without holding the lock, so now and then the signal is lost
 and `world.tick()` waits for ever. Leaving synchronous mode signals again. The Python call for that

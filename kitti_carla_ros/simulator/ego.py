@@ -56,7 +56,10 @@ class EgoTracker:
         return Motion(position, quat, velocity_base, spin_base)
 
     def _follow_origin(self, position: Vector, stated_map: Vector) -> None:
-        """On a large map, sensors report from a local origin that jumps, and snapshots do not."""
+        """Follows a jump of the origin.
+
+        On a large map, sensors report from a local origin that jumps, and snapshots do not.
+        """
         x, y, z = (
             o + s - p for o, s, p in zip(self._origin_map, stated_map, position, strict=True)
         )

@@ -12,7 +12,7 @@ _FIRST_OBJECT_CLASS, _LAST_OBJECT_CLASS = int(PointClass.PEDESTRIAN), int(PointC
 _SLACK_M = 0.15
 
 
-class Boxes(NamedTuple):
+class ObjectBoxes(NamedTuple):
     instances: Array  # (N,) uint16
     T_box_map: Array  # (N, 4, 4)
     halves_m: Array  # (N, 3)
@@ -24,7 +24,7 @@ def is_object(point_class: int) -> bool:
 
 
 @numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def outside_m(boxes: Boxes, k: int, x: float, y: float, z: float) -> float:
+def outside_m(boxes: ObjectBoxes, k: int, x: float, y: float, z: float) -> float:
     """How far a point in the map frame lies outside box k; negative inside."""
     T, worst = boxes.T_box_map, -np.inf
     for axis in range(3):
@@ -34,7 +34,7 @@ def outside_m(boxes: Boxes, k: int, x: float, y: float, z: float) -> float:
 
 
 @numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def instance_containing(boxes: Boxes, x: float, y: float, z: float) -> int:
+def instance_containing(boxes: ObjectBoxes, x: float, y: float, z: float) -> int:
     """The box that holds the point best, or 0."""
     best, best_m = 0, _SLACK_M
     for k in range(len(boxes.instances)):

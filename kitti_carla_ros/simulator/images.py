@@ -6,7 +6,12 @@ import numba
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.simulator.identities import Boxes, instance_containing, is_object, outside_m
+from kitti_carla_ros.simulator.identities import (
+    ObjectBoxes,
+    instance_containing,
+    is_object,
+    outside_m,
+)
 
 _DEPTH_M_PER_STEP = 1000 / (2**24 - 1)
 # Limbs and mirrors stick out of a box, but not this far.
@@ -38,7 +43,7 @@ def instances_of(
     depth_m: Array,
     P: Array,
     T_map_optical: Array,
-    boxes: Boxes,
+    boxes: ObjectBoxes,
     actor_ids: Array,
 ) -> Array:
     """Our instances. `actor_ids` (N,) goes with `boxes`, and is 0 for scenery.
@@ -70,7 +75,7 @@ def _label(
     depth_m: Array,
     P: Array,
     T: Array,
-    boxes: Boxes,
+    boxes: ObjectBoxes,
     box_of_id: Array,
 ) -> Array:
     instances = np.zeros(depth_m.shape, np.uint16)

@@ -26,7 +26,7 @@ CHANGED = (
 )
 
 
-class Lease:
+class ServerLease:
     def __init__(self, address: Address, found: carla.WorldSettings) -> None:
         self.original: dict[str, Any] = {name: getattr(found, name) for name in CHANGED}
         self._lock: FileLock | None = None

@@ -12,7 +12,10 @@ _SPACING_M = 5.0
 
 
 def xyz_of(location: carla.Location) -> tuple[float, float, float]:
-    """Still in CARLA's axes: for distances, and for handing back to CARLA."""
+    """A location as a tuple.
+
+    It is still in CARLA's axes: for distances, and for handing back to CARLA.
+    """
     return location.x, location.y, location.z
 
 

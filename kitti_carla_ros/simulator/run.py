@@ -15,7 +15,8 @@ from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.simulator.capture import Capture, Capturer, TickState
 from kitti_carla_ros.simulator.ego import EgoTracker
-from kitti_carla_ros.simulator.identities import Boxes
+from kitti_carla_ros.simulator.identities import ObjectBoxes
+from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.sensors import Sensors
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.slices import SliceMaker
@@ -23,7 +24,6 @@ from kitti_carla_ros.simulator.ticker import Ticker
 from kitti_carla_ros.simulator.traffic import Traffic
 from kitti_carla_ros.simulator.truth import Truth
 from kitti_carla_ros.simulator.versions import class_table
-from kitti_carla_ros.simulator.watch import Watch
 
 _SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
 _NO_TIMEOUT_S = 20 * 24 * 3600.0
@@ -37,7 +37,7 @@ class Slice(NamedTuple):
     ends_sweep: bool
 
     def add_to(self, assembler: Assembler) -> None:
-        """For a drive that is used in this process, without topics."""
+        """Hands the slice to an assembler directly, for a drive that uses no topics."""
         position, quat, velocity, spin = self.motion
         assembler.add_slice(self.stamp_ns, self.points)
         assembler.add_motion(self.stamp_ns, position + quat + velocity + spin)
@@ -52,11 +52,11 @@ class _Tick(NamedTuple):
     measurement: carla.SemanticLidarMeasurement
     motion: Motion
     actors: Array
-    scenery: Boxes
+    scenery: ObjectBoxes
     capture: Capture | None
 
 
-class Drive:
+class SimulationRun:
     def __init__(
         self, session: Session, stopping: Callable[[], bool], on_hang: Callable[[str], None]
     ) -> None:
@@ -78,11 +78,14 @@ class Drive:
         self.ego = EgoTracker(session, self.traffic.ego.id)
         self._capturer = Capturer(settings, self.truth, classes)
         self._slices = SliceMaker(settings, self.traffic.ego.id, classes)
-        self._watch = Watch(settings, session.warn_once)
+        self._monitor = DriveMonitor(settings, session.warn_once)
         self._warnings_told = len(session.warnings)
 
     def slices(self) -> Iterator[Slice]:
-        """Endless. The server works on a later tick while the caller deals with these."""
+        """Yields the drive's slices without end.
+
+        The server works on a later tick while the caller deals with these.
+        """
         timing, ticks = self._timing, self._ticks()
         number = timing.first_fan_offset_ns // timing.slice_ns
         tick = next(ticks)
@@ -95,7 +98,7 @@ class Drive:
                 if number >= 0:
                     capture = tick.capture if index == timing.lead_slices else None
                     last = (number + 1) % timing.slices_per_sweep == 0
-                    self._watch.add_points(points, last)
+                    self._monitor.add_points(points, last)
                     yield Slice(START_NS + number * timing.slice_ns, motion, points, capture, last)
                 number += 1
             before, tick = tick.motion, following
@@ -143,7 +146,7 @@ class Drive:
         self, sweep: int, states: list[TickState], images: dict[str, carla.Image]
     ) -> Capture:
         capture = self._capturer.capture(sweep, states, images, self._seam_deg)
-        self._watch.add_capture(capture, states[self._timing.camera_tick].motion)
+        self._monitor.add_capture(capture, states[self._timing.camera_tick].motion)
         # The record carries them, so they reach the manifest even if the drive is cut off.
         capture.record.warnings = self._session.warnings[self._warnings_told :]
         self._warnings_told = len(self._session.warnings)

@@ -8,7 +8,7 @@ import carla
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.settings.sensors import Cameras
+from kitti_carla_ros.settings.sensors import StereoSettings
 from kitti_carla_ros.simulator.axes import mount_at
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
@@ -48,7 +48,7 @@ def lidar_yaw(timing: Timing) -> float:
     return -math.tau * timing.first_fan_offset_ns / timing.sweep_ns
 
 
-def camera_streams(cameras: Cameras) -> tuple[str, ...]:
+def camera_streams(cameras: StereoSettings) -> tuple[str, ...]:
     """Those that are published, and the depth images that occlusion and instances are found in."""
     probed = cameras.sides if cameras.instance else cameras.sides[:1]
     return tuple(dict.fromkeys([*cameras.streams, *(f"{side}_depth" for side in probed)]))

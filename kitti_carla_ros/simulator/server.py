@@ -65,7 +65,10 @@ def read_opendrive(town: str) -> str | None:
 
 
 def choose_server(settings: Settings) -> Address | None:
-    """None stands for the embedded server. An address or a CARLA map's name never falls back."""
+    """The server to use, where None stands for the embedded one.
+
+    An address or a CARLA map's name never falls back.
+    """
     choice, town = settings.carla.lower(), settings.town
     embedded_town = town.lower() in TOWNS
     carla_map = bool(town) and not embedded_town and read_opendrive(town) is None

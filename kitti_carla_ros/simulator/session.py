@@ -12,7 +12,7 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.recording.records import Simulator
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.simulator.lease import Lease
+from kitti_carla_ros.simulator.lease import ServerLease
 from kitti_carla_ros.simulator.restore import (
     TIMEOUT_S,
     apply_settings,
@@ -67,7 +67,7 @@ class Session:
         # Longer than the watchdog's: when this one ends, the Traffic Manager aborts the process.
         self.client.set_timeout(max(_MIN_LOAD_TIMEOUT_S, 2 * settings.simulation.timeout_s))
         self.world = self.client.get_world()
-        self._lease = Lease(address, self.world.get_settings())
+        self._lease = ServerLease(address, self.world.get_settings())
 
     def warn(self, warning: str) -> None:
         """Says it now, and keeps it for the manifest."""
@@ -128,7 +128,7 @@ class Session:
         at: carla.Transform,
         parent: carla.Actor | None = None,
     ) -> carla.Actor | None:
-        """None if the place is taken."""
+        """Spawns an actor that `close` will remove. None if the place is taken."""
         actor = self.world.try_spawn_actor(blueprint, at, attach_to=parent)
         if actor is not None:
             self._actor_ids.append(actor.id)
@@ -163,7 +163,7 @@ class Session:
         )
 
     def rescue(self) -> None:
-        """As `close`, from another thread, when this session's own client hangs."""
+        """Restores the server from another thread, when this session's own client hangs."""
         address, original = self.address, self._lease.original
         if not address.private and address.answers():
             restored = restore_from_outside(address.host, address.port, self._actor_ids, original)

@@ -20,7 +20,7 @@ from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.simulator.identities import Boxes, instance_containing, is_object
+from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
 from kitti_carla_ros.simulator.sensors import lidar_yaw
 
 _CARLA_POINT = np.dtype(
@@ -56,7 +56,7 @@ class SliceMaker:
         measurement: carla.SemanticLidarMeasurement,
         motions: tuple[Motion, Motion, Motion],
         actors: Array,
-        scenery: Boxes,
+        scenery: ObjectBoxes,
     ) -> list[tuple[Motion, Array]]:
         """Each slice's motion and points.
 
@@ -106,7 +106,7 @@ def _convert(
     origin_map, quat = _lidar_in_map(motions[1], lidar_base)
     quat_map_sensor = _multiply(quat, quat_base_sensor)
     moves = _moves(motions, column_ticks, lidar_base, origin_map, quat_map_sensor)
-    scenery, places, end = Boxes(box_instances, T_box_map, halves_m), starts.copy(), 0
+    scenery, places, end = ObjectBoxes(box_instances, T_box_map, halves_m), starts.copy(), 0
     for channel in range(len(counts)):
         start, end = end, end + counts[channel]
         for i in range(start, end):

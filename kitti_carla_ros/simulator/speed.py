@@ -13,7 +13,10 @@ def drive_time(settings: Settings, ticks_per_s: float) -> timedelta:
 
 
 def slow_server_advice(settings: Settings, ticks_per_s: float) -> str:
-    """Empty if the server is quick, or the step is coarse already."""
+    """Advice to take a coarser step.
+
+    Empty if the server is quick, or the step is coarse already.
+    """
     if ticks_per_s >= _SLOW_TICKS_PER_S or settings.timing.tick_ns >= _QUICK_TICK_NS:
         return ""
     return (

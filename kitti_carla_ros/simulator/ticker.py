@@ -33,7 +33,10 @@ class Stopped(Exception):
 
 
 class Ticker:
-    """`on_hang` is called on another thread while this one is stuck in the client; it must exit."""
+    """Ticks the world under a watchdog.
+
+    `on_hang` is called on another thread while this one is stuck in the client; it must exit.
+    """
 
     def __init__(
         self, session: Session, stopping: Callable[[], bool], on_hang: Callable[[str], None]
@@ -91,7 +94,7 @@ class Ticker:
             self.snapshot(self.frame)
 
     def snapshot(self, frame: int) -> carla.WorldSnapshot:
-        """Call it once a frame, in order."""
+        """Waits for a frame's world state. Call it once a frame, in order."""
         return self.message_of(frame, self._snapshots, "world state")
 
     def message_of(self, frame: int, inbox: Inbox, what: str) -> Any:
@@ -103,14 +106,14 @@ class Ticker:
         return message
 
     def message_within(self, frame: int, inbox: Inbox, timeout_s: float) -> Any:
-        """As `message_of`, but None if it does not come."""
+        """Waits for a frame's message. None if it does not come."""
         while (message := self.receive(inbox, timeout_s)) is not None:
             if (its_frame := message.frame) >= frame:
                 return message if its_frame == frame else None
         return None
 
     def receive(self, inbox: Inbox, timeout_s: float) -> Any:
-        """None after the timeout."""
+        """Waits for the inbox's next message. None after the timeout."""
         waited_s = 0.0
         while waited_s < timeout_s:
             if self._stopping():

@@ -31,7 +31,7 @@ _LIFTS_M, _USUAL_LIFT_M = (0.4, 1.3), 1.08
 
 
 def _behind(ego: carla.Transform) -> carla.Transform:
-    """For the spectator, since Unreal loads sharp textures only near it."""
+    """The spectator's place behind the ego, since Unreal loads sharp textures only near it."""
     location = ego.transform(carla.Location(-8, 0, 4))
     return carla.Transform(location, carla.Rotation(pitch=-15, yaw=ego.rotation.yaw))
 
@@ -43,7 +43,10 @@ def kind_of(blueprint: carla.ActorBlueprint) -> str:
 
 
 class Traffic:
-    """Everything stands still until `release`, so the length of the warm-up leaves no trace."""
+    """Spawns and steers the ego, vehicles and walkers.
+
+    Everything stands still until `release`, so the length of the warm-up leaves no trace.
+    """
 
     def __init__(self, session: Session, truth: Truth) -> None:
         self._session, self._truth = session, truth

@@ -13,7 +13,7 @@ from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_
 from kitti_carla_ros.core.objects import UNIT_CORNERS, Kind, TrueObject, Vector
 from kitti_carla_ros.core.quaternions import Quat, multiply, rotate
 from kitti_carla_ros.simulator.axes import quat_of, vector_of
-from kitti_carla_ros.simulator.identities import Boxes
+from kitti_carla_ros.simulator.identities import ObjectBoxes
 from kitti_carla_ros.simulator.session import Session
 
 # Beyond this a car is a few pixels high, and far outside any usual LiDAR's range.
@@ -43,16 +43,19 @@ class _Actor:
     size_lwh: Vector
 
 
-def boxes_of(objects: Sequence[TrueObject]) -> Boxes:
+def boxes_of(objects: Sequence[TrueObject]) -> ObjectBoxes:
     if not objects:
-        return Boxes(np.empty(0, np.uint16), np.empty((0, 4, 4)), np.empty((0, 3)))
+        return ObjectBoxes(np.empty(0, np.uint16), np.empty((0, 4, 4)), np.empty((0, 3)))
     T_map_box = pose_matrix([o.centre_map for o in objects], [o.quat_xyzw for o in objects])
     instances = np.array([o.instance for o in objects], np.uint16)
-    return Boxes(instances, invert(T_map_box), np.array([o.size_lwh for o in objects]) / 2)
+    return ObjectBoxes(instances, invert(T_map_box), np.array([o.size_lwh for o in objects]) / 2)
 
 
 class Truth:
-    """Ids count from 1 in the order of creation, so they never depend on the server's own."""
+    """Knows every object's kind, box and id.
+
+    Ids count from 1 in the order of creation, so they never depend on the server's own.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -83,9 +86,9 @@ class Truth:
         rows = sorted((i, actor.instance) for i, actor in self._actors.items())
         self.actor_table = np.ascontiguousarray(np.array(rows, np.int64).T)
 
-    def scenery_near(self, position_map: Vector, radius_m: float) -> Boxes:
+    def scenery_near(self, position_map: Vector, radius_m: float) -> ObjectBoxes:
         near = self._near(position_map, radius_m)
-        return Boxes(*(column[near] for column in self._scenery_boxes))
+        return ObjectBoxes(*(column[near] for column in self._scenery_boxes))
 
     def objects(
         self, snapshot: carla.WorldSnapshot, ego_map: Vector
@@ -123,7 +126,10 @@ class Truth:
     def _repair(
         self, model: str, usual: Vector, centre: Vector, size: Vector
     ) -> tuple[Vector, Vector]:
-        """Some versions give two-wheelers a flat or displaced box, or one without the rider."""
+        """A two-wheeler's corrected centre and size.
+
+        Some versions give two-wheelers a flat or displaced box, or one without the rider.
+        """
         flat = min(size) < _FLAT_M
         repaired = usual if flat else (size[0], max(size[1], usual[1]), usual[2])
         if model not in self._repaired:

@@ -24,13 +24,16 @@ _OLD_TAGS = [0, 3, 5, 22, 12, 6, 24, 1, 2, 9, 14, 4, 8, 11, 25, 26, 27, 28, 7, 2
 
 
 def parse_version(text: str) -> Version | None:
-    """None for a build from source, which reports a commit."""
+    """A version's numbers. None for a build from source, which reports a commit."""
     match = re.match(r"(\d+)\.(\d+)\.(\d+)", text)
     return tuple(map(int, match.groups())) if match else None
 
 
 def version_warnings(client: str, server: str) -> list[str]:
-    """Raises where the two are known to differ, since a wrong layout crashes the client."""
+    """Warnings about the server's version.
+
+    Raises where the two are known to differ, since a wrong layout crashes the client.
+    """
     ours, theirs = parse_version(client), parse_version(server)
     if theirs and theirs >= (0, 10):
         raise KittiCarlaError(

@@ -20,7 +20,7 @@ _TURN_RADPS = 5.0
 
 @dataclass
 class Walker:
-    """Walks straight within a sweep. Everything is in CARLA's axes."""
+    """A pedestrian, who walks straight within a sweep. Everything is in CARLA's axes."""
 
     target: carla.Waypoint
     forwards: bool  # along the lane, or against it
@@ -47,7 +47,7 @@ class Walker:
         return carla.Transform(carla.Location(*self.position(after_s)), rotation)
 
     def control(self) -> carla.WalkerControl:
-        """With physics off, this only drives the animation."""
+        """The control for this stretch. With physics off, this only drives the animation."""
         direction = carla.Vector3D(math.cos(self.heading_rad), math.sin(self.heading_rad), 0)
         return carla.WalkerControl(direction, math.hypot(*self.velocity[:2]))
 
@@ -65,7 +65,7 @@ class Walker:
         self.velocity = speed * math.cos(heading), speed * math.sin(heading), speed * slope
 
     def _choose_goal(self) -> bool:
-        """False on a stub of sidewalk that leads nowhere."""
+        """Picks the next point to walk to. False on a stub of sidewalk that leads nowhere."""
         if not (onward := self._onward()):
             self.forwards = not self.forwards
             if not (onward := self._onward()):

@@ -17,7 +17,11 @@ def start_child(
     ignoring: Sequence[signal.Signals] = (),
     **options: Any,
 ) -> "subprocess.Popen[Any]":
-    """In a process group of its own, so that Ctrl-C reaches it only if the parent passes it on."""
+    """Starts a process that gets `when_orphaned` if this one dies.
+
+    It runs in a process group of its own, so that Ctrl-C reaches it only if the parent passes it
+    on.
+    """
     prctl = ctypes.CDLL(None).prctl
 
     def detach() -> None:

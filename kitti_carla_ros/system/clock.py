@@ -13,7 +13,7 @@ _BEAT_S, _LONGEST_BEAT_S = 0.25, 2.0
 _REDISCOVERY_S = 20.0
 
 
-class _Heart:
+class _AwakeClock:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._last_s = time.monotonic()
@@ -35,14 +35,14 @@ class _Heart:
             self.now()
 
 
-_heart = functools.cache(_Heart)
+_awake_clock = functools.cache(_AwakeClock)
 
 
 def awake_s() -> float:
-    """As `time.monotonic`, less any suspension."""
-    return _heart().now()
+    """Seconds as by `time.monotonic`, less any time that this process was suspended."""
+    return _awake_clock().now()
 
 
 def just_resumed() -> bool:
     """Whether a peer may be missing only because this process was suspended a moment ago."""
-    return awake_s() < _heart().resumed_at + _REDISCOVERY_S
+    return awake_s() < _awake_clock().resumed_at + _REDISCOVERY_S

@@ -25,6 +25,6 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], Any]) -> Iter
 
 
 def launcher_failure() -> str:
-    """Empty where it was the user who stopped the run."""
+    """Why the launcher stopped the run. Empty where it was the user who did."""
     path = Path(os.environ.get(FAILURE_FILE, ""))
     return path.read_text() if path.is_file() else ""

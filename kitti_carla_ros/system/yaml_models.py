@@ -28,7 +28,10 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 
 class Model(BaseModel):
-    """Frozen, and strict about keys. An empty key keeps its default, unless that is a number."""
+    """A frozen group of settings that refuses unknown keys.
+
+    An empty key keeps its default, unless that is a number.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True

@@ -10,7 +10,7 @@ from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, label_from_b
 from kitti_carla_ros.detection.augmentation import Augmentation
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import CLASSES, HEAT, OFFSET, cell_centres, decode, encode
-from kitti_carla_ros.detection.examples import Scene, draw_examples, make_example
+from kitti_carla_ros.detection.examples import SampleAnnotations, draw_examples, make_example
 from kitti_carla_ros.detection.samples import ObjectSample, find_samples, find_splits
 from kitti_carla_ros.detection.settings import PRESETS, Grid, changed
 from kitti_carla_ros.system.yaml_models import read_yaml
@@ -31,7 +31,7 @@ def as_output(targets):
 
 def scene_of(folder, *args, **kwargs):
     write_sample(folder, "000000", *args, **kwargs)
-    return Scene.of(ObjectSample(folder, "000000"))
+    return SampleAnnotations.of(ObjectSample(folder, "000000"))
 
 
 def example_of(scene, grid, change):
@@ -116,7 +116,7 @@ def test_an_empty_sample_is_all_background(tmp_path):
 
 
 def test_real_labels_land_on_their_points(data_dir):
-    (pedestrian, *_) = map(Scene.of, find_samples(data_dir / "kitti_object"))
+    (pedestrian, *_) = map(SampleAnnotations.of, find_samples(data_dir / "kitti_object"))
     example = example_of(pedestrian, GRID, Augmentation(True, 0.4))
     ((row, column),) = np.argwhere(example.targets[1] == 1)
     top = example.bev[1, 4 * row - 2 : 4 * row + 6, 4 * column - 2 : 4 * column + 6].max()

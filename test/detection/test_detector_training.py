@@ -6,10 +6,10 @@ from box_scenes import TINY, write_dataset
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.detection.examples import Scene
+from kitti_carla_ros.detection.examples import SampleAnnotations
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import PRESETS, changed
-from kitti_carla_ros.metrics.overlaps import Boxes, ious
+from kitti_carla_ros.metrics.overlaps import LabelColumns, ious
 from kitti_carla_ros.system.folder_lock import locked
 
 torch = pytest.importorskip("torch")
@@ -25,7 +25,7 @@ def dataset(tmp_path_factory):
 
 
 def scenes_in(dataset):
-    return [Scene.of(sample) for sample in find_samples(dataset)]
+    return [SampleAnnotations.of(sample) for sample in find_samples(dataset)]
 
 
 def test_focal_loss_has_known_values_and_skips_unlabelled_cells():
@@ -82,7 +82,7 @@ def test_it_overfits_a_few_samples(dataset):
     for sample in find_samples(dataset):
         found = sample.results(trainer.checkpoint().detect(sample.points(), 0.5))
         found, truth = (
-            Boxes.of([sorted(labels, key=lambda one: one.type)])
+            LabelColumns.of([sorted(labels, key=lambda one: one.type)])
             for labels in (found, sample.labels)
         )
         assert found.type.tolist() == truth.type.tolist()

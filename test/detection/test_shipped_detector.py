@@ -20,7 +20,7 @@ from kitti_carla_ros.detection.runtime import METADATA_KEY, PROVIDERS, Detector
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import SHIPPED_MODEL, SHIPPED_WEIGHTS
 from kitti_carla_ros.metrics.detection import MIN_IOU
-from kitti_carla_ros.metrics.overlaps import Boxes, ious, same_sample_pairs
+from kitti_carla_ros.metrics.overlaps import LabelColumns, ious, same_sample_pairs
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -61,8 +61,8 @@ def test_detect_finds_the_objects_without_pytorch(drive, tmp_path, capsys):
     assert done.returncode == 0 and "only the embedded towns" in done.stderr, done.stderr
 
     samples = find_samples(drive)
-    truth = Boxes.of([sample.labels for sample in samples])
-    found = Boxes.of([read_labels(tmp_path / f"{sample.name}.txt") for sample in samples])
+    truth = LabelColumns.of([sample.labels for sample in samples])
+    found = LabelColumns.of([read_labels(tmp_path / f"{sample.name}.txt") for sample in samples])
     objects = hits = 0
     for name in CLASSES:
         near = (truth.occluded <= 1) & (truth.truncated <= 0.3) & (truth.location_cam0[:, 2] < 50)

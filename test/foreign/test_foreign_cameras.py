@@ -23,7 +23,7 @@ from PIL import Image
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.importing.cameras.images import read_image
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 
 inv = np.linalg.inv
@@ -347,7 +347,7 @@ def test_depth_follows_the_left_camera_into_its_rectified_frame(tmp_path):
     bag.image("/left/image_raw", SHOT_NS, RGB)
     wall = bytes(12) + encoded(np.full(RGB.shape[:2], 4000, "u2"), "PNG")
     bag.compressed("/depth/image/compressedDepth", SHOT_NS, wall, "16UC1; compressedDepth png")
-    choices = Choices(depth_topic="/depth/image/compressedDepth")
+    choices = ImportOptions(depth_topic="/depth/image/compressedDepth")
     sample = next(open_foreign(open_bag(bag.write_mcap(tmp_path / "in.mcap")), choices).frames)
     depth = sample.images["left_depth"]
     v, u = np.nonzero(depth)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.importing.lidar.fragments import Piece
+from kitti_carla_ros.importing.lidar.fragments import CloudFragment
 from kitti_carla_ros.importing.lidar.messages import read_cloud
 from kitti_carla_ros.importing.lidar.turns import Spin, whole_turns
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 
 LAST_NS = 99_500_000  # a sweep's last column
@@ -100,7 +100,9 @@ def timed_drive(header_ns, fields, epoch_ns=EPOCH_NS, delay_ns=0):
 
 def frames_of(bag, tmp_path, **choices):
     return list(
-        open_foreign(open_bag(bag.write_mcap(tmp_path / "in.mcap")), Choices(**choices)).frames
+        open_foreign(
+            open_bag(bag.write_mcap(tmp_path / "in.mcap")), ImportOptions(**choices)
+        ).frames
     )
 
 
@@ -266,7 +268,9 @@ def test_a_sweep_is_whole_or_listed_whatever_is_lost(per_turn, direction, seam, 
     for index in sorted(set(range(count)) - lost):
         azimuth = 2 * np.pi * direction * (seam + (index + np.arange(90) / 90) / per_turn)
         points = np.c_[np.cos(azimuth), np.sin(azimuth), np.zeros(90)].astype("f4")
-        pieces.append(Piece(index, index, index, points, np.zeros(90), np.full(90, index), None))
+        pieces.append(
+            CloudFragment(index, index, index, points, np.zeros(90), np.full(90, index), None)
+        )
     turns = list(whole_turns(pieces, Spin(1, 1 / per_turn, direction)))
     wanted = [list(range(k, k + per_turn)) for k in range(0, count, per_turn)]
     assert [None if isinstance(t, Gap) else [p.stamp_ns for p in t] for t in turns] == [

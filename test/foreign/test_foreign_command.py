@@ -13,7 +13,7 @@ from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.convert import plan_conversion
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.importing.cameras.stream import ImageStream
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 from kitti_carla_ros.recording.records import Simulator, StartRecord
 from kitti_carla_ros.recording.topics import data_topics
@@ -157,9 +157,9 @@ def test_memory_does_not_grow_with_the_bag(tmp_path):
         for index in range(count):
             bag.cloud(EPOCH_NS + index * SWEEP_NS, points)
         path = bag.write_mcap(tmp_path / "in.mcap", chunk_size=1)
-        open_foreign(open_bag(path), Choices())  # so that what is cached once does not count
+        open_foreign(open_bag(path), ImportOptions())  # so that what is cached once does not count
         tracemalloc.start()
-        assert sum(1 for _ in open_foreign(open_bag(path), Choices()).frames) == count
+        assert sum(1 for _ in open_foreign(open_bag(path), ImportOptions()).frames) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]

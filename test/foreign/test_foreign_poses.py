@@ -17,7 +17,7 @@ from foreign_room import (
 from scipy.spatial.transform import Rotation, Slerp
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.importing.poses.tracks import Hop, Motion, Track
+from kitti_carla_ros.importing.poses.tracks import PoseChain, TfEdge, Track
 
 MIDDLE_NS = 49_750_000
 inv = np.linalg.inv
@@ -172,7 +172,7 @@ def test_interpolation_agrees_with_slerp_and_stops_near_the_ends(seed):
     )
     either_sign = rotations.as_quat() * rng.choice([-1, 1], (count, 1))
     track = Track(EPOCH_NS + elapsed_ns, np.c_[positions, either_sign])
-    motion = Motion([Hop(track, np.eye(4))], np.eye(4))
+    motion = PoseChain([TfEdge(track, np.eye(4))], np.eye(4))
     wanted_ns = np.sort(
         np.r_[rng.integers(elapsed_ns[0], elapsed_ns[-1], 20), rng.choice(elapsed_ns)]
     )

@@ -13,7 +13,7 @@ from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.importing.cameras.images import read_image
 from kitti_carla_ros.importing.headers import stamp_ns_of
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 
 REFUSED = {
@@ -42,7 +42,7 @@ def test_a_bag_without_type_definitions_opens(data_dir):
 
 def test_the_ouster_bag_gives_sweeps_of_a_tenth_of_a_second(data_dir, tmp_path):
     path = data_dir / "bags/ouster_os1_mcap/test.mcap"
-    samples = list(open_foreign(open_bag(path), Choices()).frames)
+    samples = list(open_foreign(open_bag(path), ImportOptions()).frames)
     spans_s = [np.ptp(sample.sweep.stamps_ns) / 1e9 for sample in samples]
     assert spans_s == pytest.approx([0.1, 0.1], abs=0.001)
     result = Converted(path, tmp_path)

@@ -13,9 +13,9 @@ from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.writer import DatasetWriter
-from kitti_carla_ros.settings.sensors import Cameras, Lidar, rig_calibration
+from kitti_carla_ros.settings.sensors import LidarSettings, StereoSettings, rig_calibration
 
-CALIBRATION = rig_calibration(Lidar(), Cameras(width=320, height=200))
+CALIBRATION = rig_calibration(LidarSettings(), StereoSettings(width=320, height=200))
 IN_FULL_VIEW = Visibility(box_px=100, blocked_px=0, own_px=70)
 MS = 1_000_000
 WALL_X_M = 60.0

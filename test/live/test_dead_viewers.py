@@ -6,7 +6,7 @@ from pathlib import Path
 from drives import Run, kitti_digests, start_recording
 from live_graph import FRAMES, RIG_DRIVE, eventually, stamp_ms
 
-from kitti_carla_ros.ros.runtime import kept
+from kitti_carla_ros.ros.runtime import transient_local_qos
 
 HERE = Path(__file__).parent
 
@@ -19,7 +19,9 @@ def viewer(log, fate):
 
 
 def test_frozen_and_killed_viewers_change_no_file_and_block_nothing(rig_drive, tmp_path, graph):
-    slices = graph.collect("sensor_msgs/PointCloud2", "/kitti/velodyne/slices", kept(100 * FRAMES))
+    slices = graph.collect(
+        "sensor_msgs/PointCloud2", "/kitti/velodyne/slices", transient_local_qos(100 * FRAMES)
+    )
     out = tmp_path / "drive"
     with (
         viewer(tmp_path / "frozen", "SIGSTOP") as frozen,

@@ -16,7 +16,7 @@ from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, pose_matrix, quat_xyzw
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.displays import pose_message
-from kitti_carla_ros.ros.runtime import header_at, kept
+from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
 
 TRUTH = "/kitti/ground_truth/odometry"
 SWEEPS = 160
@@ -131,7 +131,7 @@ def test_the_truth_in_a_users_frame_and_at_another_instant_scores_zero(long_driv
     at, turn = mine.transform.translation, mine.transform.rotation
     (at.x, at.y, at.z), (turn.x, turn.y, turn.z, turn.w) = (0.3, -0.5, -0.1), (-0.5, 0.5, -0.5, 0.5)
     false_rig = link(header=header_at(0, "base_link"), child_frame_id="velodyne")
-    static = graph.node.create_publisher(message, "/tf_static", kept(1))
+    static = graph.node.create_publisher(message, "/tf_static", transient_local_qos(1))
     static.publish(message(transforms=[mine, false_rig]))
     with scoring(long_drive, tmp_path) as run:
         assert run.wait() == 0, run.output

@@ -11,12 +11,13 @@ from drives import Run, record, scans_in, small, write_settings
 from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
+from kitti_carla_ros.bags.naming import TopicSpec
 from kitti_carla_ros.bags.reading import open_bag
+from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.recording import cdr, topics
-from kitti_carla_ros.recording.writing import BagWriter
+from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.outputs import message_class
-from kitti_carla_ros.ros.runtime import kept
+from kitti_carla_ros.ros.runtime import transient_local_qos
 from kitti_carla_ros.ros.share import share_file
 from kitti_carla_ros.system.yaml_models import read_yaml
 
@@ -75,7 +76,9 @@ def test_a_stream_is_paced_paused_stepped_and_ended_by_ctrl_c(tmp_path, graph, m
 
 def test_a_replay_gives_every_recorded_sweep(rig_drive, tmp_path, graph):
     clouds = graph.collect(POINTS[0], "/car/velodyne/points")
-    images = graph.collect("sensor_msgs/Image", "/car/camera/right/image_raw", kept(100))
+    images = graph.collect(
+        "sensor_msgs/Image", "/car/camera/right/image_raw", transient_local_qos(100)
+    )
     with Run(tmp_path / "log", "replay", rig_drive, "--namespace", "car") as run:
         assert run.wait() == 0, run.output
     eventually(lambda: len(clouds) == len(images) == FRAMES)
@@ -101,7 +104,9 @@ def play(drive, graph, run, keep=lambda topic, log_ns: True):
             latched = connection.ext.offered_qos_profiles[0].durability.name == "TRANSIENT_LOCAL"
             depth = overrides.get(connection.topic, {"depth": 10})["depth"]
             publishers[connection.topic] = graph.node.create_publisher(
-                message_class(connection.msgtype), connection.topic, kept(depth) if latched else 10
+                message_class(connection.msgtype),
+                connection.topic,
+                transient_local_qos(depth) if latched else 10,
             )
         assert set(overrides) < set(publishers)
         run.until(publishers["/kitti/recording"].get_subscription_count)
@@ -138,7 +143,7 @@ def test_a_cut_off_bag_plays_its_whole_sweeps(rig_drive, tmp_path):
 
 def test_a_sweep_whose_poses_outlast_its_slices_is_not_played(rig_drive, tmp_path):
     bag = open_bag(rig_drive / "bag")
-    specs = {name: topics.TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
+    specs = {name: TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
     writer = BagWriter(tmp_path / "bag", "/", specs, compress=False)
     for topic, log_ns, data in bag.messages(specs):
         if log_ns < (1.495e9 if topic.endswith("slices") else 1.5e9):
@@ -150,7 +155,7 @@ def test_a_sweep_whose_poses_outlast_its_slices_is_not_played(rig_drive, tmp_pat
 
 def test_a_hole_in_a_bag_is_named(rig_drive, tmp_path):
     bag = open_bag(rig_drive / "bag")
-    specs = {name: topics.TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
+    specs = {name: TopicSpec(topic.msgtype, 1) for name, topic in bag.topics.items()}
     writer = BagWriter(tmp_path / "bag", "/", specs, compress=False)
     for topic, log_ns, data in bag.messages(specs):
         if not (topic.endswith("slices") and 1.5e9 <= cdr.stamp_of(data) < 2.5e9):

@@ -29,7 +29,7 @@ from kitti_carla_ros.nodes.detector import markers_of
 from kitti_carla_ros.ros.launching import live as live_plans
 from kitti_carla_ros.ros.launching.specs import RECORD
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
-from kitti_carla_ros.ros.runtime import kept
+from kitti_carla_ros.ros.runtime import transient_local_qos
 from kitti_carla_ros.ros.share import share_file
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.yaml_models import read_yaml
@@ -133,7 +133,10 @@ def test_images_are_fetched_only_while_their_overlay_is_watched(show):
     show.step_until(lambda: overlays)
     assert node.count_subscribers(LEFT) == 1
     reading = node.create_subscription(
-        image_type, LEFT, lambda image: images.update({stamp_ms(image): image}), kept(5)
+        image_type,
+        LEFT,
+        lambda image: images.update({stamp_ms(image): image}),
+        transient_local_qos(5),
     )
     show.run.until(lambda: stamp_ms(overlays[-1]) in images)
     drawn, plain = pixels_of(overlays[-1]), pixels_of(images[stamp_ms(overlays[-1])])
@@ -146,8 +149,10 @@ def test_images_are_fetched_only_while_their_overlay_is_watched(show):
 
 def test_every_rviz_display_gets_what_it_can_show(show):
     frames = {"map"}
-    static = show.graph.collect("tf2_msgs/TFMessage", "/tf_static", kept(1))
-    classes = show.graph.collect("sensor_msgs/Image", "/kitti/camera/left/semantic", kept(5))
+    static = show.graph.collect("tf2_msgs/TFMessage", "/tf_static", transient_local_qos(1))
+    classes = show.graph.collect(
+        "sensor_msgs/Image", "/kitti/camera/left/semantic", transient_local_qos(5)
+    )
     shown = []
     for kind, display in (pair for file in RVIZ_FILES for pair in displays_of(file)):
         if topic := display.get("Topic"):

@@ -6,9 +6,8 @@ from mcap.records import Chunk, Footer, Message
 from mcap.stream_reader import StreamReader
 from rosbags.rosbag2.storage_mcap import McapWriter
 
-from kitti_carla_ros.bags import mcap_storage
-from kitti_carla_ros.recording import writing
-from kitti_carla_ros.recording.topics import TopicSpec
+from kitti_carla_ros.bags import mcap_storage, writing
+from kitti_carla_ros.bags.naming import TopicSpec
 
 TOPICS = dict.fromkeys(("a", "b", "silent"), TopicSpec("std_msgs/msg/String", 1))
 

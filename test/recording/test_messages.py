@@ -17,7 +17,7 @@ from kitti_carla_ros.nodes.accumulator import cloud_of
 from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.recording.inertial import ImuReading
 from kitti_carla_ros.ros.outputs import message_class
-from kitti_carla_ros.settings.drive import Imu
+from kitti_carla_ros.settings.drive import ImuSettings
 
 STAMP_NS = 12_345_000_000
 MOTION = Motion((1, 2, 3), (0.5, -0.5, 0.5, 0.5), (4, 5, 6), (7, 8, 9))
@@ -70,7 +70,8 @@ def test_odometry_tf_and_clock(read):
 def test_imu(read):
     reading = ImuReading(STAMP_NS, MOTION.quat_xyzw, np.array([1.0, 2, 3]), np.array([4.0, 5, 6]))
     imu = read(
-        cdr.encode_imu(reading, Imu(gyro_noise_radps=2, accel_noise_mps2=3)), "sensor_msgs/msg/Imu"
+        cdr.encode_imu(reading, ImuSettings(gyro_noise_radps=2, accel_noise_mps2=3)),
+        "sensor_msgs/msg/Imu",
     )
     assert stamped(imu.header) == (STAMP_NS, "imu_link")
     assert xyz(imu.orientation, "xyzw") == MOTION.quat_xyzw

@@ -11,7 +11,7 @@ import numpy as np
 from kitti_carla_ros.core.geometry import invert, transform_points
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.settings.drive import load_settings
-from kitti_carla_ros.simulator.run import Drive
+from kitti_carla_ros.simulator.run import SimulationRun
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.system.yaml_models import merged
@@ -35,7 +35,7 @@ def give_up(reason):
 class Stage:
     def __init__(self, session, settings):
         self.session, self.settings = session, settings
-        self.drive = Drive(session, lambda: False, give_up)
+        self.drive = SimulationRun(session, lambda: False, give_up)
         self.slices = self.drive.slices()
         self._assembler = Assembler(settings.timing, with_images=True)
 

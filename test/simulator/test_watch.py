@@ -13,8 +13,8 @@ from kitti_carla_ros.doctor.server import check_server
 from kitti_carla_ros.recording.records import FrameRecord
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
+from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.speed import slow_server_advice
-from kitti_carla_ros.simulator.watch import Watch
 
 SAYINGS = [
     "the pedestrians do not walk",
@@ -53,7 +53,7 @@ def test_night_and_haze_are_no_faults(carla_address, weather):
 
 def test_a_town_without_classes_and_a_tipped_ego_are_noticed():
     said = {}
-    watch = Watch(Settings(), said.__setitem__)
+    watch = DriveMonitor(Settings(), said.__setitem__)
     watch.add_points(np.zeros(100_000, SLICE_POINT), ends_sweep=True)
     record = FrameRecord(
         sweep=0, camera_ns=0, image_stamps_ns={}, missing=[], seam_deg=0, objects=[]

@@ -74,7 +74,7 @@ def upright_label(thing: TrueObject, T_cam0_map: Array) -> Label:
 
 
 def _occlusion(thing: TrueObject) -> int | None:
-    """None where too little shows for a label."""
+    """KITTI's occlusion level. None where too little shows for a label."""
     if thing.visibility is None:
         return UNKNOWN_OCCLUSION
     share = thing.visibility.visible_share

@@ -16,7 +16,10 @@ RAW_FILES = ("calib_cam_to_cam.txt", "calib_velo_to_cam.txt", "calib_imu_to_velo
 
 @dataclass(frozen=True)
 class KittiCalibration:
-    """Camera 0 is the rectified one, in which labels and poses stand; both P take points in it."""
+    """A KITTI calibration file's matrices.
+
+    Camera 0 is the rectified one, in which labels and poses stand; both P take points in it.
+    """
 
     P_left: Array  # (3, 4), of image_2
     P_right: Array  # of image_3; `P_left` again where the file has none

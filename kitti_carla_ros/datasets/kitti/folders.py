@@ -23,7 +23,7 @@ class Listing(NamedTuple):
 
 
 def list_frames(pattern: Path) -> Listing:
-    """In the pattern's name, * stands for the frame's number."""
+    """Lists a folder's frames. In the pattern's name, * stands for the frame's number."""
     before, after = pattern.name.split("*")
     endings: tuple[str, ...] = (after,)
     if pattern.suffix in IMAGE_SUFFIXES:
@@ -45,7 +45,7 @@ def list_frames(pattern: Path) -> Listing:
 
 
 def frames_in(pattern: Path) -> dict[int, Path]:
-    """As `list_frames`, with a warning of what it leaves out."""
+    """A folder's frames by number, with a warning of what it leaves out."""
     frames, strays = list_frames(pattern)
     if strays:
         _log.warning(
@@ -61,7 +61,7 @@ def sample_key(name: str) -> str:
 
 
 def samples_in(folder: Path, suffix: str) -> dict[str, Path]:
-    """By `sample_key`, in order of their names."""
+    """A folder's samples by `sample_key`, in order of their names."""
     frames, strays = list_frames(folder / f"*{suffix}")
     samples = {str(number): path for number, path in frames.items()}
     for path in strays:

@@ -87,7 +87,7 @@ class Label:
 
 
 def parse_label(words: list[str]) -> Label:
-    """Raises ValueError."""
+    """Reads one line's words. Raises ValueError if they are no label."""
     v = [float(word) for word in words[1:]]
     if len(v) not in (14, 15) or not all(map(math.isfinite, v)):
         raise ValueError("not a label")

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.embedded.world.catalogue import PAINTS, VEHICLES, WALKERS, Vehicle, Walker
+from kitti_carla_ros.embedded.world.catalogue import (
+    PAINTS,
+    VEHICLES,
+    WALKERS,
+    VehicleModel,
+    WalkerModel,
+)
 
 BOOL, INT, FLOAT, STRING, COLOUR = 1, 2, 3, 4, 5
 Defaults = Mapping[str, bool | int | float | str]
@@ -79,7 +85,7 @@ SENSORS: dict[str, Defaults] = {
     "sensor.camera.semantic_segmentation": _CAMERA,
     "sensor.camera.instance_segmentation": _CAMERA,
 }
-MODELS: dict[str, Vehicle | Walker] = {
+MODELS: dict[str, VehicleModel | WalkerModel] = {
     **{model.id: model for model in VEHICLES},
     **{model.id: model for model in WALKERS},
 }
@@ -105,7 +111,7 @@ def _attributes(defaults: Defaults, modifiable: bool = True) -> list[Any]:
     return rows
 
 
-def _vehicle(model: Vehicle) -> list[Any]:
+def _vehicle(model: VehicleModel) -> list[Any]:
     turn = (VEHICLES.index(model) + 4) % len(PAINTS)
     colours = [",".join(map(str, paint)) for paint in PAINTS[turn:] + PAINTS[:turn]]
     fixed: Defaults = {
@@ -122,7 +128,7 @@ def _vehicle(model: Vehicle) -> list[Any]:
     return [colour, *_attributes(free), *_attributes(fixed, modifiable=False)]
 
 
-def _walker(model: Walker) -> list[Any]:
+def _walker(model: WalkerModel) -> list[Any]:
     fixed: Defaults = {
         "age": "adult" if model.height > 1.5 else "child",
         "gender": "male" if model.height > 1.73 else "female",

@@ -23,7 +23,7 @@ _SPAWN, _DESTROY = 0, 1
 
 
 def _accept(actors: Actors, actor_id: int, *_: Any) -> None:
-    """For settings that change nothing here."""
+    """Accepts a setting that changes nothing here."""
     actors.get(actor_id)
 
 

@@ -6,7 +6,10 @@ from kitti_carla_ros.embedded.faults import Faults
 
 
 class Cues:
-    """Each cue allows one tick, and an asynchronous world saves them up, as CARLA 0.9.16 does."""
+    """Counts the ticks that clients have asked for.
+
+    Each cue allows one tick, and an asynchronous world saves them up, as CARLA 0.9.16 does.
+    """
 
     def __init__(self, faults: Faults) -> None:
         self._collapsed = faults.collapsed_cues

@@ -14,7 +14,10 @@ Bytes = bytes | memoryview
 
 
 class Subscriber:
-    """Writes at once where the socket has room, so that a stalled client stalls nobody else."""
+    """One client of a stream.
+
+    Writes at once where the socket has room, so that a stalled client stalls nobody else.
+    """
 
     def __init__(self, connection: socket.socket, lose_first: bool) -> None:
         self._connection, self._lose_next = connection, lose_first

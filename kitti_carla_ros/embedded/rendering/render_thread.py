@@ -13,61 +13,61 @@ import numpy as np
 
 from kitti_carla_ros.embedded.faults import Faults
 from kitti_carla_ros.embedded.jit import Array
-from kitti_carla_ros.embedded.rendering.renderer import Instant, Renderer
-from kitti_carla_ros.embedded.world.sensors import Camera
+from kitti_carla_ros.embedded.rendering.renderer import Renderer, SceneState
+from kitti_carla_ros.embedded.world.sensors import SceneCamera
 
 _LATE_S = (0.02, 0.25)
 _READ_BACK_S = 0.05
 
 
-class Exposure(NamedTuple):
+class RenderJob(NamedTuple):
     frame: int
     seconds: float
     renderer: Renderer
-    instant: Instant
-    cameras: list[tuple[Camera, Array, float]]  # Each with its pose and its gain.
+    instant: SceneState
+    cameras: list[tuple[SceneCamera, Array, float]]  # Each with its pose and its gain.
 
 
-class Darkroom:
+class RenderThread:
     def __init__(self, faults: Faults, canned: bool, frame_now: Callable[[], int]) -> None:
         self._frame_now = frame_now
         self._faults, self._canned = faults, canned
-        self._pending: queue.Queue[Exposure] = queue.Queue(maxsize=2)
+        self._pending: queue.Queue[RenderJob] = queue.Queue(maxsize=2)
         self._delays = np.random.default_rng(3)
         self._late: dict[int, threading.Thread] = {}
         self._failure: Exception | None = None
         threading.Thread(target=self._work, daemon=True).start()
 
-    def submit(self, exposure: Exposure) -> None:
+    def submit(self, job: RenderJob) -> None:
         """Waits while the thread is behind, which slows the ticks and loses nothing."""
         if self._failure:
             raise self._failure
-        self._pending.put(exposure)
+        self._pending.put(job)
 
     def _work(self) -> None:
         while True:
-            exposure = self._pending.get()
+            job = self._pending.get()
             try:
-                self._develop(exposure)
+                self._render_and_send(job)
             except Exception as error:  # Raised again where the client will see it.
                 self._failure = error
 
-    def _develop(self, exposure: Exposure) -> None:
-        frame = exposure.frame
+    def _render_and_send(self, job: RenderJob) -> None:
+        frame = job.frame
         if self._faults.late_headers:
             time.sleep(_READ_BACK_S)
             frame = min(self._frame_now(), frame + 1)
-        if any(camera.canned is None for camera, *_ in exposure.cameras):
-            exposure.renderer.stage(exposure.instant)
-        for camera, pose, gain in sorted(exposure.cameras, key=lambda shot: shot[1].tobytes()):
+        if any(camera.canned is None for camera, *_ in job.cameras):
+            job.renderer.stage(job.instant)
+        for camera, pose, gain in sorted(job.cameras, key=lambda shot: shot[1].tobytes()):
             image = camera.canned
             if image is None:
-                image = exposure.renderer.image(camera.kind, pose, camera.lens)
+                image = job.renderer.image(camera.kind, pose, camera.viewport)
                 camera.canned = image if self._canned else None
             if gain != 1 and not self._canned:
                 image = _brightened(image, gain)
-            header = camera.kind, frame, exposure.seconds, pose.tobytes()
-            payload = struct.pack("<IIf", *camera.lens), image.data.cast("B")
+            header = camera.kind, frame, job.seconds, pose.tobytes()
+            payload = struct.pack("<IIf", *camera.viewport), image.data.cast("B")
             send = partial(camera.stream.send, *header, *payload)
             for _ in range(2 if self._faults.doubled_images else 1):
                 if self._faults.late_images:

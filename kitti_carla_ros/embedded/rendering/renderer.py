@@ -22,7 +22,7 @@ from kitti_carla_ros.embedded.world.mesh import (
     Material,
     Tag,
 )
-from kitti_carla_ros.embedded.world.sensors import DEPTH, INSTANCE, RGB, Lens
+from kitti_carla_ros.embedded.world.sensors import DEPTH, INSTANCE, RGB, Viewport
 from kitti_carla_ros.embedded.world.weather import Light, Weather, draw_rain, light
 
 FAR_M = 400.0
@@ -35,7 +35,7 @@ _PAINT = int(Material.PAINT)
 _FLAT = (Tag.ROAD, Tag.SIDEWALK, Tag.TERRAIN, Tag.ROAD_LINE)
 
 
-class Instant(NamedTuple):
+class SceneState(NamedTuple):
     """A copy of all that changes, so that the world can move on while it is drawn."""
 
     bodies: Array
@@ -86,7 +86,7 @@ class Renderer:
         self._casters = np.zeros((_SHADOW_CELLS, _SHADOW_CELLS), np.int32)
         self._buffers = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int32)
 
-    def stage(self, instant: Instant) -> None:
+    def stage(self, instant: SceneState) -> None:
         stops = self._fixed + np.cumsum([0, *map(len, instant.meshes)])
         if stops[-1] > len(self._mesh):
             self._mesh = np.resize(self._mesh, (stops[-1], COLUMNS))
@@ -101,15 +101,15 @@ class Renderer:
         glow = np.where(instant.lights[signal] == state, 1.0, 0.14)[:, None]
         self._mesh[self._lamps, COLOUR:MATERIAL] = signals.LAMP_COLOURS[state] * glow
         self._instant, self._light = instant, light(instant.weather)
-        self._view: tuple[bytes, Lens] | None = None
+        self._view: tuple[bytes, Viewport] | None = None
         self._shadow_centre: list[float] = []
 
-    def image(self, kind: int, pose: Array, lens: Lens) -> Array:
+    def image(self, kind: int, pose: Array, viewport: Viewport) -> Array:
         """Blue, green, red and alpha as one word a pixel. Cameras at one pose share buffers."""
         to_shadow = _PAINTERS.submit(self._cast_shadows, pose) if kind == RGB else None
-        if self._view != (pose.tobytes(), lens):
-            self._rasterise(pose.astype(float), lens)
-            self._view = pose.tobytes(), lens
+        if self._view != (pose.tobytes(), viewport):
+            self._rasterise(pose.astype(float), viewport)
+            self._view = pose.tobytes(), viewport
         nearness, winners = self._buffers
         image = np.empty(winners.shape, np.uint32)
         if to_shadow:
@@ -124,8 +124,8 @@ class Renderer:
             np.take(codes, winners, out=image, mode="wrap")
         return image
 
-    def _rasterise(self, pose: Array, lens: Lens) -> None:
-        width, height, fov_deg = lens
+    def _rasterise(self, pose: Array, viewport: Viewport) -> None:
+        width, height, fov_deg = viewport
         focal = width / (2 * math.tan(math.radians(fov_deg) / 2))
         pinhole = np.array([[(width - 1) / 2, focal, 0], [(height - 1) / 2, 0, -focal], [1, 0, 0]])
         to_image = pinhole @ rotation(*np.radians(pose[3:])).T

@@ -51,7 +51,7 @@ def _pack(red: float, green: float, blue: float) -> int:
 
 @colour_kernel
 def _three(values: Array) -> Vector:
-    """As plain numbers, which stay in registers while the image is written."""
+    """A colour as three plain numbers, which stay in registers while the image is written."""
     return values[0], values[1], values[2]
 
 
@@ -81,7 +81,7 @@ Run = tuple[int, int, int]  # Row, first column, and the column after the last.
 
 @colour_kernel
 def _direction(ray: Vector, step: Vector, x: int) -> Vector:
-    """Of unit length, and never below the horizon."""
+    """A pixel's ray: of unit length, and never below the horizon."""
     dx, dy, dz = ray[0] + step[0] * x, ray[1] + step[1] * x, ray[2] + step[2] * x
     inverse = 1 / math.sqrt(dx * dx + dy * dy + dz * dz)
     return dx * inverse, dy * inverse, max(dz * inverse, 0.0)

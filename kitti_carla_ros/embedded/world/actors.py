@@ -14,7 +14,7 @@ from kitti_carla_ros.embedded.protocol.blueprints import MODELS
 from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering.embree import Scene
 from kitti_carla_ros.embedded.world.bodies import BODY, OTHER, RECORD, VEHICLE, WALKER
-from kitti_carla_ros.embedded.world.catalogue import PAINTS, Vehicle, Walker
+from kitti_carla_ros.embedded.world.catalogue import PAINTS, VehicleModel, WalkerModel
 from kitti_carla_ros.embedded.world.mesh import TAG, Tag
 from kitti_carla_ros.embedded.world.people import walker_meshes
 from kitti_carla_ros.embedded.world.scenery import Fixture
@@ -22,8 +22,8 @@ from kitti_carla_ros.embedded.world.sensors import (
     KINDS,
     LIDAR,
     SEMANTIC_LIDAR,
-    Camera,
-    Lidar,
+    RayCastLidar,
+    SceneCamera,
     Sensor,
 )
 from kitti_carla_ros.embedded.world.vehicles import vehicle_mesh
@@ -50,8 +50,8 @@ class Actor:
 
 
 @cache
-def _shapes(model: Vehicle | Walker) -> tuple[list[Array], list[Scene]]:
-    meshes = walker_meshes(model) if isinstance(model, Walker) else [vehicle_mesh(model)]
+def _shapes(model: VehicleModel | WalkerModel) -> tuple[list[Array], list[Scene]]:
+    meshes = walker_meshes(model) if isinstance(model, WalkerModel) else [vehicle_mesh(model)]
     return meshes, [Scene(shape, TAG) for shape in meshes]
 
 
@@ -68,7 +68,10 @@ def _pose(transform: Wire) -> Array:
 
 
 class Actors:
-    """Row n of `bodies` and `records` belongs to the nth actor, and a parent precedes its child."""
+    """The world's actors.
+
+    Row n of `bodies` and `records` belongs to the nth actor, and a parent precedes its child.
+    """
 
     def __init__(self, streams: Streams, faults: Faults) -> None:
         self._streams, self._faults = streams, faults
@@ -98,7 +101,7 @@ class Actors:
         row, pose = np.zeros(1, BODY), _pose(transform)
         row["position"], row["angles"], row["mount"] = pose[:3], pose[3:], pose
         if name in KINDS:
-            build = Lidar if KINDS[name] in (LIDAR, SEMANTIC_LIDAR) else Camera
+            build = RayCastLidar if KINDS[name] in (LIDAR, SEMANTIC_LIDAR) else SceneCamera
             stream = self._streams.create()
             try:
                 actor.sensor = build(KINDS[name], attributes, stream, self._faults)
@@ -118,13 +121,13 @@ class Actors:
         return actor
 
     def _embody(
-        self, actor: Actor, body: Any, model: Vehicle | Walker, attributes: dict[str, str]
+        self, actor: Actor, body: Any, model: VehicleModel | WalkerModel, attributes: dict[str, str]
     ) -> None:
         actor.meshes, scenes = _shapes(model)
         extent = [size / 2 for size in model.size]
         body["extent"], body["simulated"], body["dropped"] = extent, True, True
         body["scenes"][: len(scenes)] = [scene.handle for scene in scenes]
-        if isinstance(model, Walker):
+        if isinstance(model, WalkerModel):
             body["kind"], body["direction"] = WALKER, (1, 0, 0)
             if self._faults.lidar_misses_walkers:
                 body["scenes"] = 0

@@ -73,7 +73,7 @@ def join(meshes: Iterable[Array]) -> Array:
 
 
 def triangles(points: ArrayLike, look: Look) -> Array:
-    """From (n, 3, 3) corners. Floors are textured from above and walls from the front."""
+    """A mesh from (n, 3, 3) corners. Floors are textured from above and walls from the front."""
     p = np.asarray(points, float).reshape(-1, 3, 3)
     a, b = p[:, 1] - p[:, 0], p[:, 2] - p[:, 0]
     normal = a[:, [1, 2, 0]] * b[:, [2, 0, 1]] - a[:, [2, 0, 1]] * b[:, [1, 2, 0]]

@@ -13,7 +13,7 @@ Lanes = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
-class Plan:
+class RoadPlan:
     routes: list[list[Point]]  # Junction, bends, junction. They meet at right angles.
     lanes: Lanes  # Type and width, from the centre line outwards.
     bend_radius_m: float
@@ -28,7 +28,7 @@ class Plan:
         return self.relief_m * (1 + waves)
 
 
-class Piece(NamedTuple):
+class RoadSegment(NamedTuple):
     start: complex
     heading: float
     length: float
@@ -46,7 +46,7 @@ class Arm(NamedTuple):
         return -1 if self.contact == "end" else 1
 
 
-def to_opendrive(plan: Plan) -> str:
+def to_opendrive(plan: RoadPlan) -> str:
     root = ET.Element("OpenDRIVE")
     header = _add(root, "header", revMajor=1, revMinor=4, name="kitti_carla")
     _add(header, "geoReference").text = "+proj=tmerc +lat_0=49 +lon_0=8 +datum=WGS84"
@@ -59,8 +59,8 @@ def to_opendrive(plan: Plan) -> str:
             arms[points[at]].append(Arm(number, contact, outwards))
             ends.append(points[at])
             points[at] += outwards * plan.junction_radius_m
-        pieces = _rounded(points, plan.bend_radius_m)
-        road = _road(root, number, -1, pieces, _profile(plan, pieces, *ends))
+        segments = _rounded(points, plan.bend_radius_m)
+        road = _road(root, number, -1, segments, _profile(plan, segments, *ends))
         for kind, end in zip(("predecessor", "successor"), ends, strict=True):
             junction = 1000 + list(arms).index(end)
             _add(road[0], kind, elementType="junction", elementId=junction)
@@ -79,43 +79,45 @@ def _unit(vector: complex) -> complex:
     return vector / abs(vector)
 
 
-def _rounded(points: list[complex], radius: float) -> list[Piece]:
+def _rounded(points: list[complex], radius: float) -> list[RoadSegment]:
     """Straight lines through the points, with each corner cut by an arc."""
-    pieces, at = [], points[0]
+    segments, at = [], points[0]
     for before, corner, after in zip(points, points[1:], points[2:], strict=False):
         inwards, outwards = _unit(corner - before), _unit(after - corner)
         turn = cmath.phase(outwards / inwards)
         slope = math.tan(abs(turn) / 2)
         cut = min(radius * slope, 0.49 * abs(corner - before), 0.49 * abs(after - corner))
         heading, bend = cmath.phase(inwards), cut / slope
-        pieces.append(Piece(at, heading, abs(corner - at) - cut))
-        arc = Piece(
+        segments.append(RoadSegment(at, heading, abs(corner - at) - cut))
+        arc = RoadSegment(
             corner - inwards * cut, heading, bend * abs(turn), math.copysign(1 / bend, turn)
         )
-        pieces.append(arc)
+        segments.append(arc)
         at = corner + outwards * cut
-    return [*pieces, Piece(at, cmath.phase(points[-1] - at), abs(points[-1] - at))]
+    return [*segments, RoadSegment(at, cmath.phase(points[-1] - at), abs(points[-1] - at))]
 
 
-def _profile(plan: Plan, pieces: list[Piece], first: complex, last: complex) -> list[Point]:
+def _profile(
+    plan: RoadPlan, segments: list[RoadSegment], first: complex, last: complex
+) -> list[Point]:
     """Distances and heights at which the road is level: its junctions and some bends."""
-    length = sum(piece.length for piece in pieces)
+    length = sum(segment.length for segment in segments)
     knots, s = [(0.0, plan.height(first))], 0.0
-    for piece in pieces:
+    for segment in segments:
         if s - knots[-1][0] > 110 and length - s > 110:
-            knots.append((s, plan.height(piece.start)))
-        s += piece.length
+            knots.append((s, plan.height(segment.start)))
+        s += segment.length
     return [*knots, (length, plan.height(last))]
 
 
 def _road(
-    root: ET.Element, number: int, junction: int, pieces: list[Piece], knots: list[Point]
+    root: ET.Element, number: int, junction: int, segments: list[RoadSegment], knots: list[Point]
 ) -> ET.Element:
     length = knots[-1][0]
     road = _add(root, "road", name=f"Road {number}", length=length, id=number, junction=junction)
     _add(road, "link")
     view, s = _add(road, "planView"), 0.0
-    for start, heading, size, curvature in pieces:
+    for start, heading, size, curvature in segments:
         shape = _add(view, "geometry", s=s, x=start.real, y=start.imag, hdg=heading, length=size)
         if curvature:
             _add(shape, "arc", curvature=curvature)
@@ -152,7 +154,7 @@ def _two_way_lanes(road: ET.Element, lanes: Lanes) -> None:
 
 
 def _junction(
-    root: ET.Element, plan: Plan, number: int, centre: complex, arms: list[Arm]
+    root: ET.Element, plan: RoadPlan, number: int, centre: complex, arms: list[Arm]
 ) -> ET.Element:
     """Adds a one-way road for each way through. Those along the rim carry the sidewalk round."""
     junction = ET.Element("junction", id=str(number), name=f"Junction {number}")
@@ -161,9 +163,9 @@ def _junction(
         turn = round(cmath.phase(leave.outwards / -entry.outwards) / (math.pi / 2))
         length = radius * (math.pi / 2 if turn else 2)
         start = centre + entry.outwards * radius
-        piece = Piece(start, cmath.phase(-entry.outwards), length, turn / radius)
+        segment = RoadSegment(start, cmath.phase(-entry.outwards), length, turn / radius)
         road_id = number * 20 + index
-        road = _road(root, road_id, number, [piece], [(0, z), (length, z)])
+        road = _road(root, road_id, number, [segment], [(0, z), (length, z)])
         for kind, arm in ("predecessor", entry), ("successor", leave):
             _add(road[0], kind, elementType="road", elementId=arm.road, contactPoint=arm.contact)
         link = _add(junction, "connection", id=index, incomingRoad=entry.road)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.world import mesh
-from kitti_carla_ros.embedded.world.catalogue import WALKERS, Walker
+from kitti_carla_ros.embedded.world.catalogue import WALKERS, WalkerModel
 from kitti_carla_ros.embedded.world.mesh import Look, Material, Tag
 
 GAIT_POSES = 12  # Pose 0 is standing.
@@ -58,7 +58,7 @@ def fitted(shape: Array, low: Sequence[float], high: Sequence[float]) -> Array:
 
 
 @cache
-def walker_meshes(walker: Walker) -> list[Array]:
+def walker_meshes(walker: WalkerModel) -> list[Array]:
     """One mesh a pose, with the origin at mid-height."""
     h, half = walker.height, np.array(walker.size) / 2
     spine = h * np.array([(0, 0, 0.02), (0, 0, 0.35), (0.005, 0, 0.5)])

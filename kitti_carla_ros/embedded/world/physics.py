@@ -156,7 +156,7 @@ def _floor_under(body: Array, probe: Probe) -> float:
 
 @kernel
 def _walk(body: Array, probe: Probe, dt: float) -> None:
-    """As Unreal does it, which never gets a walker going at a step of 1 ms."""
+    """Moves a walker as Unreal does, which never gets a walker going at a step of 1 ms."""
     position, velocity, angles, pace = (
         body["position"],
         body["velocity"],

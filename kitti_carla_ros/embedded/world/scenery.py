@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.world import mesh, props
-from kitti_carla_ros.embedded.world.catalogue import PAINTS, VEHICLES, Vehicle
+from kitti_carla_ros.embedded.world.catalogue import PAINTS, VEHICLES, VehicleModel
 from kitti_carla_ros.embedded.world.lanes import Lane
 from kitti_carla_ros.embedded.world.mesh import OWNER, Look, Material, Tag
 from kitti_carla_ros.embedded.world.terrain import Terrain
@@ -107,7 +107,7 @@ class Scenery:
 
     def _park(self, rear: Array, front: Array) -> None:
         models = [model for model in VEHICLES if model.base_type == "car" and model.size[0] < 5.1]
-        model: Vehicle = models[self._rng.integers(len(models))]
+        model: VehicleModel = models[self._rng.integers(len(models))]
         dx, dy, dz = (front - rear) / np.linalg.norm(front - rear)
         yaw, pitch, foot = math.atan2(dy, dx), math.asin(dz), (rear + front) / 2
         car = mesh.painted(vehicle_mesh(model), PAINTS[self._rng.integers(len(PAINTS))])

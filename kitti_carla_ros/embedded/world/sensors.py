@@ -39,7 +39,10 @@ class Sensor:
         self._heard_ticks = 0
 
     def fires(self, step_ns: int) -> bool:
-        """Call once a tick. The countdown runs from the spawn, with or without a listener."""
+        """Whether the sensor measures on this tick.
+
+        Call it once a tick: the countdown runs from the spawn, with or without a listener.
+        """
         slipping = self.faults.slipping_tick and self._period_ns > 2 * step_ns
         slip = _SLIPS[self._firings % len(_SLIPS)] if slipping else 0
         due = self._countdown_ns + slip * step_ns <= 0
@@ -55,17 +58,17 @@ class Sensor:
         self._firings = 0
 
 
-class Lens(NamedTuple):
+class Viewport(NamedTuple):
     width: int
     height: int
     fov_deg: float
 
 
-class Camera(Sensor):
+class SceneCamera(Sensor):
     def __init__(self, kind: int, attributes: Mapping[str, str], stream: Stream, faults: Faults):
         super().__init__(kind, attributes, stream, faults)
         width, height = (int(number(attributes, f"image_size_{axis}", 1, 8192)) for axis in "xy")
-        self.lens = Lens(width, height, number(attributes, "fov", 0.1, 179))
+        self.viewport = Viewport(width, height, number(attributes, "fov", 0.1, 179))
         self.images = 0
         self.canned: Array | None = None
         automatic = attributes.get("exposure_mode") == "histogram"
@@ -82,7 +85,7 @@ class Camera(Sensor):
         return float(2 ** (self._excess_stops / _GAMMA))
 
 
-class Lidar(Sensor):
+class RayCastLidar(Sensor):
     """The sweep follows CARLA's float32 arithmetic, so a revolution does not close exactly."""
 
     def __init__(self, kind: int, attributes: Mapping[str, str], stream: Stream, faults: Faults):

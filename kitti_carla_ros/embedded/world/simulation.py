@@ -11,12 +11,12 @@ from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.protocol.cues import Cues
 from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering import embree
-from kitti_carla_ros.embedded.rendering.render_thread import Darkroom, Exposure
-from kitti_carla_ros.embedded.rendering.renderer import Instant, Renderer
+from kitti_carla_ros.embedded.rendering.render_thread import RenderJob, RenderThread
+from kitti_carla_ros.embedded.rendering.renderer import Renderer, SceneState
 from kitti_carla_ros.embedded.world import bodies, physics, signals
 from kitti_carla_ros.embedded.world.actors import Actors
 from kitti_carla_ros.embedded.world.mesh import Tag
-from kitti_carla_ros.embedded.world.sensors import RGB, Camera, Lidar
+from kitti_carla_ros.embedded.world.sensors import RGB, RayCastLidar, SceneCamera
 from kitti_carla_ros.embedded.world.town import Town
 from kitti_carla_ros.embedded.world.weather import Weather
 
@@ -41,7 +41,7 @@ class World:
         self.town = town
         self.actors = Actors(streams, faults)
         self._renderer: Renderer | None = None
-        self._darkroom = Darkroom(faults, canned, lambda: self.frame)
+        self._render_thread = RenderThread(faults, canned, lambda: self.frame)
         self._wheels, self._beams = (
             (packet, packet.view(np.int32)) for packet in (embree.new_packet(), embree.new_packet())
         )
@@ -64,7 +64,9 @@ class World:
         return max(self.fixed_step_s or _FREE_STEP_S, _SHORTEST_STEP_S)
 
     def restart_clock(self) -> None:
-        """From here on, nothing depends on how long the world has already run."""
+        """Restarts the lights and sensors, so that nothing depends on how long the world has
+        already run.
+        """
         self._clock_ns = self._ticks = 0
         self._lights_period = -1
         for sensor, _ in self.actors.sensors:
@@ -102,12 +104,12 @@ class World:
         for sensor, pose in actors.sensors:
             if not sensor.fires(step_ns):
                 continue
-            if isinstance(sensor, Lidar):
+            if isinstance(sensor, RayCastLidar):
                 self._scan(sensor, pose)
-            elif isinstance(sensor, Camera) and not self._withholds(sensor):
+            elif isinstance(sensor, SceneCamera) and not self._withholds(sensor):
                 cameras.append((sensor, pose.copy(), sensor.expose(step_s)))
         if cameras:
-            self._expose(cameras)
+            self._submit_images(cameras)
 
     def _lights(self) -> Array:
         period = self._clock_ns // _LIGHTS_EVERY_NS
@@ -117,7 +119,7 @@ class World:
             self._light_states = signals.states(self.town.signal_offsets_s, clock_s)
         return self._light_states
 
-    def _scan(self, lidar: Lidar, pose: Array) -> None:
+    def _scan(self, lidar: RayCastLidar, pose: Array) -> None:
         scene = self.town.lidar_scene(Tag.BUILDING if self.faults.lidar_misses_buildings else -1)
         probe = (embree.INTERSECT, scene.handle, *self._beams)
         payload = lidar.measure(
@@ -135,15 +137,17 @@ class World:
         shift = np.array([0.1 * self.faults.wrong_headers - moves * _TILE_M, 0, 0, 0, 0, 0])
         return bytes((pose + shift).astype(np.float32).tobytes())
 
-    def _withholds(self, camera: Camera) -> bool:
+    def _withholds(self, camera: SceneCamera) -> bool:
         camera.images += 1
         if camera.images != self.faults.absent_image:
             return False
         return [camera] == [sensor for sensor, _ in self.actors.sensors if sensor.kind == RGB][-1:]
 
-    def _expose(self, cameras: list[tuple[Camera, Array, float]]) -> None:
+    def _submit_images(self, cameras: list[tuple[SceneCamera, Array, float]]) -> None:
         self._renderer = self._renderer or Renderer(self.town.triangles)
         solid = self.actors.bodies[self.actors.bodies["kind"] != bodies.OTHER]
         meshes = [a.meshes[pose] for a, pose in zip(self.actors.solid, solid["pose"], strict=True)]
-        instant = Instant(solid, meshes, self._lights(), self.weather, self._ticks)
-        self._darkroom.submit(Exposure(self.frame, self._seconds, self._renderer, instant, cameras))
+        instant = SceneState(solid, meshes, self._lights(), self.weather, self._ticks)
+        self._render_thread.submit(
+            RenderJob(self.frame, self._seconds, self._renderer, instant, cameras)
+        )

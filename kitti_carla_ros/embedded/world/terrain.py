@@ -48,7 +48,7 @@ class Terrain:
         return mesh.quads(p[:-1, :-1], p[1:, :-1], p[1:, 1:], p[:-1, 1:], look)
 
     def height(self, x: float, y: float) -> float:
-        """On the very triangles of `surface`."""
+        """The land's height, on the very triangles of `surface`."""
         i, j = int(self.xs.searchsorted(x)) - 1, int(self.ys.searchsorted(y)) - 1
         u = (x - self.xs[i]) / (self.xs[i + 1] - self.xs[i])
         v = (y - self.ys[j]) / (self.ys[j + 1] - self.ys[j])

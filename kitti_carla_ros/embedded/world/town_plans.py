@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from kitti_carla_ros.embedded.names import TOWNS
-from kitti_carla_ros.embedded.world.opendrive import Plan, Point
+from kitti_carla_ros.embedded.world.opendrive import Point, RoadPlan
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,23 @@ def _grid(xs: list[float], ys: list[float]) -> list[list[Point]]:
     return routes
 
 
-def _city() -> tuple[Plan, Style]:
+def _city() -> tuple[RoadPlan, Style]:
     routes = _grid([-190, -90, 0, 105, 200], [-150, -50, 45, 150])
     lanes = (("driving", 3.5), ("parking", 2.4), ("sidewalk", 3.2))
     style = Style(40, (3, 9), (4, 9), (0.3, 2.0), (0.0, 4.0), 18, 3, 0.35, 0)
-    return Plan(routes, lanes, bend_radius_m=25), style
+    return RoadPlan(routes, lanes, bend_radius_m=25), style
 
 
-def _suburb() -> tuple[Plan, Style]:
+def _suburb() -> tuple[RoadPlan, Style]:
     routes = _grid([-200, -70, 60, 200], [-130, 0, 125])
     routes.remove([(-70, 0), (60, 0)])
     routes.append([(-70, 0), (-38, 0), (-5, 16), (28, 0), (60, 0)])
     lanes = (("driving", 3.3), ("parking", 2.3), ("sidewalk", 2.2))
     style = Style(30, (1, 2), (3, 5), (4, 8), (4, 10), 11, 25, 0.2, 10, fence_share=0.6)
-    return Plan(routes, lanes, bend_radius_m=35, relief_m=1.5), style
+    return RoadPlan(routes, lanes, bend_radius_m=35, relief_m=1.5), style
 
 
-def _highway() -> tuple[Plan, Style]:
+def _highway() -> tuple[RoadPlan, Style]:
     routes: list[list[Point]] = [
         [(0, -140), (0, 140)],
         [(0, -140), (420, -140), (420, 140), (0, 140)],
@@ -59,10 +59,10 @@ def _highway() -> tuple[Plan, Style]:
     ]
     lanes = (("driving", 3.7), ("driving", 3.7), ("shoulder", 2.5))
     style = Style(80, (2, 4), (5, 12), (10, 24), (15, 55), 12, 20, 0.05, 18, guard_rails=True)
-    return Plan(routes, lanes, bend_radius_m=135, relief_m=2.5), style
+    return RoadPlan(routes, lanes, bend_radius_m=135, relief_m=2.5), style
 
 
-def _hills() -> tuple[Plan, Style]:
+def _hills() -> tuple[RoadPlan, Style]:
     routes: list[list[Point]] = [
         [(0, -150), (0, -80), (35, -25), (-20, 60), (0, 105), (0, 160)],
         [(0, -150), (110, -150), (190, -200), (290, -110), (220, 10), (260, 160), (0, 160)],
@@ -70,8 +70,8 @@ def _hills() -> tuple[Plan, Style]:
     ]
     lanes = (("driving", 3.4), ("shoulder", 0.8), ("sidewalk", 1.8))
     style = Style(50, (1, 2), (3, 5), (5, 14), (20, 70), 8, 45, 0.1, 35, fence_share=0.4)
-    return Plan(routes, lanes, bend_radius_m=55, relief_m=9.0), style
+    return RoadPlan(routes, lanes, bend_radius_m=55, relief_m=9.0), style
 
 
-def layout(name: str) -> tuple[Plan, Style]:
+def layout(name: str) -> tuple[RoadPlan, Style]:
     return (_city, _suburb, _highway, _hills)[TOWNS.index(name)]()

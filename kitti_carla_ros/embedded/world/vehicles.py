@@ -6,7 +6,7 @@ import numpy as np
 
 from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.world import mesh
-from kitti_carla_ros.embedded.world.catalogue import VEHICLES, Vehicle
+from kitti_carla_ros.embedded.world.catalogue import VEHICLES, VehicleModel
 from kitti_carla_ros.embedded.world.mesh import Look, Material, Tag
 from kitti_carla_ros.embedded.world.people import Limb, figure, fitted
 
@@ -23,13 +23,13 @@ _CABINS = {
 
 
 @cache
-def vehicle_mesh(model: Vehicle) -> Array:
+def vehicle_mesh(model: VehicleModel) -> Array:
     length, width, height = model.size
     parts = _two_wheeler(model) if model.wheels == 2 else _body(model) + _trim(model)
     return fitted(mesh.join(parts), (-length / 2, -width / 2, 0), (length / 2, width / 2, height))
 
 
-def _body(model: Vehicle) -> list[Array]:
+def _body(model: VehicleModel) -> list[Array]:
     x, y, height = model.size[0] / 2, model.size[1] / 2 * 0.95, model.size[2]
     rear, front, roof_rear, roof_front, waist, roof, windows = _CABINS[model.shape]
     waist, roof, sill = waist * height, roof * height - 0.04, 0.14 * height
@@ -62,7 +62,7 @@ def _body(model: Vehicle) -> list[Array]:
     return parts
 
 
-def _trim(model: Vehicle) -> list[Array]:
+def _trim(model: VehicleModel) -> list[Array]:
     """Wheels, lights, number plates and mirrors."""
     x, y, height = model.size[0] / 2, model.size[1] / 2, model.size[2]
     front, waist = _CABINS[model.shape][1] * x, _CABINS[model.shape][4] * height
@@ -85,7 +85,7 @@ def _trim(model: Vehicle) -> list[Array]:
     return parts
 
 
-def _two_wheeler(model: Vehicle) -> list[Array]:
+def _two_wheeler(model: VehicleModel) -> list[Array]:
     x, y, height = model.size[0] / 2, model.size[1] / 2, model.size[2]
     motor = model.base_type == "motorcycle"
     paint = Look(model.tag, Material.PAINT, (0, 0, 0))

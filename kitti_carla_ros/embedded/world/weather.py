@@ -10,7 +10,7 @@ from kitti_carla_ros.embedded.jit import Array
 
 
 class Weather(NamedTuple):
-    """As on the wire: shares from 0 to 100, and angles in degrees."""
+    """CARLA's weather, as on the wire: shares from 0 to 100, and angles in degrees."""
 
     cloudiness: float = 20.0
     precipitation: float = 0.0
@@ -29,7 +29,10 @@ class Weather(NamedTuple):
 
 
 class Light(NamedTuple):
-    """Colours are red, green and blue: factors for light, and 0 to 255 for what is seen."""
+    """The light of one weather.
+
+    Colours are red, green and blue: factors for light, and 0 to 255 for what is seen.
+    """
 
     to_sun: Array
     sun: Array

@@ -20,7 +20,7 @@ from kitti_carla_ros.importing.limits import OverLimit
 from kitti_carla_ros.importing.options import named_topic, topics_of
 from kitti_carla_ros.importing.poses.links import FrameTree
 from kitti_carla_ros.importing.rig_file import RigFile
-from kitti_carla_ros.importing.summary import Survey
+from kitti_carla_ros.importing.summary import BagSummary
 
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
 _RECTIFIED = re.compile(r"(^|[/_])rect(ified)?($|[/_])")
@@ -33,7 +33,7 @@ def _offset_of(lens: Lens) -> Array:
 
 
 @dataclass(frozen=True)
-class Camera:
+class BagCamera:
     topic: str
     origin: str  # the CameraInfo's topic, or the image's own where a rig file describes it
     lens: Lens  # with the frame and size settled
@@ -73,8 +73,8 @@ class LensReading:
 
 
 class CameraFinder:
-    def __init__(self, bag: Bag, survey: Survey, rig: RigFile) -> None:
-        self._bag, self._survey, self._reading = bag, survey, LensReading()
+    def __init__(self, bag: Bag, summary: BagSummary, rig: RigFile) -> None:
+        self._bag, self._summary, self._reading = bag, summary, LensReading()
         self._probe = functools.cache(self._first_image)
         # Of one camera's topics, the first is the one that needs least work and lost least.
         self.topics = sorted(
@@ -101,24 +101,27 @@ class CameraFinder:
                 frames.add(self._probe(topic)[0])
         return frames
 
-    def camera(self, topic: str) -> Camera | None:
-        """None where nothing calibrates the topic. Raises where its calibration is unusable."""
-        if not self._survey.lenses and topic not in self._rig:
+    def camera(self, topic: str) -> BagCamera | None:
+        """The topic's camera, or None where nothing calibrates it.
+
+        Raises where its calibration is unusable.
+        """
+        if not self._summary.lenses and topic not in self._rig:
             return None
         frame, size_wh, depth = self._probe(topic)
         origin = topic if topic in self._rig else self._info_topic(topic, frame)
         if origin is None:
             return None
-        lens = self._rig.get(origin) or self._survey.lenses[origin]
-        if origin in self._survey.changing_lenses:
+        lens = self._rig.get(origin) or self._summary.lenses[origin]
+        if origin in self._summary.changing_lenses:
             raise KittiCarlaError(f"{origin!r} changes, and KITTI has one calibration a drive")
         lens = _fitted(lens, size_wh, "the rig file" if origin == topic else repr(origin))
         if not np.allclose(lens.R @ lens.R.T, np.eye(3), atol=1e-2) or np.linalg.det(lens.R) < 0:
             raise KittiCarlaError(f"R of {origin!r} is no rotation")
         lens = replace(self._reading.of(lens), frame=lens.frame or frame, size_wh=size_wh)
-        others = tuple(map(self._reading.of, self._survey.lenses.values()))
+        others = tuple(map(self._reading.of, self._summary.lenses.values()))
         by_name = topic not in self._rig and bool(_RECTIFIED.search(topic))
-        return Camera(topic, origin, lens, self._reading.rectified or by_name, depth, others)
+        return BagCamera(topic, origin, lens, self._reading.rectified or by_name, depth, others)
 
     def _first_image(self, topic: str) -> tuple[str, tuple[int, int], bool]:
         fault = KittiCarlaError("it holds no image")
@@ -134,7 +137,7 @@ class CameraFinder:
         raise fault
 
     def _info_topic(self, topic: str, frame: str) -> str | None:
-        base, lenses = _TRANSPORT.sub("", topic), self._survey.lenses
+        base, lenses = _TRANSPORT.sub("", topic), self._summary.lenses
         for beside in (f"{base}/camera_info", re.sub("[^/]*$", "camera_info", base, count=1)):
             if beside in lenses:
                 return beside
@@ -169,7 +172,7 @@ def _fitted(lens: Lens, size_wh: tuple[int, int], origin: str) -> Lens:
     return lens
 
 
-def place(camera: Camera, tree: FrameTree) -> Array:
+def place(camera: BagCamera, tree: FrameTree) -> Array:
     """`T_rectified_lidar`."""
     frame = camera.lens.frame
     if frame not in tree.T_lidar:
@@ -180,7 +183,7 @@ def place(camera: Camera, tree: FrameTree) -> Array:
     return T_rectified_lidar
 
 
-def offset_applies(camera: Camera, tree: FrameTree) -> bool:
+def offset_applies(camera: BagCamera, tree: FrameTree) -> bool:
     """Whether the camera is stamped with the frame of the one that its P refers to.
 
     Drivers differ. If TF has another optical frame where P puts that camera, or has another

@@ -106,7 +106,7 @@ def _decompressed(message: Any) -> Array:
 
 
 def _picture(data: bytes, described: str) -> Array:
-    """By Pillow, which tells the size before decoding, and refuses a cut-off JPEG."""
+    """Decodes with Pillow, which tells the size before decoding, and refuses a cut-off JPEG."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)

@@ -30,7 +30,7 @@ class Lens:
 
 
 def read_lens(message: Any) -> Lens | None:
-    """None for a camera that is not calibrated."""
+    """Reads a CameraInfo. None for a camera that is not calibrated."""
     D, K, R, P = (
         np.array(getattr(message, name if hasattr(message, name) else name.lower()), dtype=float)
         for name in "DKRP"  # capitals in ROS 1

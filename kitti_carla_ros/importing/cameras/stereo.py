@@ -14,10 +14,10 @@ from kitti_carla_ros.core.rectification import (
     side_by_side,
 )
 from kitti_carla_ros.core.sample import Calibration
-from kitti_carla_ros.importing.cameras.finder import Camera, CameraFinder, offset_applies, place
-from kitti_carla_ros.importing.options import NONE, Choices, listed, named_topic
+from kitti_carla_ros.importing.cameras.finder import BagCamera, CameraFinder, offset_applies, place
+from kitti_carla_ros.importing.options import NONE, ImportOptions, listed, named_topic
 from kitti_carla_ros.importing.poses.links import FrameTree
-from kitti_carla_ros.settings.sensors import Cameras
+from kitti_carla_ros.settings.sensors import StereoSettings
 
 _CURE = "Supply the calibration with --rig, or leave the cameras out with --left-topic none."
 _LONGEST_MOUNT_M = 20
@@ -38,29 +38,29 @@ class CameraRig:
 
 
 def choose_cameras(
-    finder: CameraFinder, tree: FrameTree, T_base_lidar: Array, choices: Choices
+    finder: CameraFinder, tree: FrameTree, T_base_lidar: Array, options: ImportOptions
 ) -> CameraRig:
-    if choices.left_topic in (None, NONE) and choices.right_topic not in (None, NONE):
+    if options.left_topic in (None, NONE) and options.right_topic not in (None, NONE):
         raise KittiCarlaError("--right-topic needs --left-topic.")
     notes: list[str] = []
-    if choices.left_topic == NONE:
+    if options.left_topic == NONE:
         cameras = []
-    elif choices.left_topic:
-        cameras = _named(finder, tree, choices, notes)
+    elif options.left_topic:
+        cameras = _named(finder, tree, options, notes)
     else:
-        cameras = _found(finder, tree, choices, notes)
+        cameras = _found(finder, tree, options, notes)
     if cameras:
-        return _rig_of(cameras, finder, tree, T_base_lidar, choices, notes)
-    if choices.depth_topic:
+        return _rig_of(cameras, finder, tree, T_base_lidar, options, notes)
+    if options.depth_topic:
         raise KittiCarlaError("--depth-topic needs a left camera.")
-    nominal = Cameras()
+    nominal = StereoSettings()
     P, size_wh = nominal.projection("left"), (nominal.width, nominal.height)
     calibration = Calibration(T_base_lidar, invert(T_BODY_OPTICAL), P, P, size_wh, ())
     line = "cameras: none; the calibration holds a nominal one at the LiDAR, for KITTI's readers"
     return CameraRig({}, calibration, [line, *notes])
 
 
-def _camera_named(finder: CameraFinder, name: str, flag: str) -> Camera:
+def _camera_named(finder: CameraFinder, name: str, flag: str) -> BagCamera:
     topic = named_topic(name, finder.topics, flag)
     try:
         camera = finder.camera(topic)
@@ -74,9 +74,9 @@ def _camera_named(finder: CameraFinder, name: str, flag: str) -> Camera:
 
 
 def _named(
-    finder: CameraFinder, tree: FrameTree, choices: Choices, notes: list[str]
-) -> list[Camera]:
-    names = {"--left-topic": choices.left_topic, "--right-topic": choices.right_topic}
+    finder: CameraFinder, tree: FrameTree, options: ImportOptions, notes: list[str]
+) -> list[BagCamera]:
+    names = {"--left-topic": options.left_topic, "--right-topic": options.right_topic}
     cameras = [_camera_named(finder, n, flag) for flag, n in names.items() if n and n != NONE]
     try:
         views = _pinholes(cameras, tree)
@@ -93,9 +93,9 @@ def _named(
 
 
 def _found(
-    finder: CameraFinder, tree: FrameTree, choices: Choices, notes: list[str]
-) -> list[Camera]:
-    calibrated: dict[str, Camera] = {}
+    finder: CameraFinder, tree: FrameTree, options: ImportOptions, notes: list[str]
+) -> list[BagCamera]:
+    calibrated: dict[str, BagCamera] = {}
     faults = []
     for topic in finder.topics:
         try:
@@ -126,7 +126,7 @@ def _found(
         return cameras
     for pair in (cameras, cameras[::-1]) if len(cameras) == 2 else ():
         if pair[0].lens.frame in tree.T_lidar and side_by_side(*_pinholes(pair, tree)):
-            return pair[:1] if choices.right_topic == NONE else pair
+            return pair[:1] if options.right_topic == NONE else pair
     raise KittiCarlaError(
         f"the bag has several cameras that are not one stereo pair: "
         f"{listed([camera.topic for camera in cameras])}. Choose with --left-topic and "
@@ -134,13 +134,13 @@ def _found(
     )
 
 
-def _paired(left: Camera, right: Camera) -> bool:
+def _paired(left: BagCamera, right: BagCamera) -> bool:
     """Calibrated together: P has the same rows for both, and a baseline."""
     same_rows = np.allclose(left.lens.P[1, 1:3], right.lens.P[1, 1:3], rtol=0, atol=1e-3)
     return bool(same_rows and abs(left.offset[0] - right.offset[0]) > 1e-3)
 
 
-def _pinholes(cameras: list[Camera], tree: FrameTree) -> list[View]:
+def _pinholes(cameras: list[BagCamera], tree: FrameTree) -> list[View]:
     left, *others = cameras
     views = [left.pinhole(place(left, tree))]
     for right in others:
@@ -154,19 +154,19 @@ def _pinholes(cameras: list[Camera], tree: FrameTree) -> list[View]:
 
 
 def _rig_of(
-    cameras: list[Camera],
+    cameras: list[BagCamera],
     finder: CameraFinder,
     tree: FrameTree,
     T_base_lidar: Array,
-    choices: Choices,
+    options: ImportOptions,
     notes: list[str],
 ) -> CameraRig:
     views = _pinholes(cameras, tree)
     targets = list(aligned(*views)) if len(views) == 2 else views
     left, sides = targets[0], ("left", "right")[: len(cameras)]
     parts = dict(zip(sides, zip(cameras, views, targets, strict=True), strict=True))
-    if choices.depth_topic:
-        depth = _camera_named(finder, choices.depth_topic, "--depth-topic")
+    if options.depth_topic:
+        depth = _camera_named(finder, options.depth_topic, "--depth-topic")
         view = depth.pinhole(place(depth, tree))
         if np.linalg.norm(baseline_of(left, view)) > 1e-3:
             raise KittiCarlaError(
@@ -201,7 +201,7 @@ def _rig_of(
     )
 
 
-def _contradiction(left: Camera, right: Camera, baseline_m: float, tree: FrameTree) -> str:
+def _contradiction(left: BagCamera, right: BagCamera, baseline_m: float, tree: FrameTree) -> str:
     found = f"{right.topic!r} would be {baseline_m:.3g} m to the right of {left.topic!r}"
     if baseline_m > _LONGEST_MOUNT_M:
         return found
@@ -216,7 +216,7 @@ def _contradiction(left: Camera, right: Camera, baseline_m: float, tree: FrameTr
     return f"by P, {found}" if swapped and left.offset[0] > 0 else ""
 
 
-def _describe(name: str, camera: Camera, rectifier: Rectifier) -> str:
+def _describe(name: str, camera: BagCamera, rectifier: Rectifier) -> str:
     origin = "the rig file" if camera.origin == camera.topic else repr(camera.origin)
     work = "will be rectified (see --rectified)" if rectifier.resamples else "needs no rectifying"
     width, height = camera.lens.size_wh
@@ -226,7 +226,7 @@ def _describe(name: str, camera: Camera, rectifier: Rectifier) -> str:
     )
 
 
-def _doubts(camera: Camera, left: View, tree: FrameTree) -> list[str]:
+def _doubts(camera: BagCamera, left: View, tree: FrameTree) -> list[str]:
     lines = []
     if camera.offset.any():
         verdict = "applied on top of" if offset_applies(camera, tree) else "already part of"

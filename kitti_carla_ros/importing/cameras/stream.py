@@ -19,7 +19,7 @@ _REORDERED_IMAGES = 4
 _TIMED_IMAGES = 30
 
 
-class Shot(NamedTuple):
+class StampedImage(NamedTuple):
     stamp_ns: int
     message: Any
 
@@ -53,37 +53,40 @@ def bits_used(bag: Bag, topic: str) -> int | None:
 
 
 class ImageStream:
-    """`offset_ns` puts the stamps on the LiDAR's clock, whose last sweep ends at `end_ns`."""
+    """Hands out one topic's images in order of time.
+
+    `offset_ns` puts the stamps on the LiDAR's clock, whose last sweep ends at `end_ns`.
+    """
 
     def __init__(self, bag: Bag, topic: str, offset_ns: int, end_ns: int, bits: int) -> None:
         self.topic = topic
         self._bits = bits
-        shots = (Shot(stamp_ns_of(m) + offset_ns, m) for _, m in _decoded(bag, topic))
+        images = (StampedImage(stamp_ns_of(m) + offset_ns, m) for _, m in _decoded(bag, topic))
         # A few stamps far in the future would otherwise hold up all that follow them.
-        usable = (shot for shot in shots if shot.stamp_ns < end_ns + OTHER_CLOCK_NS)
-        self._shots = by_stamp(usable, _REORDERED_IMAGES)
-        self._before: Shot | None = None
-        self._after: Shot | None = None
+        usable = (image for image in images if image.stamp_ns < end_ns + OTHER_CLOCK_NS)
+        self._stamped_images = by_stamp(usable, _REORDERED_IMAGES)
+        self._before: StampedImage | None = None
+        self._after: StampedImage | None = None
 
-    def take(self, stamp_ns: int, within_ns: int) -> Shot | None:
+    def take(self, stamp_ns: int, within_ns: int) -> StampedImage | None:
         """The nearest image, once only. Successive calls ask for later stamps."""
-        self._after = self._after or next(self._shots, None)
+        self._after = self._after or next(self._stamped_images, None)
         while self._after and self._after.stamp_ns <= stamp_ns:
             if not self._before or self._before.stamp_ns < self._after.stamp_ns:
                 self._before = self._after
-            self._after = next(self._shots, None)
-        near = [shot for shot in (self._before, self._after) if shot]
-        shot = min(near, key=lambda shot: abs(shot.stamp_ns - stamp_ns), default=None)
-        if shot is None or abs(shot.stamp_ns - stamp_ns) > within_ns:
+            self._after = next(self._stamped_images, None)
+        near = [image for image in (self._before, self._after) if image]
+        image = min(near, key=lambda image: abs(image.stamp_ns - stamp_ns), default=None)
+        if image is None or abs(image.stamp_ns - stamp_ns) > within_ns:
             return None
         self._before = None
-        if shot is self._after:
+        if image is self._after:
             self._after = None
-        return shot
+        return image
 
-    def pixels(self, shot: Shot) -> Array:
-        """In 8 bits, or depth in metres."""
-        pixels = read_image(shot.message)
+    def pixels(self, image: StampedImage) -> Array:
+        """Decodes an image to 8 bits, or depth to metres."""
+        pixels = read_image(image.message)
         if pixels.dtype == np.uint16:
             return np.asarray(np.minimum(pixels >> (self._bits - 8), 255), np.uint8)
         return pixels

@@ -15,7 +15,7 @@ from kitti_carla_ros.importing.cameras.stereo import CameraRig, choose_cameras
 from kitti_carla_ros.importing.cameras.stream import ImageStream
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
 from kitti_carla_ros.importing.lidar.stream import Scan
-from kitti_carla_ros.importing.options import Choices
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.poses.placement import Placement
 
 _MOST_BLACK = 0.2  # of a rectified image
@@ -33,13 +33,13 @@ def settle_cameras(
     finder: CameraFinder,
     placement: Placement,
     open_stream: Callable[[str], ImageStream],
-    choices: Choices,
+    options: ImportOptions,
 ) -> tuple[CameraRig, LensReading]:
     """The rig, and how CameraInfo had to be read for it."""
 
     def rig_of(reading: LensReading) -> CameraRig:
         tree, T_base_lidar = placement.tree, placement.T_base_lidar
-        return choose_cameras(finder.reading(reading), tree, T_base_lidar, choices)
+        return choose_cameras(finder.reading(reading), tree, T_base_lidar, options)
 
     def tried(other: LensReading) -> tuple[CameraRig, float, float]:
         """That reading's rig, and how well the images agree under the present one and under it."""
@@ -50,8 +50,8 @@ def settle_cameras(
         given, repaired = _agreements([rig, other_rig], placement, open_stream)
         return other_rig, given, repaired
 
-    reading, rig, lines = _consistent(rig_of, LensReading(rectified=choices.rectified))
-    if rig.undistorts and not (choices.rectified or choices.unrectified):
+    reading, rig, lines = _consistent(rig_of, LensReading(rectified=options.rectified))
+    if rig.undistorts and not (options.rectified or options.unrectified):
         other, given, repaired = tried(replace(reading, rectified=True))
         lines.append(_rectified_or_not(given, repaired, rig.black_share))
         if _surely_better(repaired, given):
@@ -69,7 +69,9 @@ def _surely_better(score: float, other: float) -> bool:
 
 
 def _gains(score: float, other: float, share: float) -> bool:
-    """By that share of what still lacks to a correlation of 1: clean images need little."""
+    """Whether `score` leads by that share of what still lacks to a correlation of 1: clean images
+    need little.
+    """
     return score > 0.5 and score - other > max(_NOISE, share * (1 - score))
 
 
@@ -139,10 +141,10 @@ def _pictures(stream: ImageStream, scan: Scan) -> list[_Picture]:
     pictures = []
     for stamp_ns in (scan.middle_ns, scan.middle_ns + USUAL_SWEEP_NS):
         try:
-            if shot := stream.take(stamp_ns, USUAL_SWEEP_NS):
-                pixels = stream.pixels(shot)
+            if image := stream.take(stamp_ns, USUAL_SWEEP_NS):
+                pixels = stream.pixels(image)
                 grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
-                pictures.append((shot.stamp_ns, grey))
+                pictures.append((image.stamp_ns, grey))
         except KittiCarlaError:
             break
     return pictures

@@ -12,7 +12,7 @@ _MAX_RINGS = 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class CloudFragment:
     stamp_ns: int  # the header's
     start_ns: int
     end_ns: int
@@ -21,9 +21,9 @@ class Piece:
     times_ns: Array
     beam: Array | None  # in the driver's own numbering
 
-    def part(self, keep: Array) -> "Piece":
+    def part(self, keep: Array) -> "CloudFragment":
         times_ns = self.times_ns[keep]
-        return Piece(
+        return CloudFragment(
             self.stamp_ns,
             int(times_ns.min(initial=self.end_ns)),
             int(times_ns.max(initial=self.start_ns)),
@@ -34,15 +34,15 @@ class Piece:
         )
 
 
-def sweep_of(pieces: Sequence[Piece]) -> Sweep:
-    points_lidar = np.concatenate([piece.points_lidar for piece in pieces])
-    ends_ns = [min(p.start_ns for p in pieces), max(p.end_ns for p in pieces)]
-    times_ns = np.concatenate([ends_ns, *(piece.times_ns for piece in pieces)])
+def sweep_of(fragments: Sequence[CloudFragment]) -> Sweep:
+    points_lidar = np.concatenate([fragment.points_lidar for fragment in fragments])
+    ends_ns = [min(p.start_ns for p in fragments), max(p.end_ns for p in fragments)]
+    times_ns = np.concatenate([ends_ns, *(fragment.times_ns for fragment in fragments)])
     stamps_ns, instant = np.unique(times_ns, return_inverse=True)
-    beams = [piece.beam for piece in pieces if piece.beam is not None]
+    beams = [fragment.beam for fragment in fragments if fragment.beam is not None]
     return Sweep(
         points_lidar=points_lidar,
-        intensity=np.concatenate([piece.intensity for piece in pieces]),
+        intensity=np.concatenate([fragment.intensity for fragment in fragments]),
         stamps_ns=stamps_ns,
         instant=instant[2:].astype(np.int32),
         ring=rings_of(np.concatenate(beams), points_lidar) if beams else None,

@@ -12,7 +12,7 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.lidar.messages import Cloud
-from kitti_carla_ros.importing.options import NONE, Choices, listed
+from kitti_carla_ros.importing.options import NONE, ImportOptions, listed
 
 UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 MAX_SWEEP_NS = 3 * 10**9
@@ -73,7 +73,9 @@ class PointClock:
         return np.asarray(tame)
 
     def offsets_ns(self, cloud: Cloud, real: Array) -> tuple[Array, int, int]:
-        """After the header's stamp: the real points' times, and the sweep's start and end."""
+        """Nanoseconds after the header's stamp: the real points' times, and the sweep's start and
+        end.
+        """
         values, unit_ns = self.fields.values(cloud), UNITS_NS[self.unit]
         first = values[real].min()
         with np.errstate(over="ignore", invalid="ignore"):
@@ -98,33 +100,36 @@ class PointClock:
 
 
 def infer_clock(
-    clouds: Sequence[Cloud], step_ns: int | None, choices: Choices
+    clouds: Sequence[Cloud], step_ns: int | None, options: ImportOptions
 ) -> tuple[PointClock | None, list[str]]:
-    """From a bag's first clouds, which hold points. Returns the plan's lines too."""
-    if choices.time_field == NONE:
+    """Infers the points' times from a bag's first clouds, which hold points.
+
+    Returns the plan's lines too.
+    """
+    if options.time_field == NONE:
         return None, ["point times: none (--time-field none)"]
     faults = []
-    for fields in _candidates(list(clouds[0].fields), choices):
+    for fields in _candidates(list(clouds[0].fields), options):
         try:
-            return _infer(fields, clouds, step_ns, choices)
+            return _infer(fields, clouds, step_ns, options)
         except KittiCarlaError as error:
             faults.append(f"{listed(fields.names)} {error}")
     reason = "; ".join(faults) or f"no time among {listed(clouds[0].fields)} (see --time-field)"
-    if choices.time_field or choices.time_unit or choices.stamp_at:
+    if options.time_field or options.time_unit or options.stamp_at:
         raise KittiCarlaError(f"no usable point times: {reason}.")
     return None, [f"point times: none: {reason}"]
 
 
-def _candidates(names: list[str], choices: Choices) -> list[TimeFields]:
-    if choices.time_field:
-        chosen = tuple(name.strip().lower() for name in choices.time_field.split(","))
+def _candidates(names: list[str], options: ImportOptions) -> list[TimeFields]:
+    if options.time_field:
+        chosen = tuple(name.strip().lower() for name in options.time_field.split(","))
         if len(chosen) > 2 or not set(chosen) <= set(names):
             raise KittiCarlaError(f"--time-field takes one or two of {listed(names)}.")
         if len(chosen) == 1:
             return [TimeFields(chosen)]
         both = _pair(*chosen) or TimeFields(chosen, UNITS_NS["s"], "ns")
-        if both.unit and choices.time_unit:
-            both = TimeFields(chosen, UNITS_NS["s"] // UNITS_NS[choices.time_unit])
+        if both.unit and options.time_unit:
+            both = TimeFields(chosen, UNITS_NS["s"] // UNITS_NS[options.time_unit])
         return [both]
     timelike = [name for name in names if re.search("^t|time|stamp|sec|nano", name)][:16]
     pairs = [pair for a in timelike for b in timelike if (pair := _pair(a, b))]
@@ -141,7 +146,7 @@ def _pair(first: str, second: str) -> TimeFields | None:
 
 
 def _infer(
-    fields: TimeFields, clouds: Sequence[Cloud], step_ns: int | None, choices: Choices
+    fields: TimeFields, clouds: Sequence[Cloud], step_ns: int | None, options: ImportOptions
 ) -> tuple[PointClock, list[str]]:
     stamps_ns, firsts, spans = [], [], []
     for cloud in clouds:
@@ -154,7 +159,7 @@ def _infer(
     if not spans or not (span := median_high(spans)):
         raise KittiCarlaError("does not vary within a cloud, or is not a number")
     longest_ns = min(int(2.5 * (step_ns or 2 * USUAL_SWEEP_NS)), MAX_SWEEP_NS)
-    unit = choices.time_unit or fields.unit or _unit(span, step_ns, longest_ns)
+    unit = options.time_unit or fields.unit or _unit(span, step_ns, longest_ns)
     span_ns = span * UNITS_NS[unit]
     if span_ns > MAX_SWEEP_NS:
         raise KittiCarlaError(f"would make a sweep last {span_ns / 1e9:g} s (see --time-unit)")
@@ -162,7 +167,7 @@ def _infer(
     firsts_ns = [round(Fraction(first) * UNITS_NS[unit]) for first in firsts]
     lead_ns = median_high(first - stamp for first, stamp in zip(firsts_ns, stamps_ns, strict=True))
     inferred = _origin(firsts_ns, stamps_ns, lead_ns, longest_ns)
-    clock = PointClock(fields, unit, choices.stamp_at or inferred or "start", longest_ns)
+    clock = PointClock(fields, unit, options.stamp_at or inferred or "start", longest_ns)
     meaning = {"relative": "relative to the stamp", "absolute": "absolute"}.get(
         clock.origin, f"with the stamp at the sweep's {clock.origin}"
     )
@@ -178,7 +183,7 @@ def _infer(
         )
     delay_ns = median(cloud.log_ns - cloud.stamp_ns for cloud in clouds)
     from_start = not inferred or (inferred == "relative" and median(firsts_ns) >= 0)
-    if from_start and not choices.stamp_at and 0 < delay_ns < span_ns / 2:
+    if from_start and not options.stamp_at and 0 < delay_ns < span_ns / 2:
         lines.append(
             f"  clouds were logged {delay_ns / 1e6:.1f} ms after their stamps, before their last "
             "points: if the driver stamps a sweep's end, pass --stamp-at end"
@@ -197,7 +202,7 @@ def _without_outliers(values: Array) -> Array:
 
 
 def _length_ns(clock: PointClock, clouds: Sequence[Cloud]) -> int | None:
-    """With the placeholders, so that a blind sector does not shorten the sweep."""
+    """A sweep's duration. Placeholders count, so that a blind sector does not shorten it."""
     for cloud in clouds:
         with contextlib.suppress(KittiCarlaError):
             _, start_ns, end_ns = clock.offsets_ns(cloud, cloud.returns()[1])
@@ -217,7 +222,7 @@ def _unit(span: float, step_ns: int | None, longest_ns: int) -> str:
 def _origin(
     firsts_ns: list[int], stamps_ns: list[int], lead_ns: int, longest_ns: int
 ) -> str | None:
-    """None for a clock of the sensor's own."""
+    """Whether point times are relative or absolute. None for a clock of the sensor's own."""
     relative, absolute = _near(median_high(firsts_ns), longest_ns), _near(lead_ns, longest_ns)
     # Clocks that start at zero look relative at first, but their times keep up with the stamps.
     if firsts_ns[-1] - firsts_ns[0] > (stamps_ns[-1] - stamps_ns[0]) * 0.75 > 0:

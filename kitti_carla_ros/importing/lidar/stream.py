@@ -15,20 +15,20 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.importing.clocks import Timeline
-from kitti_carla_ros.importing.lidar.fragments import Piece, sweep_of
+from kitti_carla_ros.importing.lidar.fragments import CloudFragment, sweep_of
 from kitti_carla_ros.importing.lidar.messages import CLOUD_TYPES, Cloud, read_cloud
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS, infer_clock
 from kitti_carla_ros.importing.lidar.turns import (
     MOST_LISTED,
     WHOLE_TURN,
     Spin,
-    arc_of,
     find_spin,
+    sector_of,
     whole_turns,
 )
-from kitti_carla_ros.importing.options import Choices, listed, named_topic, topics_of
+from kitti_carla_ros.importing.options import ImportOptions, listed, named_topic, topics_of
 from kitti_carla_ros.importing.ordering import by_stamp, usual_step_ns
-from kitti_carla_ros.importing.summary import Survey
+from kitti_carla_ros.importing.summary import BagSummary
 
 _PROBED_CLOUDS = 8
 _PROBED_FRAGMENTS = 400
@@ -46,7 +46,7 @@ class Scan(NamedTuple):
         return int(self.sweep.stamps_ns[0] + self.sweep.stamps_ns[-1]) // 2
 
 
-def choose_lidar_topic(bag: Bag, choices: Choices) -> str:
+def choose_lidar_topic(bag: Bag, options: ImportOptions) -> str:
     clouds = topics_of(bag, CLOUD_TYPES)
     if not clouds:
         packets = [t.name for t in bag.topics.values() if _PACKETS.search(t.msgtype) and t.count]
@@ -60,8 +60,8 @@ def choose_lidar_topic(bag: Bag, choices: Choices) -> str:
             "topic. --dry-run lists what the bag holds."
             + "".join(f" Note that {warning}." for warning in bag.warnings)
         )
-    if choices.lidar_topic:
-        return named_topic(choices.lidar_topic, clouds, "--lidar-topic")
+    if options.lidar_topic:
+        return named_topic(options.lidar_topic, clouds, "--lidar-topic")
     if len(clouds) > 1:
         raise KittiCarlaError(
             f"the bag has several point clouds: {listed(clouds)}. Choose one with --lidar-topic."
@@ -69,25 +69,25 @@ def choose_lidar_topic(bag: Bag, choices: Choices) -> str:
     return clouds[0]
 
 
-class Lidar:
-    def __init__(self, bag: Bag, survey: Survey, choices: Choices) -> None:
-        self._bag, self._survey = bag, survey
+class SweepReader:
+    def __init__(self, bag: Bag, summary: BagSummary, options: ImportOptions) -> None:
+        self._bag, self._summary = bag, summary
         self.wild_points = 0  # left out by the last pass
-        wild = survey.clouds.wild()
-        self._wild_ns = set(survey.clouds.stamps_ns[wild].tolist())
-        logs_ns, stamps_ns = (times_ns[~wild] for times_ns in survey.clouds)
+        wild = summary.clouds.wild()
+        self._wild_ns = set(summary.clouds.stamps_ns[wild].tolist())
+        logs_ns, stamps_ns = (times_ns[~wild] for times_ns in summary.clouds)
         self._stamps_ns = np.unique(stamps_ns)
         self._step_ns = usual_step_ns(self._stamps_ns)
         if len(self._stamps_ns) == 1 and len(stamps_ns) > 2:
             raise KittiCarlaError(
-                f"every cloud on {survey.lidar_topic!r} has the same stamp, so none can be placed "
+                f"every cloud on {summary.lidar_topic!r} has the same stamp, so none can be placed "
                 "in time; set the driver's clock and record again."
             )
         probes = list(islice(self._filled_clouds(), _PROBED_CLOUDS))
-        covered = float(np.median([arc_of(0, cloud.returns()[0]).width for cloud in probes]))
+        covered = float(np.median([sector_of(0, cloud.returns()[0]).width for cloud in probes]))
         self._spin = self._find_spin() if covered <= WHOLE_TURN else None
-        self._clock, clock_lines = infer_clock(probes, self._step_ns, choices)
-        self._intensity_range, intensity_line = _intensity_scale(survey, choices)
+        self._clock, clock_lines = infer_clock(probes, self._step_ns, options)
+        self._intensity_range, intensity_line = _intensity_scale(summary, options)
         self.has_point_times, self.joins_fragments = bool(self._clock), bool(self._spin)
         self.timed = self.has_point_times or self.joins_fragments
         self.period_ns = self._spin.period_ns if self._spin else self._step_ns
@@ -101,7 +101,7 @@ class Lidar:
         if self._spin:
             extent = f", each joined from {1 / share:.3g} fragments"
         self.plan = [
-            f"LiDAR: {survey.lidar_topic!r} in frame {survey.lidar_frame!r}, "
+            f"LiDAR: {summary.lidar_topic!r} in frame {summary.lidar_frame!r}, "
             f"{self.sweeps_expected} sweep(s){rate}" + extent,
             intensity_line,
             *clock_lines,
@@ -134,22 +134,26 @@ class Lidar:
         }
 
     def _scans(self, clouds: Iterator[Cloud], dropped: list[Gap]) -> Iterator[Scan | Gap]:
-        pieces = self._pieces(clouds, dropped)
-        groups = whole_turns(pieces, self._spin) if self._spin else ([piece] for piece in pieces)
+        fragments = self._fragments(clouds, dropped)
+        groups = (
+            whole_turns(fragments, self._spin)
+            if self._spin
+            else ([fragment] for fragment in fragments)
+        )
         for group in groups:
             yield from dropped
             dropped.clear()
             if isinstance(group, Gap):
                 yield group
-            elif not any(len(piece.points_lidar) for piece in group):
+            elif not any(len(fragment.points_lidar) for fragment in group):
                 yield Gap(group[0].stamp_ns, "the sweep holds no point")
             else:
                 sweep = sweep_of(group)
                 yield Scan(sweep, int(sweep.stamps_ns[0]) if self._spin else group[0].stamp_ns)
         yield from dropped
 
-    def _pieces(self, clouds: Iterator[Cloud], dropped: list[Gap]) -> Iterator[Piece]:
-        """With rising stamps. Whatever is left out goes into `dropped`."""
+    def _fragments(self, clouds: Iterator[Cloud], dropped: list[Gap]) -> Iterator[CloudFragment]:
+        """The clouds as fragments with rising stamps. Whatever is left out goes into `dropped`."""
         depth = _REORDERED_CLOUDS * (round(1 / self._spin.turn_per_step) if self._spin else 1)
         last_ns = None
         for cloud in by_stamp(clouds, depth):
@@ -161,12 +165,12 @@ class Lidar:
                 dropped += self._missing_before(cloud.stamp_ns, last_ns)
             last_ns = cloud.stamp_ns
             try:
-                yield self._piece(cloud)
+                yield self._fragment(cloud)
             except KittiCarlaError as error:
                 dropped.append(Gap(cloud.stamp_ns, str(error)))
 
     def _clouds(self, dropped: list[Gap]) -> Iterator[Cloud]:
-        for raw in self._bag.messages([self._survey.lidar_topic]):
+        for raw in self._bag.messages([self._summary.lidar_topic]):
             try:
                 cloud = read_cloud(self._bag, raw)
                 if cloud.stamp_ns in self._wild_ns:
@@ -177,15 +181,15 @@ class Lidar:
 
     def _filled_clouds(self) -> Iterator[Cloud]:
         for cloud in by_stamp(self._clouds([]), _REORDERED_CLOUDS):
-            if cloud.frame == self._survey.lidar_frame and cloud.returns()[1].any():
+            if cloud.frame == self._summary.lidar_frame and cloud.returns()[1].any():
                 yield cloud
 
     def _find_spin(self) -> Spin | None:
         if not self._step_ns:
             return None
         clouds = islice(self._filled_clouds(), _PROBED_FRAGMENTS)
-        arcs = sorted(arc_of(cloud.stamp_ns, cloud.returns()[0]) for cloud in clouds)
-        return find_spin(arcs, self._step_ns)
+        sectors = sorted(sector_of(cloud.stamp_ns, cloud.returns()[0]) for cloud in clouds)
+        return find_spin(sectors, self._step_ns)
 
     def _missing_before(self, stamp_ns: int, last_ns: int | None) -> list[Gap]:
         if last_ns is None or not self._step_ns:
@@ -198,12 +202,12 @@ class Lidar:
             for k in range(1, lost + 1)
         ]
 
-    def _piece(self, cloud: Cloud) -> Piece:
+    def _fragment(self, cloud: Cloud) -> CloudFragment:
         if cloud.fault:
             raise KittiCarlaError(cloud.fault)
         points_lidar, real = cloud.returns()
         count, stamp_ns = len(points_lidar), cloud.stamp_ns
-        if count and cloud.frame != self._survey.lidar_frame:
+        if count and cloud.frame != self._summary.lidar_frame:
             raise KittiCarlaError(f"the cloud is in another frame, {cloud.frame!r}")
         offsets_ns: Array = np.zeros(count, np.int64)
         start_ns = end_ns = 0
@@ -215,13 +219,13 @@ class Lidar:
                 count = len(points_lidar)
             offsets_ns, start_ns, end_ns = self._clock.offsets_ns(cloud, real)
         intensity = np.zeros(count, np.float32)
-        if self._survey.intensity_field in cloud.fields:
+        if self._summary.intensity_field in cloud.fields:
             low, high = self._intensity_range
-            values = cloud.column(self._survey.intensity_field)[real].astype(float)
+            values = cloud.column(self._summary.intensity_field)[real].astype(float)
             intensity[:] = np.nan_to_num((values - low) / (high - low)).clip(0, 1)
         beam = next((cloud.column(n)[real] for n in _BEAM_FIELDS if n in cloud.fields), None)
         times_ns = stamp_ns + offsets_ns
-        return Piece(
+        return CloudFragment(
             stamp_ns,
             stamp_ns + start_ns,
             stamp_ns + end_ns,
@@ -236,25 +240,27 @@ class Lidar:
         starts_ns, ends_ns = [], []
         for cloud in probes:
             with contextlib.suppress(KittiCarlaError):
-                piece = self._piece(cloud)
-                starts_ns.append(piece.start_ns - cloud.stamp_ns)
-                ends_ns.append(piece.end_ns - cloud.stamp_ns)
+                fragment = self._fragment(cloud)
+                starts_ns.append(fragment.start_ns - cloud.stamp_ns)
+                ends_ns.append(fragment.end_ns - cloud.stamp_ns)
         return median_high(starts_ns or [0]), median_high(ends_ns or [0])
 
 
-def _intensity_scale(survey: Survey, choices: Choices) -> tuple[tuple[float, float], str]:
+def _intensity_scale(
+    summary: BagSummary, options: ImportOptions
+) -> tuple[tuple[float, float], str]:
     """One scale for the whole bag, so that a surface keeps its value from scan to scan."""
-    low, high = survey.intensity_range
+    low, high = summary.intensity_range
     if low > high:
         return (0.0, 1.0), "intensity: none in the clouds, so 0 is written"
     low = min(low, 0.0)
-    if choices.intensity_max:
-        high = choices.intensity_max
+    if options.intensity_max:
+        high = options.intensity_max
     elif low == 0 and high <= 255:
         high = 1.0 if high <= 1 else 255.0
     elif high == low:
         high = 0.0
     return (low, high), (
-        f"intensity: {survey.intensity_field!r}, {low:g} to {high:g} becomes 0 to 1 "
+        f"intensity: {summary.intensity_field!r}, {low:g} to {high:g} becomes 0 to 1 "
         "(see --intensity-max)"
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap
-from kitti_carla_ros.importing.lidar.fragments import Piece
+from kitti_carla_ros.importing.lidar.fragments import CloudFragment
 
 INCOMPLETE = "a fragment of the sweep is missing"
 MOST_LISTED = 1000  # sweeps lost in one hole
@@ -19,7 +19,7 @@ _SLOWEST_TURN_NS = 1_000_000_000
 _COLUMN_STEP_NS = 2_000_000  # fragments this frequent may be single columns, of no width
 
 
-class Arc(NamedTuple):
+class AzimuthSector(NamedTuple):
     """The narrowest sector that holds a message's points."""
 
     stamp_ns: int
@@ -38,17 +38,20 @@ class Spin:
         return round(self.step_ns / self.turn_per_step)
 
 
-def arc_of(stamp_ns: int, points_lidar: Array) -> Arc:
+def sector_of(stamp_ns: int, points_lidar: Array) -> AzimuthSector:
     azimuth = np.sort(_azimuth(points_lidar))
     empty = np.diff(azimuth, append=azimuth[0] + 1)
     widest = int(empty.argmax())
     width = 1 - float(empty[widest])
-    return Arc(stamp_ns, float(azimuth[widest]) - width / 2, width)
+    return AzimuthSector(stamp_ns, float(azimuth[widest]) - width / 2, width)
 
 
-def find_spin(arcs: Sequence[Arc], step_ns: int) -> Spin | None:
-    """None unless each sector begins where the last ended. A solid-state sensor's stays put."""
-    stamps_ns, centres, widths = (np.array(column) for column in zip(*arcs, strict=True))
+def find_spin(sectors: Sequence[AzimuthSector], step_ns: int) -> Spin | None:
+    """How the sensor turns.
+
+    None unless each sector begins where the last ended. A solid-state sensor's stays put.
+    """
+    stamps_ns, centres, widths = (np.array(column) for column in zip(*sectors, strict=True))
     adjacent = np.rint(np.diff(stamps_ns) / step_ns) == 1
     width = float(np.median(widths))
     if not adjacent.any() or width > WHOLE_TURN:
@@ -67,65 +70,67 @@ def find_spin(arcs: Sequence[Arc], step_ns: int) -> Spin | None:
     return Spin(step_ns, float(advances[steady].mean()), direction)
 
 
-def whole_turns(pieces: Iterable[Piece], spin: Spin) -> Iterator[list[Piece] | Gap]:
-    """`pieces` have rising stamps. Every sweep begins at the bearing where the first did."""
+def whole_turns(
+    fragments: Iterable[CloudFragment], spin: Spin
+) -> Iterator[list[CloudFragment] | Gap]:
+    """`fragments` have rising stamps. Every sweep begins at the bearing where the first did."""
     cutter = None
-    for piece in pieces:
-        if cutter is None and len(piece.points_lidar):
-            cutter = _Cutter(spin, piece)
+    for fragment in fragments:
+        if cutter is None and len(fragment.points_lidar):
+            cutter = _Cutter(spin, fragment)
         if cutter:
-            yield from cutter.add(piece)
-    if cutter and cutter.open_pieces:
-        yield Gap(cutter.open_pieces[0].stamp_ns, "the bag ends before the sweep does")
+            yield from cutter.add(fragment)
+    if cutter and cutter.open_fragments:
+        yield Gap(cutter.open_fragments[0].stamp_ns, "the bag ends before the sweep does")
 
 
 class _Cutter:
     """Follows the head's phase: the turns that it has made since the first fragment began."""
 
-    def __init__(self, spin: Spin, first: Piece) -> None:
-        self.open_pieces: list[Piece] = []
+    def __init__(self, spin: Spin, first: CloudFragment) -> None:
+        self.open_fragments: list[CloudFragment] = []
         self._spin = spin
         self._half = spin.turn_per_step / 2
         # A fragment that ends this near the seam is not cut for the sake of a few columns.
         self._slack = min(self._half / 2, _SEAM_SLACK)
-        self._seam = spin.direction * arc_of(0, first.points_lidar).centre - self._half
+        self._seam = spin.direction * sector_of(0, first.points_lidar).centre - self._half
         self._phase = -self._half  # at the middle of the last fragment
         self._last_ns = first.stamp_ns - spin.step_ns
         self._turn = 0
         self._whole = True
 
-    def add(self, piece: Piece) -> Iterator[list[Piece] | Gap]:
-        steps = max(1, round((piece.stamp_ns - self._last_ns) / self._spin.step_ns))
+    def add(self, fragment: CloudFragment) -> Iterator[list[CloudFragment] | Gap]:
+        steps = max(1, round((fragment.stamp_ns - self._last_ns) / self._spin.step_ns))
         self._phase += steps * self._spin.turn_per_step
-        phases = self._follow(piece)
+        phases = self._follow(fragment)
         begins, ends = self._phase - self._half, self._phase + self._half
         if steps > 1:
             yield from self._skip_to(begins)
-        self._last_ns = piece.stamp_ns
+        self._last_ns = fragment.stamp_ns
         if ends - self._slack > self._turn + 1 > begins + self._slack:
             before = phases < self._turn + 1
-            self.open_pieces.append(piece.part(before))
+            self.open_fragments.append(fragment.part(before))
             yield self._close()
-            self.open_pieces.append(piece.part(~before))
+            self.open_fragments.append(fragment.part(~before))
             return
         if begins + self._slack >= self._turn + 1:
             yield self._close()
-        self.open_pieces.append(piece)
+        self.open_fragments.append(fragment)
         if ends + self._slack >= self._turn + 1:
             yield self._close()
 
-    def _follow(self, piece: Piece) -> Array:
+    def _follow(self, fragment: CloudFragment) -> Array:
         """The points' phases. The estimate moves only as far as needed to hold them all."""
-        if not len(piece.points_lidar):
+        if not len(fragment.points_lidar):
             return np.empty(0)
-        arc = arc_of(0, piece.points_lidar)
-        error = _wrapped(self._spin.direction * arc.centre - self._seam - self._phase)
-        play = max(0.0, self._half - arc.width / 2)
+        sector = sector_of(0, fragment.points_lidar)
+        error = _wrapped(self._spin.direction * sector.centre - self._seam - self._phase)
+        play = max(0.0, self._half - sector.width / 2)
         self._phase += math.copysign(max(0.0, abs(error) - play), error)
-        bearings = self._spin.direction * _azimuth(piece.points_lidar) - self._seam
+        bearings = self._spin.direction * _azimuth(fragment.points_lidar) - self._seam
         return np.asarray(self._phase + (bearings - self._phase + 0.5) % 1 - 0.5)
 
-    def _skip_to(self, phase: float) -> Iterator[list[Piece] | Gap]:
+    def _skip_to(self, phase: float) -> Iterator[list[CloudFragment] | Gap]:
         """Fragments are missing up to `phase`, which spoils every turn that they belong to."""
         turn = math.floor(phase + self._slack)
         self._whole = False
@@ -138,13 +143,15 @@ class _Cutter:
             self._turn = turn
             self._whole = phase - turn <= self._slack
 
-    def _close(self) -> list[Piece] | Gap:
-        pieces, whole = self.open_pieces, self._whole
-        self.open_pieces, self._whole = [], True
+    def _close(self) -> list[CloudFragment] | Gap:
+        fragments, whole = self.open_fragments, self._whole
+        self.open_fragments, self._whole = [], True
         self._turn += 1
-        if whole and pieces:
-            return pieces
-        return Gap(pieces[0].stamp_ns if pieces else self._last_ns + self._spin.step_ns, INCOMPLETE)
+        if whole and fragments:
+            return fragments
+        return Gap(
+            fragments[0].stamp_ns if fragments else self._last_ns + self._spin.step_ns, INCOMPLETE
+        )
 
 
 def _azimuth(points_lidar: Array) -> Array:

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.importing.poses.links import FrameTree, Link, is_world
-from kitti_carla_ros.importing.poses.tracks import Hop, Motion, Track
+from kitti_carla_ros.importing.poses.tracks import PoseChain, TfEdge, Track
 
 Chain = list[tuple[Link, bool]]  # from the LiDAR on, each link with whether it is walked downwards
 
@@ -29,7 +29,7 @@ def chain_up(tree: FrameTree) -> Chain:
 
 
 def chain_to(frame: str, tree: FrameTree) -> Chain:
-    """Empty if no moving link leads there."""
+    """The moving links from the LiDAR to `frame`. Empty if none leads there."""
     chains: dict[str, Chain] = {name: [] for name in tree.T_lidar}
     while link := next((k for k in tree.moving if (k.child in chains) != (k.parent in chains)), ()):
         inverted = link.parent in chains
@@ -43,17 +43,17 @@ def ends_of(chain: Chain) -> list[tuple[str, str]]:
     return [(k.parent, k.child) if inverted else (k.child, k.parent) for k, inverted in chain]
 
 
-def motion_along(chain: Chain, tree: FrameTree, world: str, offset_ns: int = 0) -> Motion:
+def poses_along(chain: Chain, tree: FrameTree, world: str, offset_ns: int = 0) -> PoseChain:
     """The pose of the chain's first frame in `world`."""
     ends = ends_of(chain)
     below = ends[0][0]
-    hops: list[Hop] = []
+    edges: list[TfEdge] = []
     for (link, inverted), (lower, upper) in zip(chain, ends, strict=True):
-        jumps = bool(hops) and (hops[-1].jumps or lower.rsplit("/", 1)[-1] == "odom")
+        jumps = bool(edges) and (edges[-1].jumps or lower.rsplit("/", 1)[-1] == "odom")
         track = Track(*link.samples(offset_ns))
-        hops.append(Hop(track, tree.fixed_to(lower)[below], inverted, jumps))
+        edges.append(TfEdge(track, tree.fixed_to(lower)[below], inverted, jumps))
         below = upper
-    return Motion(hops, invert(tree.fixed_to(below)[world]))
+    return PoseChain(edges, invert(tree.fixed_to(below)[world]))
 
 
 def add_implied_mounts(tree: FrameTree, frames: Iterable[str]) -> list[str]:
@@ -66,15 +66,15 @@ def add_implied_mounts(tree: FrameTree, frames: Iterable[str]) -> list[str]:
         chain = chain_to(frame, tree)
         if not chain or any(map(is_world, tree.fixed_to(frame))):
             continue
-        T_frame_first = _constant(motion_along(chain, tree, frame))
+        T_frame_first = _constant(poses_along(chain, tree, frame))
         if T_frame_first is not None:
             tree.fix(frame, tree.T_lidar[ends_of(chain)[0][0]] @ invert(T_frame_first))
             lines.append(f"mount: TF moves {frame!r} with the LiDAR, so it is taken as fixed to it")
     return lines
 
 
-def _constant(motion: Motion) -> Array | None:
-    stamps_ns = motion.hops[0].track.stamps_ns
+def _constant(motion: PoseChain) -> Array | None:
+    stamps_ns = motion.edges[0].track.stamps_ns
     # A track's first and last poses are extrapolated.
     stamps_ns = stamps_ns[1:-1] if len(stamps_ns) > 2 else stamps_ns
     stamps_ns = stamps_ns[motion.covers(stamps_ns, stamps_ns)]

@@ -8,14 +8,14 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.clocks import Clocks
 from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.importing.lidar.stream import Lidar
-from kitti_carla_ros.importing.options import NONE, Choices, listed
+from kitti_carla_ros.importing.lidar.stream import SweepReader
+from kitti_carla_ros.importing.options import NONE, ImportOptions, listed
 from kitti_carla_ros.importing.poses.chains import add_implied_mounts
 from kitti_carla_ros.importing.poses.links import FrameTree, Link, is_world
 from kitti_carla_ros.importing.poses.sources import PoseSource, find_poses, preferred
 from kitti_carla_ros.importing.poses.trial import CloudReading, ScanTrial
 from kitti_carla_ros.importing.rig_file import RigFile
-from kitti_carla_ros.importing.summary import Survey
+from kitti_carla_ros.importing.summary import BagSummary
 
 _NO_POSES = "poses: none, so none are written and scans are not de-skewed"
 
@@ -39,16 +39,16 @@ class Placement:
 
 
 def place_clouds(
-    lidar: Lidar, survey: Survey, rig: RigFile, clocks: Clocks, choices: Choices
+    lidar: SweepReader, summary: BagSummary, rig: RigFile, clocks: Clocks, options: ImportOptions
 ) -> Placement:
-    frame = survey.lidar_frame
-    body = _body_within(frame, list(survey.links.values()), choices)
-    if body and choices.pose_topic != NONE:
+    frame = summary.lidar_frame
+    body = _body_within(frame, list(summary.links.values()), options)
+    if body and options.pose_topic != NONE:
         try:
-            return _place(lidar, survey, rig, clocks, choices, body)
+            return _place(lidar, summary, rig, clocks, options, body)
         except _Misfit:
             pass  # some drivers stamp raw clouds with a world frame's name
-    placement = _place(lidar, survey, rig, clocks, choices, frame)
+    placement = _place(lidar, summary, rig, clocks, options, frame)
     if (body or is_world(frame)) and not placement.reading:
         placement.plan.append(
             f"  warning: the clouds are written as they are. If {frame!r} is a world frame, they "
@@ -57,7 +57,7 @@ def place_clouds(
     return placement
 
 
-def _body_within(frame: str, links: Sequence[Link], choices: Choices) -> str | None:
+def _body_within(frame: str, links: Sequence[Link], options: ImportOptions) -> str | None:
     """The frame that moves in the clouds' frame, which is then a world frame."""
     moving = sorted((k for k in links if k.changes and not k.static), key=lambda k: -k.count)
     bodies = [k.child or "body" for k in moving if k.parent == frame and k.msgtype != TF_MESSAGE]
@@ -66,23 +66,28 @@ def _body_within(frame: str, links: Sequence[Link], choices: Choices) -> str | N
         below = [k for k in links if k.parent == world and k.msgtype == TF_MESSAGE]
         worlds += [k.child for k in below if is_world(k.child) and k.child not in worlds]
         bodies += [k.child for k in moving if k in below and not is_world(k.child)]
-    return (frame_name(choices.pose_frame or "") or bodies[0]) if bodies else None
+    return (frame_name(options.pose_frame or "") or bodies[0]) if bodies else None
 
 
 def _place(
-    lidar: Lidar, survey: Survey, rig: RigFile, clocks: Clocks, choices: Choices, scan_frame: str
+    lidar: SweepReader,
+    summary: BagSummary,
+    rig: RigFile,
+    clocks: Clocks,
+    options: ImportOptions,
+    scan_frame: str,
 ) -> Placement:
-    links = list(survey.links.values())
+    links = list(summary.links.values())
     tree = FrameTree(links, rig, scan_frame)
     mounted = (
         *(k.child for k in links if k.msgtype != TF_MESSAGE or k.child.endswith("base_link")),
-        *(lens.frame for lens in (*survey.lenses.values(), *(c.lens for c in rig.cameras))),
-        frame_name(choices.pose_frame or ""),
+        *(lens.frame for lens in (*summary.lenses.values(), *(c.lens for c in rig.cameras))),
+        frame_name(options.pose_frame or ""),
     )
     plan = add_implied_mounts(tree, dict.fromkeys(mounted))
     overruled = ["mounts"] if plan else []
-    cloud_world = survey.lidar_frame if scan_frame != survey.lidar_frame else ""
-    sources, faults = find_poses(links, tree, lidar.spans_ns, clocks, choices, cloud_world)
+    cloud_world = summary.lidar_frame if scan_frame != summary.lidar_frame else ""
+    sources, faults = find_poses(links, tree, lidar.spans_ns, clocks, options, cloud_world)
     trial = ScanTrial(lidar, [source.motion for source in sources])
     if not sources:
         if cloud_world:
@@ -91,25 +96,25 @@ def _place(
                 f"to the sensor: {'; '.join(faults)}. Name its own topic with --lidar-topic, or "
                 "keep them as they are with --pose-topic none."
             )
-        chosen = " (--pose-topic none)" if choices.pose_topic == NONE else ""
+        chosen = " (--pose-topic none)" if options.pose_topic == NONE else ""
         plan += [_NO_POSES + chosen, *(f"  {fault}" for fault in faults)]
         return Placement(tree, tree.body_frame(), trial, None, plan, tuple(overruled))
 
-    deskewed = choices.deskewed != "no" if choices.deskewed else bool(cloud_world)
+    deskewed = options.deskewed != "no" if options.deskewed else bool(cloud_world)
     readings = {
         source: CloudReading(
             source.motion,
             tree.fixed_to(source.base_frame)[scan_frame],
             bool(cloud_world),
             deskewed,
-            choices.deskewed == "end",
+            options.deskewed == "end",
         )
         for source in sources
     }
     if cloud_world and trial.scans_move(readings[sources[0]]):
         raise _Misfit(f"the clouds are not in {cloud_world!r}")
     results = {s: trial.misfit(reading, list(readings.values())) for s, reading in readings.items()}
-    source, lines = _fitting(results, len(lidar.spans_ns[0]), choices)
+    source, lines = _fitting(results, len(lidar.spans_ns[0]), options)
     offset_ns, clock_lines = clocks.adopt(source.topic, source.timeline)
     plan += [*lines, *clock_lines, *(f"  {fault}" for fault in faults)]
     reading = readings[source]
@@ -118,7 +123,7 @@ def _place(
             f"world frame: the clouds are in {cloud_world!r}, and are taken back to {scan_frame!r}"
         )
     if lidar.has_point_times:
-        reading, line = _skew(reading, trial, choices)
+        reading, line = _skew(reading, trial, options)
         plan.append(line)
     found = {
         "poses": any(fault for other, (_, fault) in results.items() if other is not source),
@@ -131,13 +136,13 @@ def _place(
 
 
 def _fitting(
-    results: dict[PoseSource, tuple[int, str]], clouds: int, choices: Choices
+    results: dict[PoseSource, tuple[int, str]], clouds: int, options: ImportOptions
 ) -> tuple[PoseSource, list[str]]:
     """The preferred source of those that the scans do not contradict, and the plan's lines."""
     unfit = [f"{s.topic!r} is not used: {fault}" for s, (_, fault) in results.items() if fault]
     usable = [source for source, (_, fault) in results.items() if not fault]
     if not usable:
-        if not choices.pose_topic:
+        if not options.pose_topic:
             raise _Misfit(
                 f"{'; '.join(unfit)}. If the LiDAR's mount is wrong, correct it with --rig. "
                 "Otherwise pass --pose-topic none, or name the topic to use it all the same."
@@ -162,10 +167,15 @@ def _fitting(
     return source, [*lines, *(f"  {line}" for line in unfit)]
 
 
-def _skew(reading: CloudReading, trial: ScanTrial, choices: Choices) -> tuple[CloudReading, str]:
-    """Many filters de-skew a cloud and keep its time field."""
+def _skew(
+    reading: CloudReading, trial: ScanTrial, options: ImportOptions
+) -> tuple[CloudReading, str]:
+    """Finds whether the clouds are de-skewed already.
+
+    Many filters de-skew a cloud and keep its time field.
+    """
     basis = "as --deskewed says"
-    if not choices.deskewed:
+    if not options.deskewed:
         found = trial.sharper(reading, replace(reading, deskewed=not reading.deskewed))
         reading = found or reading
         basis = "as the scans show" if found else "which the scans do not tell"

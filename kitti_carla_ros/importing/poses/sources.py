@@ -9,11 +9,11 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.clocks import Clocks, Timeline
 from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.importing.options import NONE, Choices, listed, named_topic
-from kitti_carla_ros.importing.poses.chains import chain_to, chain_up, ends_of, motion_along
+from kitti_carla_ros.importing.options import NONE, ImportOptions, listed, named_topic
+from kitti_carla_ros.importing.poses.chains import chain_to, chain_up, ends_of, poses_along
 from kitti_carla_ros.importing.poses.links import FrameTree, Link
 from kitti_carla_ros.importing.poses.messages import ODOMETRY
-from kitti_carla_ros.importing.poses.tracks import Hop, Motion, Track
+from kitti_carla_ros.importing.poses.tracks import PoseChain, TfEdge, Track
 
 # Odometry is continuous and says whose pose it is; a bare pose says neither.
 _PREFERENCE = {ODOMETRY: 0, TF_MESSAGE: 1}
@@ -24,7 +24,7 @@ class PoseSource:
     topic: str
     msgtype: str
     base_frame: str
-    motion: Motion  # on the LiDAR's clock
+    motion: PoseChain  # on the LiDAR's clock
     timeline: Timeline
     description: str
     covered: int = 0  # clouds
@@ -35,7 +35,7 @@ def find_poses(
     tree: FrameTree,
     spans_ns: tuple[Array, Array],
     clocks: Clocks,
-    choices: Choices,
+    options: ImportOptions,
     cloud_world: str,
 ) -> tuple[list[PoseSource], list[str]]:
     """The usable sources, and why each other one is not.
@@ -43,47 +43,49 @@ def find_poses(
     `spans_ns` holds each cloud's start and end. Clouds that are in a world frame, `cloud_world`,
     need poses in that frame.
     """
-    if choices.pose_topic == NONE:
+    if options.pose_topic == NONE:
         return [], []
     usable, faults = [], []
-    for topic, link in _candidates(links, tree, choices).items():
+    for topic, link in _candidates(links, tree, options).items():
         try:
             if link is None:
                 source = _from_tf(
-                    tree, clocks, cloud_world or frame_name(choices.world_frame or "")
+                    tree, clocks, cloud_world or frame_name(options.world_frame or "")
                 )
             elif cloud_world in ("", link.parent):
-                source = _from_topic(link, tree, clocks, choices)
+                source = _from_topic(link, tree, clocks, options)
             else:
                 raise KittiCarlaError(f"its poses are not in {cloud_world!r}, as the clouds are")
             source.covered = _covered(source, spans_ns)
             usable.append(source)
         except KittiCarlaError as error:
             faults.append(f"{topic!r} is not used: {error}")
-    if not usable and (choices.pose_topic or choices.pose_frame or choices.world_frame):
+    if not usable and (options.pose_topic or options.pose_frame or options.world_frame):
         raise KittiCarlaError(
             "; ".join(faults or ["the bag holds no poses that this flag applies to"]) + "."
         )
     return usable, faults
 
 
-def _candidates(links: list[Link], tree: FrameTree, choices: Choices) -> dict[str, Link | None]:
+def _candidates(
+    links: list[Link], tree: FrameTree, options: ImportOptions
+) -> dict[str, Link | None]:
     """Each topic's busiest link. None stands for TF as a whole."""
     topics: dict[str, Link | None] = {}
     for link in sorted(links, key=lambda link: -link.count):
         if link.msgtype != TF_MESSAGE:
             topics.setdefault(link.topic, link)
     tf: dict[str, Link | None] = {link.topic: None for link in tree.moving}
-    if choices.pose_topic:
-        topic = named_topic(choices.pose_topic, topics | tf, "--pose-topic")
-        if choices.pose_frame if topic in tf else choices.world_frame:
+    if options.pose_topic:
+        topic = named_topic(options.pose_topic, topics | tf, "--pose-topic")
+        if options.pose_frame if topic in tf else options.world_frame:
             raise KittiCarlaError(
                 f"--world-frame is for TF and --pose-frame for other topics; leave out the one "
                 f"that does not suit {topic!r}."
             )
         return {topic: (topics | tf)[topic]}
     tf = dict(list(tf.items())[:1])
-    return tf if choices.world_frame else topics if choices.pose_frame else topics | tf
+    return tf if options.world_frame else topics if options.pose_frame else topics | tf
 
 
 def preferred(usable: list[PoseSource]) -> PoseSource:
@@ -101,24 +103,24 @@ def preferred(usable: list[PoseSource]) -> PoseSource:
 def _covered(source: PoseSource, spans_ns: tuple[Array, Array]) -> int:
     if covered := int(source.motion.covers(*spans_ns).sum()):
         return covered
-    stamps_ns = source.motion.hops[0].track.stamps_ns
+    stamps_ns = source.motion.edges[0].track.stamps_ns
     raise KittiCarlaError(
         f"its poses ({stamps_ns[0] / 1e9:.2f} to {stamps_ns[-1] / 1e9:.2f} s) are too few for the "
         f"clouds ({spans_ns[0][0] / 1e9:.2f} to {spans_ns[1][-1] / 1e9:.2f} s), or on another clock"
     )
 
 
-def _from_topic(link: Link, tree: FrameTree, clocks: Clocks, choices: Choices) -> PoseSource:
-    base = frame_name(choices.pose_frame or "") or link.child or tree.body_frame()
+def _from_topic(link: Link, tree: FrameTree, clocks: Clocks, options: ImportOptions) -> PoseSource:
+    base = frame_name(options.pose_frame or "") or link.child or tree.body_frame()
     if base not in tree.T_lidar:
         raise KittiCarlaError(f"{tree.missing_link(base)}; supply it with --rig")
     if link.changes and link.parent and link.parent in tree.T_lidar:
         raise KittiCarlaError(f"its poses are in {link.parent!r}, which is fixed to the LiDAR")
     timeline = link.timeline()
     track = Track(*link.samples(clocks.offset_ns(timeline)))
-    assumed = "" if choices.pose_frame or link.child else " (assumed; see --pose-frame)"
+    assumed = "" if options.pose_frame or link.child else " (assumed; see --pose-frame)"
     description = f"{base!r}{assumed} in {link.parent!r}{_rate(track)}"
-    motion = Motion([Hop(track, np.eye(4))], np.eye(4))
+    motion = PoseChain([TfEdge(track, np.eye(4))], np.eye(4))
     return PoseSource(link.topic, link.msgtype, base, motion, timeline, description)
 
 
@@ -136,8 +138,8 @@ def _from_tf(tree: FrameTree, clocks: Clocks, named: str) -> PoseSource:
         raise KittiCarlaError(f"its transforms end at {world!r}, which is on the robot")
     # The lowest link tells the clock, since localisers stamp theirs in the future.
     timeline = chain[0][0].timeline()
-    motion = motion_along(chain, tree, world, clocks.offset_ns(timeline))
-    description = f"{base!r} in {world!r}{_rate(motion.hops[0].track)}"
+    motion = poses_along(chain, tree, world, clocks.offset_ns(timeline))
+    description = f"{base!r} in {world!r}{_rate(motion.edges[0].track)}"
     if len(chain) > 1:
         description += f", through {listed([upper for _, upper in ends[:-1]])} (see --world-frame)"
     return PoseSource(chain[0][0].topic, TF_MESSAGE, base, motion, timeline, description)

@@ -69,7 +69,7 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Hop:
+class TfEdge:
     """One moving link on the way from the base up to the world."""
 
     track: Track
@@ -78,15 +78,17 @@ class Hop:
     jumps: bool = False  # a localiser's corrections, which are no motion of the sensor
 
 
-class Motion:
+class PoseChain:
     """The base's pose in the world, through one moving link or several."""
 
-    def __init__(self, hops: Sequence[Hop], T_world_top: Array) -> None:
-        self.hops = hops
+    def __init__(self, edges: Sequence[TfEdge], T_world_top: Array) -> None:
+        self.edges = edges
         self._T_world_top = T_world_top
 
     def covers(self, start_ns: ArrayLike, end_ns: ArrayLike) -> Array:
-        return np.asarray(np.all([hop.track.covers(start_ns, end_ns) for hop in self.hops], axis=0))
+        return np.asarray(
+            np.all([edge.track.covers(start_ns, end_ns) for edge in self.edges], axis=0)
+        )
 
     def at(self, stamp_ns: int) -> Array:
         """`T_world_base` at an instant that is covered."""
@@ -95,16 +97,19 @@ class Motion:
         return np.asarray(trajectory.at(stamp_ns)[0])
 
     def trajectory(self, start_ns: int, end_ns: int, stamp_ns: int) -> Trajectory | None:
-        """None unless the poses cover the whole span. Corrections stand as at `stamp_ns`."""
+        """The poses of a span, or None unless they cover all of it.
+
+        Corrections stand as at `stamp_ns`.
+        """
         if not self.covers(start_ns, end_ns):
             return None
         start_ns -= _MARGIN_NS if self.covers(start_ns - _MARGIN_NS, end_ns) else 0
         end_ns += _MARGIN_NS if self.covers(start_ns, end_ns + _MARGIN_NS) else 0
-        windows = [hop.track.window(start_ns, end_ns) for hop in self.hops]
+        windows = [edge.track.window(start_ns, end_ns) for edge in self.edges]
         known_ns = np.concatenate([[stamp_ns], *(window.stamps_ns for window in windows)])
         stamps_ns = np.unique(known_ns.clip(start_ns, end_ns))
         T_upper_base = np.eye(4)
-        for hop, window in zip(self.hops, windows, strict=True):
-            T = window.at(stamp_ns if hop.jumps else stamps_ns)
-            T_upper_base = (invert(T) if hop.inverted else T) @ hop.T_lower_below @ T_upper_base
+        for edge, window in zip(self.edges, windows, strict=True):
+            T = window.at(stamp_ns if edge.jumps else stamps_ns)
+            T_upper_base = (invert(T) if edge.inverted else T) @ edge.T_lower_below @ T_upper_base
         return Trajectory(stamps_ns, self._T_world_top @ T_upper_base)

@@ -11,8 +11,8 @@ from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.sweep import Sweep, deskew
 from kitti_carla_ros.importing.lidar.fragments import rings_of
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
-from kitti_carla_ros.importing.lidar.stream import Lidar, Scan
-from kitti_carla_ros.importing.poses.tracks import Motion
+from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
+from kitti_carla_ros.importing.poses.tracks import PoseChain
 
 _PAIRS = 4
 _SURE_DEVIATIONS = 5
@@ -25,14 +25,17 @@ _SEARCHED_SWEEPS = 300  # in motion. The bag is read again as far as the last pa
 class CloudReading:
     """One way to take a bag's clouds: what moves them, and what was done to them already."""
 
-    motion: Motion
+    motion: PoseChain
     T_base_lidar: Array
     registered: bool  # the points are in the world frame
     deskewed: bool
     to_end: bool = False  # of the sweep, where they are de-skewed; otherwise to the stamp
 
     def sweep_of(self, scan: Scan) -> Sweep | None:
-        """With each point in the LiDAR frame of its instant. None where poses are lacking."""
+        """The sweep, with each point in the LiDAR frame of its instant.
+
+        None where poses are lacking.
+        """
         sweep = scan.sweep
         stamp_ns = int(sweep.stamps_ns[-1]) if self.to_end else scan.stamp_ns
         if self.deskewed:
@@ -49,7 +52,7 @@ class CloudReading:
         return replace(sweep, points_lidar=points.astype(np.float32), ring=ring)
 
     def points_at(self, scan: Scan, stamp_ns: int) -> Array | None:
-        """In the LiDAR frame of that instant. None where poses are lacking."""
+        """The scan's points in the LiDAR frame of that instant. None where poses are lacking."""
         if (sweep := self.sweep_of(scan)) is None:
             return None
         known_ns = (int(sweep.stamps_ns[0]), int(sweep.stamps_ns[-1]), stamp_ns)
@@ -67,7 +70,7 @@ class CloudReading:
 
 
 class ScanTrial:
-    def __init__(self, lidar: Lidar, motions: Sequence[Motion]) -> None:
+    def __init__(self, lidar: SweepReader, motions: Sequence[PoseChain]) -> None:
         wanted = _sweeps_in_motion(lidar, motions)
         scans = lidar.scans_near(sorted({ns for triple in wanted for ns in triple}))
         self.probes = [scans[first] for first, _, _ in wanted if first in scans]
@@ -127,7 +130,7 @@ class ScanTrial:
 
 
 def _lead(off_a_m: Array, off_b_m: Array) -> float:
-    """In standard deviations, by how many points the first distances are the smaller ones."""
+    """By how many standard deviations the first distances are more often the smaller ones."""
     near = np.minimum(off_a_m, off_b_m) < 0.1
     difference_m = np.minimum(off_b_m[near], 1) - np.minimum(off_a_m[near], 1)
     votes = np.sign(difference_m[np.abs(difference_m) > 0.01])
@@ -148,7 +151,7 @@ def _scan_pair(
     return ScanPair(*clouds)
 
 
-def _sweeps_in_motion(lidar: Lidar, motions: Sequence[Motion]) -> list[list[int]]:
+def _sweeps_in_motion(lidar: SweepReader, motions: Sequence[PoseChain]) -> list[list[int]]:
     """The starts of a few sweeps, each with a near and a far one, from where the vehicle moved."""
     starts_ns, ends_ns = lidar.spans_ns
     if motions:
@@ -158,7 +161,7 @@ def _sweeps_in_motion(lidar: Lidar, motions: Sequence[Motion]) -> list[list[int]
     if lidar.joins_fragments:
         turn = starts_ns // (lidar.period_ns or USUAL_SWEEP_NS)
         starts_ns = starts_ns[np.unique(turn, return_index=True)[1]]
-    steps_m = [hop.track.steps_m(starts_ns) for motion in motions for hop in motion.hops]
+    steps_m = [edge.track.steps_m(starts_ns) for motion in motions for edge in motion.edges]
     travel_m = np.r_[0, np.max([np.zeros(len(starts_ns) - 1), *steps_m], axis=0).cumsum()]
     first = np.arange(max(len(starts_ns) - 1, 1))
     furthest = np.minimum(first + (_MOST_SWEEPS_APART if travel_m[-1] else 1), len(starts_ns) - 1)

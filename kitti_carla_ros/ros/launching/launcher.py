@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.ros.launching.processes import Process, processes_of
-from kitti_carla_ros.ros.launching.specs import INTERRUPTED, Plan, Values, overall_status
+from kitti_carla_ros.ros.launching.specs import INTERRUPTED, LaunchSpec, Values, overall_status
 from kitti_carla_ros.ros.wheels.setup import require_ros
 from kitti_carla_ros.system.child import start_child
 from kitti_carla_ros.system.clock import awake_s
@@ -30,7 +30,7 @@ def command_of(process: Process) -> list[str]:
     return [sys.executable, "-m", module, *process.arguments, "-r", namespace]
 
 
-def run_plan(plan: Plan, values: Values) -> int:
+def run_plan(plan: LaunchSpec, values: Values) -> int:
     """Returns the exit status of the whole."""
     require_ros()
     processes = processes_of(plan, values)

@@ -10,8 +10,8 @@ from kitti_carla_ros.ros.launching.specs import (
     LIVE_SETTINGS,
     VIEWING,
     Argument,
+    LaunchSpec,
     NodeSpec,
-    Plan,
     Values,
     drive_parameters,
     is_on,
@@ -86,11 +86,11 @@ def _refuse(values: Values, names: Sequence[str], why: str) -> None:
         raise KittiCarlaError(f"`{given[0]}` {why}; leave it out.")
 
 
-STREAM = Plan(
+STREAM = LaunchSpec(
     {**_ENDLESS_DRIVE, **LIVE_SETTINGS, **CONFIG, **VIEWING}, _stream_nodes, "record.rviz"
 )
 
-REPLAY = Plan(
+REPLAY = LaunchSpec(
     {
         "bag": Argument("a recording or its bag (default: wait for `ros2 bag play`)", "", "BAG"),
         **LIVE_SETTINGS,
@@ -101,7 +101,7 @@ REPLAY = Plan(
     "record.rviz",
 )
 
-ODOMETRY = Plan(
+ODOMETRY = LaunchSpec(
     {
         "out": Argument("a new or empty folder (default: out/odometry_DATE_TIME)", metavar="DIR"),
         "bag": Argument("play this recording instead of driving", metavar="BAG"),

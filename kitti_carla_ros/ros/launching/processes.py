@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.ros.launching.specs import NodeSpec, Plan, Values, is_on
+from kitti_carla_ros.ros.launching.specs import LaunchSpec, NodeSpec, Values, is_on
 from kitti_carla_ros.ros.share import rviz_arguments
 
 # Long enough to close a bag and restore a slow server.
@@ -35,7 +35,7 @@ def process_of(node: NodeSpec, namespace: str) -> Process:
     return Process("kitti_carla", node.name, namespace, arguments, node.role, grace_s)
 
 
-def processes_of(plan: Plan, values: Values) -> list[Process]:
+def processes_of(plan: LaunchSpec, values: Values) -> list[Process]:
     if not _NAMESPACE.fullmatch(values["namespace"]):
         raise KittiCarlaError(
             f"ROS does not allow the namespace {values['namespace']!r}. Use letters, digits and "

@@ -35,7 +35,7 @@ class NodeSpec:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchSpec:
     """One way to run the nodes."""
 
     arguments: Mapping[str, Argument]
@@ -144,7 +144,7 @@ def _record_nodes(values: Values) -> list[NodeSpec]:
     ]
 
 
-RECORD = Plan(
+RECORD = LaunchSpec(
     {
         "out": Argument("a new or empty folder (default: out/DATE_TIME)", metavar="DIR"),
         **DRIVE_SETTINGS,

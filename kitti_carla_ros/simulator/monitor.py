@@ -21,7 +21,7 @@ _STANDING_S, _STANDING_AT_START_S, _STANDING_M = 45.0, 10.0, 1.0
 _TIPPED_RAD = math.radians(45)
 
 
-class Watch:
+class DriveMonitor:
     def __init__(self, settings: Settings, warn_once: Callable[[str, str], None]) -> None:
         """`warn_once` takes a subject and the warning."""
         self._settings, self._warn_once = settings, warn_once

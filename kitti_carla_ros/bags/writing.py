@@ -16,7 +16,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from rosbags.typesys import Stores, get_typestore
 
 from kitti_carla_ros.bags.mcap_storage import McapStorage
-from kitti_carla_ros.recording.topics import TF, TopicSpec, full_name
+from kitti_carla_ros.bags.naming import TF, TopicSpec, full_name
 from kitti_carla_ros.system.page_cache import release
 
 
@@ -73,6 +73,9 @@ class BagWriter:
         self._writer.close()
 
     def abandon(self) -> None:
-        """After a failed write. Without an index, the file reads as cut off, which it is."""
+        """Closes the bag after a failed write.
+
+        Without an index, the file reads as cut off, which it is.
+        """
         with contextlib.suppress(OSError):
             self._writer.abort()

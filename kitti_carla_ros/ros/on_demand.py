@@ -7,8 +7,8 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 
-class Tap:
-    """Unlike `Runtime.subscribe`, it can be closed, and then costs its publisher nothing."""
+class OnDemandSubscription:
+    """A subscription that can be closed, and then costs its publisher nothing."""
 
     def __init__(
         self, node: Node, msgtype: type, topic: str, callback: Callable[[Any], None], *, raw: bool
