@@ -70,5 +70,6 @@ links: .venv/for-$(FLAVOUR)
 	@echo "Installing into .venv; the first time takes a minute or two."
 	$(call INSTALL,$(EXTRAS_$*))
 	@# TrackEval asks for the OpenCV with a GUI, which would overwrite the headless one.
-	$(if $(filter test,$*),$(BIN)/pip install --quiet --no-deps trackeval)
+	@# The nuScenes devkit asks for NumPy 1, and works with both.
+	$(if $(filter test,$*),$(BIN)/pip install --quiet --no-deps trackeval nuscenes-devkit)
 	@touch $@

@@ -41,6 +41,7 @@ setup(
         ("share/kitti_carla/launch", glob("launch/*.py")),
         ("share/kitti_carla/config", glob("config/*.*")),
         ("share/kitti_carla/config/campaigns", glob("config/campaigns/*.yaml")),
+        ("share/kitti_carla/config/rigs", glob("config/rigs/*.yaml")),
         ("share/kitti_carla/rviz", glob("rviz/*.rviz")),
         # launch looks for nodes here, where pip would never put a console script.
         ("lib/kitti_carla", glob("scripts/*")),
@@ -62,6 +63,7 @@ setup(
         "opencv-python-headless>=4.8",
         "pillow>=9",
         "pydantic>=2.6",
+        "pypng>=0.20220715",
         "pyyaml>=5",  # for rclpy, since the virtual environment does not see Ubuntu's packages
         "rosbags>=0.11,<0.12",
         "ruamel.yaml>=0.18",
@@ -90,7 +92,11 @@ setup(
             "pytest-timeout",
             "pytest-xdist>=3.6",
             "rko_lio",
-            # TrackEval's own dependencies; see the Makefile.
+            "velodyne-decoder",
+            # What TrackEval and the nuScenes devkit need; see the Makefile.
+            "cachetools",
+            "pyquaternion",
+            "scikit-learn",
             "pycocotools",
             "tabulate",
         ],

@@ -21,7 +21,7 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.settings.drive import Settings, load_settings
-from kitti_carla_ros.simulator.axes import mount_at
+from kitti_carla_ros.simulator.axes import transform_of
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.server import parse_address
@@ -119,7 +119,9 @@ def mount_rig(
         blueprint, inbox = session.blueprints.find(name), Inbox()
         for key, value in attributes.items():
             blueprint.set_attribute(key, str(value))
-        session.listen(session.spawn(blueprint, mount_at(position_base), ego), inbox.put)
+        session.listen(
+            session.spawn(blueprint, transform_of(position_base, (0, 0, 0, 1)), ego), inbox.put
+        )
         return inbox
 
     lidar, cameras = session.settings.lidar, session.settings.cameras
@@ -135,7 +137,7 @@ def mount_rig(
     ), {
         stream: mount(
             "sensor.camera.depth" if stream.endswith("depth") else "sensor.camera.rgb",
-            cameras.T_base_camera(stream.partition("_")[0])[:3, 3].tolist(),
+            cameras.cameras()[stream.partition("_")[0]].position_m,
             image_size_x=cameras.width,
             image_size_y=cameras.height,
             fov=cameras.fov_deg,
@@ -173,7 +175,7 @@ def seconds_of(kind: str, settings: Settings, out: Path) -> float:
         session.start_traffic_manager()
         for _ in range(round(settings.simulation.settle_s / settings.simulation.step_s)):
             session.tick()
-        streams = camera_streams(settings.cameras) if kind == "bare" else settings.cameras.sides
+        streams = camera_streams(settings.rig) if kind == "bare" else tuple(settings.rig.cameras)
         lidar, cameras = mount_rig(session, traffic.ego, streams)
         warm_up(session, lidar, cameras)
         traffic.release()

@@ -25,7 +25,6 @@ from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
 from kitti_carla_ros.metrics.odometry_score import Score
-from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.source import open_recording
 from kitti_carla_ros.ros.clouds import deskewed_points, raw_points
 from kitti_carla_ros.system.yaml_models import merged, read_yaml
@@ -45,7 +44,7 @@ class RkoLio:
     """With its defaults but one thread, and fed in the order in which its own pipeline feeds it."""
 
     def __init__(self, bag: Bag, T_base_lidar: Array) -> None:
-        topic = full_name("/kitti", topics.IMU)
+        topic = full_name("/kitti", "imu")
         self._readings = deque(bag.decode(topic, bytes(m.data)) for m in bag.messages([topic]))
         self._T_base_lidar = T_base_lidar
         self._lio = LIO(LIOConfig(max_num_threads=1))
@@ -81,7 +80,7 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
     opened = open_recording(bag)
     assert opened is not None
     source = opened[0]
-    T_base_lidar = source.calibration.T_base_lidar
+    T_base_lidar = source.rig.calibration.T_base_lidar
     estimators: dict[str, RkoLio | KissOdometry] = {
         name: RkoLio(bag, T_base_lidar) if name == "rko_lio" else KissOdometry(name)
         for name in names
@@ -91,7 +90,7 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
         assert isinstance(sample, Sample) and sample.trajectory is not None, sample
         stamps_ns, truths = sample.trajectory.stamps_ns, _xyz_quat(sample.trajectory.T_map_base)
         raw = int(sample.sweep.stamps_ns[0]), raw_points(sample.sweep)
-        exact = sample.stamp_ns, deskewed_points(sample, T_base_lidar)
+        exact = sample.stamp_ns, deskewed_points(sample, sample.sweep, T_base_lidar)
         for name, score in scores.items():
             for stamp_ns, truth in zip(stamps_ns.tolist(), truths, strict=True):
                 score.add_truth(stamp_ns, truth)

@@ -1,17 +1,26 @@
 # Every setting with its default. Copy this file, keep the lines that you change, and pass it as
 # --config FILE (config:=FILE with ros2 launch). Flags and launch arguments override the file.
-format_version: 1
+format_version: 2
 
 # The rig, which is that of the KITTI-CARLA paper. It drives CARLA, TF and the calibration files.
-# Positions are metres in base_link: x forward, y left, z up from the road under the vehicle.
+# `lidar`, `cameras` and `imu` are the short way to write it; `sensors` takes any other rig.
+# docs/rigs.md explains every key. Positions are metres in base_link: x forward, y left,
+# z up from the road under the vehicle.
 lidar:
+  type: lidar
+  model: ""                   # such as velodyne-hdl64e; delete the keys below that it is to set
   position_m: [0.0, 0.0, 1.8]
+  rpy_deg: [0.0, 0.0, 0.0]    # roll, pitch (positive looks down) and yaw
+  frame: ""                   # in TF; by default the sensor's name
   channels: 64                # 2 to 256, evenly spaced
   upper_fov_deg: 2.0
   lower_fov_deg: -24.8
+  elevations_deg: []          # uneven beams, in place of those three
+  beam_tolerance_deg: 0.05    # how far a cast beam may lie from its angle
   rotation_hz: 10.0           # also the rate of the cameras and of KITTI's frames
   range_m: 80.0
   points_per_second: 1280000  # CARLA rounds this to whole rays a channel and tick; 2,000,000 a sweep at most
+  columns:                    # a sweep, in place of points_per_second
   range_noise_m: 0.0          # standard deviation along the ray
   dropout: 0.0                # share of the returns that is dropped at random
 
@@ -26,12 +35,23 @@ cameras:
   semantic: false
   instance: false
 
-imu:                          # derived from the true motion, at base_link
+imu:                          # derived from the true motion
+  type: imu
+  position_m: [0.0, 0.0, 0.0]
+  rpy_deg: [0.0, 0.0, 0.0]
+  frame: ""
   rate_hz: 200.0              # rounded to a whole number of slices
+  accelerometer_noise_density: 0.0  # these four as in Kalibr's imu.yaml
+  accelerometer_random_walk: 0.0
+  gyroscope_noise_density: 0.0
+  gyroscope_random_walk: 0.0
   accel_noise_mps2: 0.0       # standard deviation of one reading
   gyro_noise_radps: 0.0
   accel_bias_mps2: 0.0        # standard deviation of a constant that is drawn once an axis
   gyro_bias_radps: 0.0
+
+sensors: {}                   # any LiDARs, cameras and IMUs by name, as in rigs/example.yaml
+kitti: {lidar: "", left: "", right: ""}  # which of them the KITTI layouts show
 
 gnss:
   noise_m: 0.0
@@ -67,11 +87,11 @@ live:
   lockstep_topic: ""          # an Odometry topic that must answer each sweep
 
 # The output.
-layouts: [odometry]           # odometry, object, tracking, raw, kitti_carla; all; none
+layouts: [odometry]           # odometry, object, tracking, raw, kitti_carla, nuscenes; all; none
 sequence: 0
 skewed_scans: false           # odometry: also write skewed scans with per-point times
-object_stride: 1              # object: keep every Nth frame
-val_share: 0.2                # object: the stretch at the end of the drive that is for validation
+object_stride: 1              # object: keep every Nth frame; nuscenes: every Nth is a key frame
+val_share: 0.2                # object, nuscenes: the end of the drive that is for validation
 
 bag:
   compress: auto              # lossless zstd: true, false, or auto for when it does not slow the drive

@@ -9,8 +9,9 @@ from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Source
 from kitti_carla_ros.datasets.conversion import convert_source, require_unused
+from kitti_carla_ros.datasets.layouts import LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import read_manifest
-from kitti_carla_ros.datasets.options import CAMERA_LAYOUTS, LAYOUTS, Export
+from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 from kitti_carla_ros.recording.source import open_recording
@@ -80,13 +81,18 @@ def plan_conversion(
 
 def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Export:
     """`all` means the layouts that the bag can fill. Any that is named must be among them."""
-    impossible = [
-        n for n in export.layouts if n in CAMERA_LAYOUTS and not source.calibration.cameras
-    ]
-    if not impossible:
+    lacks = {}
+    for name in export.layouts:
+        layout = layout_named(name)
+        if layout.needs_left_camera and not source.rig.shown:
+            lacks[name] = "a left camera"
+        elif layout.needs_poses and not source.has_poses:
+            lacks[name] = "poses"
+    if not (impossible := list(lacks)):
         return export
-    need = f"{' and '.join(impossible)} cannot be written without a left camera"
+    what = " and ".join(dict.fromkeys(lacks.values()))
+    need = f"{' and '.join(impossible)} cannot be written without {what}"
     if export.layouts != LAYOUTS or "all" not in str(changes.get("layouts")).lower():
-        raise KittiCarlaError(f"{need}; name the image topic, or change --layouts.")
+        raise KittiCarlaError(f"{need}; name the topic, or change --layouts.")
     source.plan.append(f"warning: {need}")
     return export.model_copy(update={"layouts": tuple(n for n in LAYOUTS if n not in impossible)})

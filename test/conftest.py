@@ -28,6 +28,8 @@ SLOW = (
     "recording/test_real_server",
     "recording/test_ros2_launch",
     "recording/test_signals",
+    "rigs/test_any_rig",
+    "rigs/test_nuscenes",
     "simulator/",
 )
 

@@ -17,11 +17,11 @@ _CARLA_TICKS_PER_S = 100
 
 
 def drive_seconds(campaign: Campaign) -> float:
-    settings, cameras = campaign.settings, campaign.settings.cameras
+    settings, rig = campaign.settings, campaign.settings.rig
     if campaign.servers:
         return _START_S + settings.frames * settings.timing.ticks_per_sweep / _CARLA_TICKS_PER_S
-    frame_s = settings.timing.ticks_per_sweep * _TICK_S + settings.rays_per_sweep * _RAY_S
-    frame_s += len(cameras.sides) * cameras.width * cameras.height * _PIXEL_S
+    frame_s = settings.timing.ticks_per_sweep * _TICK_S + sum(rig.rays.values()) * _RAY_S
+    frame_s += sum(camera.width * camera.height for camera in rig.cameras.values()) * _PIXEL_S
     return _START_S + settings.frames * frame_s
 
 

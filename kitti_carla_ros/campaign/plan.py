@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from kitti_carla_ros.campaign.identity import data_settings
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.server import choose_server, parse_address, read_opendrive
@@ -24,12 +25,6 @@ _SET_BY_CAMPAIGN = {
     "carla": "servers",
     "val_share": "val_share",
     "sequence": "order of drives",
-}
-# These may change between a run and its rerun.
-_NOT_DATA: dict[str, Any] = {
-    "town": True,
-    "bag": True,
-    "simulation": {"timeout_s", "image_timeout_s"},
 }
 
 
@@ -159,7 +154,7 @@ def _drives_in(town: str, campaign: Campaign, folder: Path) -> list[tuple[Settin
     ):
         own = {"weather": weather, "seed": seed, "spawn_point": next(starts), "sequence": number}
         settings = validated(Settings, common | own, "campaign")
-        data = settings.model_dump_json(exclude=_NOT_DATA)
+        data = data_settings(settings)
         drives.append((settings, _digest(f"{place} {bool(campaign.servers)} {data}")))
     return drives
 

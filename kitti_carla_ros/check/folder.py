@@ -21,8 +21,8 @@ from kitti_carla_ros.check.stereo import check_stereo
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.inventory import changes, losses
 from kitti_carla_ros.datasets.kitti.folders import poses_file
+from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.datasets.manifest import NAME, inventory_of, read_manifest
-from kitti_carla_ros.datasets.options import LAYOUTS
 
 # From a dataset's folder to its deepest sequence, as in odometry/sequences/00.
 LEVELS = 3

@@ -9,8 +9,9 @@ from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.convert import output_folder, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import convert_source
+from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.datasets.manifest import NAME
-from kitti_carla_ros.datasets.options import LAYOUTS, Export
+from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.importing.options import ImportOptions
 
 _SHOWN_REASONS = 10

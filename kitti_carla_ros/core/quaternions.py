@@ -1,8 +1,23 @@
 """Unit quaternions (x, y, z, w) as tuples: at 1000 Hz, SciPy's cost per call is too high."""
 
+import math
+
 from kitti_carla_ros.core.objects import Vector
 
 Quat = tuple[float, float, float, float]
+
+
+def quat_of_rpy(roll: float, pitch: float, yaw: float) -> Quat:
+    """Rz(yaw) Ry(pitch) Rx(roll), in radians."""
+    sr, cr = math.sin(roll / 2), math.cos(roll / 2)
+    sp, cp = math.sin(pitch / 2), math.cos(pitch / 2)
+    sy, cy = math.sin(yaw / 2), math.cos(yaw / 2)
+    return (
+        sr * cp * cy - cr * sp * sy,
+        cr * sp * cy + sr * cp * sy,
+        cr * cp * sy - sr * sp * cy,
+        cr * cp * cy + sr * sp * sy,
+    )
 
 
 def conjugate(q: Quat) -> Quat:

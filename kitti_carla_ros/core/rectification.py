@@ -1,5 +1,6 @@
 """From cameras as they are calibrated to KITTI's: undistorted, and row-aligned in a pair."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -24,15 +25,29 @@ class View:
     model: str = ""
     D: Array | None = None
 
+    @property
+    def fisheye(self) -> bool:
+        return self.model.lower() in _FISHEYE_MODELS
+
+    @property
+    def distorted(self) -> bool:
+        return self.fisheye or (self.D is not None and bool(self.D.any()))
+
+
+def remap(pixels: Array, maps: Sequence[Array], kind: str) -> Array:
+    """Resamples an image. Only colours are blended: that would invent depths and classes."""
+    interpolation = cv2.INTER_NEAREST if kind else cv2.INTER_LINEAR
+    return np.asarray(cv2.remap(pixels, maps[0], maps[1], interpolation))
+
 
 class Rectifier:
     """Redraws one view as a pinhole at the same place. Pixels that need no change get none."""
 
     def __init__(self, source: View, target: View) -> None:
-        self._source = source
-        R = (target.T_view_lidar @ invert(source.T_view_lidar))[:3, :3]
+        self._source, self.target = source, target
+        self.R = R = (target.T_view_lidar @ invert(source.T_view_lidar))[:3, :3]
         D = np.zeros(0) if source.D is None else source.D
-        fisheye = source.model.lower() in _FISHEYE_MODELS
+        fisheye = source.fisheye
         known = fisheye or source.model.lower() in _PINHOLE_MODELS or not D.any()
         most = 4 if fisheye else 14
         if not known or D[most:].any():
@@ -62,18 +77,36 @@ class Rectifier:
         width, height = self._source.size_wh
         return float(np.mean(self(np.full((height, width), 255, np.uint8)) == 0))
 
-    def __call__(self, pixels: Array) -> Array:
+    def __call__(self, pixels: Array, kind: str = "") -> Array:
+        """`kind` is one of `IMAGE_KINDS`, or empty for a picture."""
         if pixels.shape[1::-1] != self._source.size_wh:
             raise KittiCarlaError("the image's size differs from that of the first")
         if not self.resamples:
             return pixels
-        if pixels.dtype == np.uint8:
-            return np.asarray(cv2.remap(pixels, *self._maps, cv2.INTER_LINEAR))
-        # Blending would invent depths between objects, and turning the axis changes each depth.
-        depth = cv2.remap(pixels, *self._maps, cv2.INTER_NEAREST)
+        if kind != "depth":
+            return remap(pixels, self._maps, kind)
+        depth = remap(pixels, self._maps, kind)  # turning the axis changes each depth
         v, u = np.ogrid[: depth.shape[0], : depth.shape[1]]
         a, b, c = self._depth_row
         return np.asarray(depth / (a * u + b * v + c), dtype=np.float32)
+
+
+def undistorted(camera: View) -> View:
+    """The camera's pinhole: its own K, zoomed in as far as it takes to leave no black rim."""
+    pinhole = View(camera.T_view_lidar, camera.K, camera.size_wh)
+    if not camera.distorted:
+        return pinhole
+    last = np.array(camera.size_wh) - 1
+    along = np.linspace(0, 1, 33)
+    rim = np.vstack([np.c_[along, end + 0 * along] for end in (0, 1)])
+    rays = (np.vstack([rim, rim[:, ::-1]]) * last - camera.K[:2, 2]) / camera.K.diagonal()[:2]
+    project = cv2.fisheye.projectPoints if camera.fisheye else cv2.projectPoints
+    for zoom in np.geomspace(1, 2, 140):
+        points = np.c_[rays / zoom, np.ones(len(rays))][None]
+        pixels = project(points, np.zeros(3), np.zeros(3), camera.K, camera.D)[0].reshape(-1, 2)
+        if (pixels > -1e-6).all() and (pixels < last + 1e-6).all():
+            break
+    return replace(pinhole, K=camera.K @ np.diag([zoom, zoom, 1]))
 
 
 def baseline_of(left: View, right: View) -> Array:

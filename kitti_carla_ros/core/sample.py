@@ -1,17 +1,37 @@
-"""What every source of data hands to every KITTI layout."""
+"""What every source of data hands to every dataset layout."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import TrueObject
 
 if TYPE_CHECKING:  # so that reading the settings does not wait for Numba and SciPy to load
+    from kitti_carla_ros.core.rig import Rig
     from kitti_carla_ros.core.sweep import Sweep
     from kitti_carla_ros.core.trajectory import Trajectory
+
+SIDES = ("left", "right")
+IMAGE_KINDS = ("depth", "semantic", "instance")
+MAX_IMAGE_SIDE_PX = 8192
+# Angular velocity in rad/s and specific force in m/s^2, in the IMU's axes.
+IMU_ROW = np.dtype([("stamp_ns", "<i8"), ("gyro", "<f8", 3), ("accel", "<f8", 3)])
+
+
+def stream_name(camera: str, kind: str) -> str:
+    """The name of one of a camera's images. Its colour image has no kind."""
+    return f"{camera}_{kind}" if kind else camera
+
+
+def split_stream(stream: str) -> tuple[str, str]:
+    """The camera and the kind that `stream_name` joined."""
+    camera, _, kind = stream.rpartition("_")
+    return (camera, kind) if camera and kind in IMAGE_KINDS else (stream, "")
 
 
 @dataclass(frozen=True)
@@ -30,23 +50,32 @@ class Calibration:
     image_size_wh: tuple[int, int]
     cameras: tuple[str, ...]  # (), ("left",) or ("left", "right")
 
+    @property
+    def projections(self) -> tuple[Array, Array]:
+        return self.P_left, self.P_right
+
 
 @dataclass(frozen=True)
 class Sample:
     """One KITTI index.
 
-    `images` holds "left" and "right" as (H, W, 3) RGB or (H, W) grey uint8, and where recorded
-    "left_depth" (float32 metres along the axis), "left_semantic" (uint8 `PointClass`) and
-    "left_instance" (uint16), and the same for the right.
+    `images` holds each camera's picture under its name, as (H, W, 3) RGB or (H, W) grey uint8 and
+    not rectified. Where recorded it also has NAME_depth (float32 metres along the axis),
+    NAME_semantic (uint8 `PointClass`) and NAME_instance (uint16).
     """
 
     stamp_ns: int  # the camera instant
-    sweep: Sweep
+    sweep: Sweep  # of the rig's first LiDAR
     trajectory: Trajectory | None = None  # spans the sweep and `stamp_ns`
     images: Mapping[str, Array] = field(default_factory=dict)
     image_stamps_ns: Mapping[str, int] = field(default_factory=dict)  # `stamp_ns` where absent
     objects: tuple[TrueObject, ...] | None = None  # None: unknown, which is not "there are none"
     occlusion_ns: int | None = None  # of the depth image that their visibility was measured on
+    other_sweeps: Mapping[str, Sweep] = field(default_factory=dict)  # by LiDAR
+
+    def sweeps(self, first_lidar: str) -> dict[str, Sweep]:
+        """Every LiDAR's sweep by its name."""
+        return {first_lidar: self.sweep, **self.other_sweeps}
 
 
 @dataclass(frozen=True)
@@ -57,14 +86,23 @@ class Gap:
     reason: str
 
 
+class ImuReadings(NamedTuple):
+    """All of one IMU's readings as `IMU_ROW`, in order of time."""
+
+    measured: Array
+    bias: Array  # the true one; empty where there is none, or it is unknown
+
+
 @dataclass(frozen=True)
 class Source:
     """A bag, ready to convert. Every sample has the same parts: poses in all or in none."""
 
-    calibration: Calibration
+    rig: Rig
     frames: Iterator[Sample | Gap]
     frames_expected: int | None  # for the progress bar only
     identity: str  # the same for the same bag and choices, so that a conversion can resume
     plan: list[str]  # what was chosen and what is missing, for the user to read
     # Goes into the manifest once `frames` is exhausted, so it may grow until then.
     facts: dict[str, Any]
+    has_poses: bool = True
+    imu: Callable[[], Mapping[str, ImuReadings]] = dict  # whole once `frames` is exhausted

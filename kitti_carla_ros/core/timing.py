@@ -6,7 +6,7 @@ column  the rays that all channels fire at one instant
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,15 +27,17 @@ class Timing:
     columns_per_tick: int
 
     @classmethod
-    def of(cls, step_ns: int, steps_per_sweep: int, columns_per_s: float) -> "Timing":
+    def of(cls, step_ns: int, steps_per_sweep: int) -> "Timing":
         """A long step is split into slices, and steps too short for the server share a tick."""
         fewest = math.ceil(_SHORTEST_TICK_NS / step_ns)
         steps = next(n for n in range(fewest, steps_per_sweep + 1) if steps_per_sweep % n == 0)
         most = max(1, round(step_ns / _SLICE_NS))
         slices = next(n for n in range(most, 0, -1) if step_ns % n == 0)
-        # CARLA rounds each channel's rays to a whole number a tick, and carries nothing over.
-        columns = math.floor(columns_per_s * steps * step_ns / 1e9 + 0.5)
-        return cls(step_ns * steps_per_sweep, step_ns * steps, step_ns // slices, columns)
+        return cls(step_ns * steps_per_sweep, step_ns * steps, step_ns // slices, 1)
+
+    def with_rate(self, columns_per_s: float) -> "Timing":
+        """CARLA rounds each channel's rays to a whole number a tick, and carries nothing over."""
+        return replace(self, columns_per_tick=math.floor(columns_per_s * self.tick_ns / 1e9 + 0.5))
 
     @cached_property
     def ticks_per_sweep(self) -> int:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.sample import Calibration, Gap, Sample, Source
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import Gap, ImuReadings, Sample, Source
 from kitti_carla_ros.datasets.files import PARTIAL
 from kitti_carla_ros.datasets.inventory import losses
 from kitti_carla_ros.datasets.manifest import (
@@ -56,7 +57,7 @@ class Conversion:
         self,
         folder: Path,
         identity: str,
-        calibration: Calibration,
+        rig: Rig,
         export: Export,
         facts: dict[str, Any],
     ) -> None:
@@ -84,7 +85,7 @@ class Conversion:
             for name in self.layouts
         }
         self.writer = DatasetWriter(
-            folder, calibration, export.model_copy(update={"layouts": self.layouts})
+            folder, rig, export.model_copy(update={"layouts": self.layouts})
         )
         if not layouts:
             self._manifest["layouts"] = dict(self._new)
@@ -98,7 +99,7 @@ class Conversion:
             self._manifest["layouts"].update(self._new)
             self._save("unfinished")
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, imu: Mapping[str, ImuReadings]) -> dict[str, Any]:
         """Returns the manifest."""
         written, before = self.writer.frames_written, self._manifest.get("frames_written")
         if before and written != before:
@@ -106,7 +107,7 @@ class Conversion:
                 f"this bag gives {written} frames, and {self._folder} was made with {before}: one "
                 "of the two bags is cut off or damaged. Convert the whole one into a new folder."
             )
-        remarks = self.writer.finish()
+        remarks = self.writer.finish(imu)
         for name, layout in self._new.items():
             layout["finished"] = written > 0
             # The first record stands, or a file that was damaged since would pass for right.
@@ -144,12 +145,12 @@ class Conversion:
 def convert_source(source: Source, folder: Path, export: Export) -> dict[str, Any]:
     """Returns the manifest."""
     with claim(folder):
-        conversion = Conversion(folder, source.identity, source.calibration, export, source.facts)
+        conversion = Conversion(folder, source.identity, source.rig, export, source.facts)
         if export.layouts and not conversion.layouts:
             return read_manifest(folder) or {}
         for item in tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None):
             conversion.add(item)
-        manifest = conversion.finish()
+        manifest = conversion.finish(source.imu())
     if not manifest["frames_written"]:
         reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]
         raise KittiCarlaError(

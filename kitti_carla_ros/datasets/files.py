@@ -1,10 +1,12 @@
 """Where layouts put their files, so that a half-written dataset never looks whole."""
 
+import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.inventory import checksum
 
 PARTIAL = ".partial"
@@ -30,6 +32,20 @@ def share(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         write_whole(target, source.read_bytes())
+
+
+def place(source: Path, target: Path) -> None:
+    """Shares a file, unless the target has the same bytes already: as after an interruption."""
+    if not target.exists():
+        share(source, target)
+    elif not (source.samefile(target) or filecmp.cmp(source, target, shallow=False)):
+        raise KittiCarlaError(
+            f"{target} is in the way of {source}, and nothing is overwritten; move it away."
+        )
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 def write_batch(batch: Batch) -> dict[Path, int]:

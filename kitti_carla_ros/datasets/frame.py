@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.core.rectification import Rectifier
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import IMAGE_KINDS, Sample, stream_name
 from kitti_carla_ros.core.sweep import Sweep, deskew
 from kitti_carla_ros.datasets.files import Encoder
 from kitti_carla_ros.datasets.kitti.annotation import annotate
@@ -30,24 +32,32 @@ def ring_order(sweep: Sweep) -> Array:
     return np.asarray(keys & (2**24 - 1))
 
 
+def _png(rectifier: Rectifier, pixels: Array, kind: str) -> bytes:
+    return (encode_depth if kind == "depth" else encode_png)(rectifier(pixels, kind))
+
+
 class Frame:
     """A sample at its index. Layouts that pass `Files.put` the same method share one file."""
 
-    def __init__(self, index: int, sample: Sample, calibration: Calibration) -> None:
+    def __init__(self, index: int, sample: Sample, rig: Rig) -> None:
         self.index = index
         self.sample = sample
-        self.calibration = calibration
+        self.rig = rig
+        self.calibration = calibration = rig.calibration
+        self.sweeps = sample.sweeps(rig.main_lidar)
         self.T_map_base: Array | None = None  # at the camera instant, as is `T_map_lidar`
         self.T_map_lidar: Array | None = None
         if sample.trajectory is not None:
             self.T_map_base = sample.trajectory.at(sample.stamp_ns)[0]
             self.T_map_lidar = self.T_map_base @ calibration.T_base_lidar
         self._order: Array | None = None
-        self._deskewed: Array | None = None
+        self._deskewed: dict[str, Array] = {}
         self._labels: list[tuple[int, Label]] | None = None
         self._pngs = {
-            stream: partial(encode_depth if stream.endswith("depth") else encode_png, image)
-            for stream, image in sample.images.items()
+            (side, kind): partial(_png, rectifier, sample.images[stream], kind)
+            for side, (camera, rectifier) in rig.shown.items()
+            for kind in ("", *IMAGE_KINDS)
+            if (stream := stream_name(camera, kind)) in sample.images
         }
 
     @property
@@ -59,16 +69,20 @@ class Frame:
 
     @property
     def deskewed_lidar(self) -> Array:
-        """The de-skewed points, in the sweep's own order; unchanged where poses or point times are
-        unknown.
+        """The de-skewed points of KITTI's LiDAR."""
+        return self.deskewed(self.rig.main_lidar)
+
+    def deskewed(self, lidar: str) -> Array:
+        """A LiDAR's points at the camera instant, in its sweep's own order.
+
+        They are unchanged where poses or point times are unknown.
         """
-        sample = self.sample
-        if sample.trajectory is None or sample.sweep.stamps_ns.tolist() == [sample.stamp_ns]:
-            return sample.sweep.points_lidar
-        if self._deskewed is None:
-            T_base_lidar = self.calibration.T_base_lidar
-            self._deskewed = deskew(sample.sweep, sample.trajectory, T_base_lidar, sample.stamp_ns)
-        return self._deskewed
+        sweep, poses, stamp_ns = self.sweeps[lidar], self.sample.trajectory, self.sample.stamp_ns
+        if poses is None or sweep.stamps_ns.tolist() == [stamp_ns]:
+            return sweep.points_lidar
+        if lidar not in self._deskewed:
+            self._deskewed[lidar] = deskew(sweep, poses, self.rig.lidars[lidar], stamp_ns)
+        return self._deskewed[lidar]
 
     @property
     def labels(self) -> list[tuple[int, Label]]:
@@ -98,9 +112,19 @@ class Frame:
 
     def images(self) -> Iterator[tuple[str, int, Encoder]]:
         """Each image's kind (image, depth, semantic or instance), camera number and PNG."""
-        for stream, png in self._pngs.items():
-            side, _, kind = stream.partition("_")
+        for (side, kind), png in self._pngs.items():
             yield kind or "image", CAMERA_NUMBERS[side], png
+
+    def has_image(self, side: str, kind: str = "") -> bool:
+        return (side, kind) in self._pngs
+
+    def image(self, side: str, kind: str = "") -> Array:
+        """KITTI's left or right image of that kind, rectified."""
+        camera, rectifier = self.rig.shown[side]
+        return rectifier(self.sample.images[stream_name(camera, kind)], kind)
+
+    def image_stamp_ns(self, camera: str) -> int:
+        return self.sample.image_stamps_ns.get(camera, self.sample.stamp_ns)
 
     def _scan_of(self, points_lidar: Array) -> bytes:
         scan = np.empty((len(points_lidar), 4), "<f4")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 # Text is only counted: people edit splits and labels, and `check` reads all of it anyway.
-_CHECKSUMMED = (".bin", ".label", ".ply", ".png")
+_CHECKSUMMED = (".bin", ".jpg", ".label", ".ply", ".png")
 _FRAME_NUMBER = re.compile(r"\d{4,}")
 _BLOCK_BYTES = 1 << 22
 

@@ -4,10 +4,8 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.system.yaml_models import Model, suggestion
-
-LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
-CAMERA_LAYOUTS = ("object", "tracking")  # these need a left image
 
 
 class Export(Model):

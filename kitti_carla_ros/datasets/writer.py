@@ -2,14 +2,16 @@
 
 import os
 from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from kitti_carla_ros.core.sample import Calibration, Gap, Sample
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import Gap, ImuReadings, Sample
 from kitti_carla_ros.datasets.files import Batch, Files, write_batch
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.inventory import Inventory, Stream, pattern_of
-from kitti_carla_ros.datasets.layouts import open_layout
+from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.system.page_cache import release
 
@@ -25,13 +27,13 @@ def _write(batch: Batch, on_disk: list[Path]) -> dict[Path, int]:
 
 
 class DatasetWriter:
-    def __init__(self, root: Path, calibration: Calibration, export: Export) -> None:
+    def __init__(self, root: Path, rig: Rig, export: Export) -> None:
         self.frames_written = 0
         self.gaps: list[Gap] = []
         self.inventory: Inventory = {}
-        self._calibration = calibration
+        self._rig = rig
         self._files = Files(root)
-        self._layouts = [open_layout(n, self._files, calibration, export) for n in export.layouts]
+        self._layouts = [layout_named(name)(self._files, rig, export) for name in export.layouts]
         self._pool = ThreadPoolExecutor(WORKERS)
         self._pending: deque[Future[dict[Path, int]]] = deque()
         self._cached: deque[list[Path]] = deque()
@@ -41,7 +43,7 @@ class DatasetWriter:
         if isinstance(item, Gap):
             self.gaps.append(item)
             return
-        frame = Frame(self.frames_written, item, self._calibration)
+        frame = Frame(self.frames_written, item, self._rig)
         for layout in self._layouts:
             layout.add(frame)
         batch = self._files.take_batch()
@@ -52,13 +54,16 @@ class DatasetWriter:
         while self._pending and (len(self._pending) > WORKERS or self._pending[0].done()):
             self._count(self._pending.popleft().result())
 
-    def finish(self) -> list[str]:
+    def finish(self, imu: Mapping[str, ImuReadings] | None = None) -> list[str]:
         """Writes the files that make the dataset readable. Returns the layouts' remarks."""
         while self._pending:
             self._count(self._pending.popleft().result())
         self._pool.shutdown()
         if not self.frames_written:
             return []
+        for name, readings in (imu or {}).items():
+            for layout in self._layouts if len(readings.measured) else ():
+                layout.add_imu(name, readings)
         remarks = [remark for layout in self._layouts for remark in layout.finish()]
         self._count(write_batch(self._files.take_batch()))
         self._count(self._files.commit())

@@ -20,7 +20,7 @@ _ENOUGH_POINTS = 50
 
 class Assumptions:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._rig = settings, settings.rig.geometry
         self._counts: Counter[str] = Counter()
         self._points: Counter[str] = Counter()  # by the kind of object
         self._inside: Counter[str] = Counter()
@@ -29,7 +29,7 @@ class Assumptions:
         self._top_speed_mps = 0.0
 
     def add(self, sample: Sample) -> None:
-        timing, frame = self._settings.timing, Frame(0, sample, self._settings.calibration)
+        timing, frame = self._settings.timing, Frame(0, sample, self._rig)
         self._counts["sweeps"] += 1
         self._counts["slips"] += any(
             (stamp_ns - START_NS) % timing.sweep_ns != timing.camera_offset_ns
@@ -37,8 +37,8 @@ class Assumptions:
         )
         self._add_motion(sample)
         self._add_boxes(frame)
-        if "left_depth" in sample.images:
-            self._brightness.append(float(sample.images["left"][::8, ::8].mean()))
+        if frame.has_image("left", "depth"):
+            self._brightness.append(float(frame.image("left")[::8, ::8].mean()))
             self._add_depth(frame)
 
     def findings(self) -> Iterator[Diagnosis]:
@@ -94,7 +94,7 @@ class Assumptions:
         calibration = frame.calibration
         points_cam0 = transform_points(calibration.T_cam0_lidar, frame.deskewed_lidar)
         _, u, v, depth_m = in_view(points_cam0, calibration.P_left, calibration.image_size_wh)
-        apart_m = np.abs(frame.sample.images["left_depth"][v, u] - depth_m)
+        apart_m = np.abs(frame.image("left", "depth")[v, u] - depth_m)
         self._counts["in view"] += len(u)
         self._counts["agreeing"] += int((apart_m < _DEPTH_SLACK_M + 0.02 * depth_m).sum())
 

@@ -35,7 +35,7 @@ def check_disk(folder: Path, settings: Settings) -> Diagnosis:
 
 
 def check_middleware(settings: Settings) -> Iterator[Diagnosis]:
-    size = raw_sweep_bytes(settings)
+    size = raw_sweep_bytes(settings.rig)
     report, messages = _round_trip(size)
     if report is None:
         cure = "Unset RMW_IMPLEMENTATION, or install the middleware that it names."

@@ -23,7 +23,10 @@ _PAPER_FRAMES = 5000
 
 
 def check_server(host: str, wanted: Settings) -> Iterator[Diagnosis]:
-    changes = {"ego": {"obey_lights": False}, "cameras": {"depth": True}}
+    left, depth = wanted.rig.kitti.left, {"depth": True}
+    changes: dict[str, object] = {"ego": {"obey_lights": False}}
+    if left:
+        changes |= {"sensors": {left: depth}} if wanted.sensors else {"cameras": depth}
     settings = Settings.model_validate(merged(wanted.model_dump(), changes))
     try:
         if not (address := parse_address(host)).answers():
@@ -75,7 +78,7 @@ def _run(
     drive: SimulationRun, settings: Settings, assumptions: Assumptions
 ) -> tuple[float, list[Gap]]:
     """Returns the ticks a second in a typical sweep, and any gaps."""
-    assembler, gaps = Assembler(settings.timing, with_images=True), []
+    assembler, gaps = Assembler(settings.rig.timings(settings.timing), with_images=True), []
     sweeps_s: list[float] = []
     began = time.monotonic()
     for part in drive.slices():

@@ -1,7 +1,7 @@
 """How large a message may be. Each limit is several times what any sensor sends."""
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.settings.sensors import MAX_IMAGE_SIDE_PX
+from kitti_carla_ros.core.sample import MAX_IMAGE_SIDE_PX
 
 MAX_POINTS = 5_000_000
 

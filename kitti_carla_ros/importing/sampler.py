@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rectification import Rectifier
-from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.core.sample import Gap, Sample, split_stream
 from kitti_carla_ros.importing.cameras.stream import ImageStream, StampedImage
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
 from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
@@ -51,7 +51,7 @@ class Sampler:
                 return Gap(scan.stamp_ns, _NO_POSES)
         try:
             images = {
-                name: rectifier(stream.pixels(stamped[name]))
+                name: rectifier(stream.pixels(stamped[name]), split_stream(name)[1])
                 for name, (stream, rectifier) in self._streams.items()
             }
         except OverLimit:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Gap, Sample, Source
 from kitti_carla_ros.importing.cameras.finder import CameraFinder, LensReading
 from kitti_carla_ros.importing.cameras.stream import ImageStream, bits_used, first_timeline
@@ -61,12 +62,13 @@ def open_foreign(bag: Bag, options: ImportOptions) -> Source:
     decided = bag.fingerprint() + options.identity + rig.model_dump_json() + "".join(overruled)
     frames = Sampler(lidar, streams, reading).frames(clocks.output_offset_ns)
     return Source(
-        calibration=cameras.calibration,
+        rig=Rig.of_calibration(cameras.calibration),
         frames=_counted(frames, lidar, {topic: bag.topics[topic].count for topic in topics}, facts),
         frames_expected=lidar.sweeps_expected,
         identity=hashlib.sha256(decided.encode()).hexdigest(),
         plan=plan,
         facts=facts,
+        has_poses=reading is not None,
     )
 
 

@@ -4,12 +4,14 @@ import logging
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.duration import Duration
+from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2, PointField
 from sensor_msgs_py.point_cloud2 import create_cloud
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.cdr import POINT_FIELD_TYPES, encode_slice
 from kitti_carla_ros.recording.records import StartRecord
@@ -28,6 +30,7 @@ from kitti_carla_ros.ros.outputs import message_class
 from kitti_carla_ros.ros.pacing import diagnostics
 from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, transient_local_qos
 from kitti_carla_ros.ros.share import share_file
+from kitti_carla_ros.settings.rig import RigSettings
 
 log = logging.getLogger("kitti_carla_ros.nodes.accumulator")
 
@@ -40,16 +43,42 @@ _REPORT_EVERY_SWEEPS = 10
 _DEPTH_FACTOR = 3
 
 
-def cloud_of(points: Array, stamp_ns: int) -> PointCloud2:
+def cloud_of(points: Array, stamp_ns: int, frame_id: str) -> PointCloud2:
     fields = [
         PointField(
             name=name, offset=field[1], datatype=POINT_FIELD_TYPES[field[0].str[1:]], count=1
         )
         for name, field in (points.dtype.fields or {}).items()
     ]
-    cloud = create_cloud(header_at(stamp_ns, "velodyne"), fields, points)
+    cloud = create_cloud(header_at(stamp_ns, frame_id), fields, points)
     cloud.is_dense = True  # LIO-SAM shuts down otherwise
     return cloud
+
+
+class LidarPublishers:
+    """One LiDAR's sweeps. Each form is built only while someone subscribes to it."""
+
+    def __init__(self, node: Node, lidar: str) -> None:
+        self._points = node.create_publisher(PointCloud2, topics.points_topic(lidar), _DEPTH)
+        self._raw = node.create_publisher(PointCloud2, topics.raw_points_topic(lidar), _DEPTH)
+        self._coloured = node.create_publisher(PointCloud2, f"{lidar}/points_colour", 1)
+
+    def awaited(self) -> bool:
+        return bool(self._points.get_subscription_count() or self._raw.get_subscription_count())
+
+    def publish(self, sample: Sample, sweep: Sweep, frame_id: str, T_base_lidar: Array) -> None:
+        if self._points.get_subscription_count():
+            points = deskewed_points(sample, sweep, T_base_lidar)
+            self._points.publish(encode_slice(sample.stamp_ns, frame_id, points))
+        if self._raw.get_subscription_count():
+            self._raw.publish(cloud_of(raw_points(sweep), sweep.stamps_ns[0], frame_id))
+        if self._coloured.get_subscription_count():
+            points = coloured_points(deskewed_points(sample, sweep, T_base_lidar))
+            self._coloured.publish(cloud_of(points, sample.stamp_ns, frame_id))
+
+    def flush(self) -> None:
+        for publisher in (self._points, self._raw):
+            publisher.wait_for_all_acked(Duration(seconds=1))
 
 
 class Accumulator:
@@ -57,33 +86,36 @@ class Accumulator:
         node = runtime.node
         self._runtime = runtime
         # At once, so that subscribers have found them by the first sweep.
-        self._points = node.create_publisher(PointCloud2, topics.POINTS, _DEPTH)
-        self._raw = node.create_publisher(PointCloud2, topics.RAW_POINTS, _DEPTH)
-        self._coloured = node.create_publisher(PointCloud2, "velodyne/points_colour", 1)
+        self._lidars = {name: LidarPublishers(node, name) for name in runtime.lidars()}
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._displays = Displays(node)
         self._whole = self._lost = 0
         self._risk = ""  # of best effort, until it has been told
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
-        settings, streams = start.settings, Streams(start, with_images=False)
-        specs = topics.data_topics(settings)
+        rig, streams = start.rig, Streams(start, with_images=False)
+        for name in rig.lidars.keys() - self._lidars.keys():
+            self._lidars[name] = LidarPublishers(self._runtime.node, name)
+        self._displays.show_cameras(rig)
+        specs = topics.data_topics(rig, start.timing)
         for topic, read in streams.readers.items():
             msgtype, depth = specs[topic]
             qos = transient_local_qos(_DEPTH_FACTOR * depth)
             self._runtime.subscribe(message_class(msgtype), topic, read, qos, raw=True)
-        self._risk = self._runtime.buffers.risk(raw_sweep_bytes(settings))
-        T_base_lidar, assembler = settings.calibration.T_base_lidar, streams.assembler
+        self._risk = self._runtime.buffers.risk(raw_sweep_bytes(rig))
+        assembler = streams.assembler
         nap_s = _LONG_NAP_S
         while consumer.listen(assembler.sweeps_done, nap_s):
             for frame in assembler.ready():
-                self._publish(frame, T_base_lidar)
-            awaited = assembler.progress > _NEARLY and self._has_subscribers()
+                self._publish(frame, rig)
+            awaited = assembler.progress > _NEARLY and any(
+                p.awaited() for p in self._lidars.values()
+            )
             nap_s = _SHORT_NAP_S if awaited else _LONG_NAP_S
         for frame in assembler.finish(consumer.end.sweeps if consumer.end else 0):
-            self._publish(frame, T_base_lidar)
-        for publisher in (self._points, self._raw):
-            publisher.wait_for_all_acked(Duration(seconds=1))
+            self._publish(frame, rig)
+        for publishers in self._lidars.values():
+            publishers.flush()
         if self._lost and not self._runtime.interrupted:
             raise KittiCarlaError(
                 f"{self._lost} of {self._whole + self._lost} sweeps were lost. `kitti-carla replay "
@@ -91,11 +123,8 @@ class Accumulator:
                 f"--qos-profile-overrides-path {share_file('config/bag_play_qos.yaml')}"
             )
 
-    def _has_subscribers(self) -> bool:
-        return bool(self._points.get_subscription_count() or self._raw.get_subscription_count())
-
-    def _publish(self, frame: Sample | Gap, T_base_lidar: Array) -> None:
-        if self._risk and (names := best_effort_subscribers(self._runtime.node)):
+    def _publish(self, frame: Sample | Gap, rig: RigSettings) -> None:
+        if self._risk and (names := best_effort_subscribers(self._runtime.node, rig.lidars)):
             log.warning("%s subscribes best-effort, and may lose sweeps. %s", names[0], self._risk)
             self._risk = ""
         if isinstance(frame, Gap):
@@ -103,14 +132,9 @@ class Accumulator:
             log.warning("No sweep at %.3f s: %s.", frame.stamp_ns / 1e9, frame.reason)
         else:
             self._whole += 1
-            if self._points.get_subscription_count():
-                points = deskewed_points(frame, T_base_lidar)
-                self._points.publish(encode_slice(frame.stamp_ns, points))
-            if self._raw.get_subscription_count():
-                self._raw.publish(cloud_of(raw_points(frame.sweep), frame.sweep.stamps_ns[0]))
-            if self._coloured.get_subscription_count():
-                points = coloured_points(deskewed_points(frame, T_base_lidar))
-                self._coloured.publish(cloud_of(points, frame.stamp_ns))
+            for name, sweep in frame.sweeps(rig.kitti.lidar).items():
+                mount = rig.lidars[name].frame, rig.geometry.lidars[name]
+                self._lidars[name].publish(frame, sweep, *mount)
             self._displays.publish(frame)
         if (self._whole + self._lost) % _REPORT_EVERY_SWEEPS == 1:
             values: dict[str, object] = {"whole_sweeps": self._whole, "lost_sweeps": self._lost}

@@ -4,21 +4,19 @@ import logging
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
-from kitti_carla_ros.recording import cdr, topics
-from kitti_carla_ros.recording.inertial import GnssModel, ImuModel
 from kitti_carla_ros.recording.records import EndRecord, Outcome, StartRecord
 from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
 from kitti_carla_ros.ros.backpressure import Producer, claim_domain, require_no_other_clock
 from kitti_carla_ros.ros.launching.specs import is_on
-from kitti_carla_ros.ros.outputs import Outputs, camera_info, gnss_fix
+from kitti_carla_ros.ros.outputs import Outputs
 from kitti_carla_ros.ros.pacing import Pacer
 from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node
+from kitti_carla_ros.ros.sensor_feed import SensorFeed
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.simulator.capture import Capture
 from kitti_carla_ros.simulator.run import SimulationRun, Slice
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session, weather_named
@@ -36,7 +34,6 @@ class Bridge:
         self._producer = Producer(runtime, runtime.parameter("run") or uuid.uuid4().hex, consumers)
         self._frames = None if is_on("endless", runtime.parameter("endless")) else settings.frames
         self._pacer = Pacer(runtime, self._producer, settings, settings.timing)
-        self._imu, self._gnss = ImuModel(settings), GnssModel(settings)
 
     def run(self) -> None:
         weather_named(self._settings.weather)
@@ -80,23 +77,23 @@ class Bridge:
         if self._frames and (advice := slow_server_advice(self._settings, drive.ticks_per_s)):
             log.info(advice)
         require_no_other_clock(runtime)
-        outputs = Outputs(runtime.node, self._settings)
-        cleanup.callback(outputs.close)
-        self._producer.start(
-            StartRecord(
-                run=self._producer.run,
-                settings=self._settings,
-                simulator=simulator,
-                warnings=session.warnings,
-                ticks_per_s=drive.ticks_per_s,
-            )
+        start = StartRecord(
+            run=self._producer.run,
+            settings=self._settings,
+            rig=session.rig,
+            simulator=simulator,
+            warnings=session.warnings,
+            ticks_per_s=drive.ticks_per_s,
         )
+        feed = SensorFeed(cleanup.enter_context(closing(Outputs(runtime.node, start))), start)
+        self._producer.start(start)
         if not pacer.before_sweep():
             raise Stopped
         slices = drive.slices()
         for part in slices:
             pacer.before_slice()
-            self._publish(part, outputs)
+            feed.publish(part)
+            pacer.sweeps_lacking_images += bool(part.capture and part.capture.record.missing)
             if part.ends_sweep:
                 pacer.sweeps += 1
                 whole = pacer.sweeps - pacer.sweeps_lacking_images == self._frames
@@ -104,50 +101,20 @@ class Bridge:
                     break
                 if not pacer.before_sweep():
                     raise Stopped
-        self._publish_last_reading(slices, outputs)
+        self._publish_last_readings(slices, feed)
         pacer.wait_for_last_answer()
         if whole:
             return ""
         log.warning("The road ends, so the drive ends after %d sweeps.", pacer.sweeps)
         return "the ego reached a dead end"
 
-    def _publish(self, part: Slice, outputs: Outputs) -> None:
-        stamp_ns, motion, publish = part.stamp_ns, part.motion, outputs.publish
-        outputs.publish_time_and_pose(stamp_ns, motion.position_map + motion.quat_xyzw)
-        if reading := self._imu.read(stamp_ns, motion):
-            publish[topics.IMU](cdr.encode_imu(reading, self._settings.imu))
-        if part.capture:
-            self._publish_capture(part.capture, outputs)
-        if part.ends_sweep:
-            publish[topics.GNSS](gnss_fix(self._settings, stamp_ns, self._gnss.read(motion)))
-        # These two last, so that whoever has a whole sweep has been sent all the rest.
-        publish[topics.ODOMETRY](cdr.encode_odometry(stamp_ns, motion))
-        publish[topics.SLICES](cdr.encode_slice(stamp_ns, part.points))
-
-    def _publish_last_reading(self, slices: Iterator[Slice], outputs: Outputs) -> None:
+    def _publish_last_readings(self, slices: Iterator[Slice], feed: SensorFeed) -> None:
         """An inertial estimator answers a sweep only once it has a reading from after its end."""
         end_ns = START_NS + self._pacer.sweeps * self._settings.sweep_ns
         for part in slices:
-            if reading := self._imu.read(part.stamp_ns, part.motion):
-                outputs.publish[topics.IMU](cdr.encode_imu(reading, self._settings.imu))
-            if part.ends_sweep or (reading and reading.stamp_ns >= end_ns):
+            feed.publish_imus(part)
+            if part.ends_sweep or min(feed.latest_readings_ns.values(), default=end_ns) >= end_ns:
                 return
-
-    def _publish_capture(self, capture: Capture, outputs: Outputs) -> None:
-        record, publish = capture.record, outputs.publish
-        if record.missing:
-            self._pacer.sweeps_lacking_images += 1
-            log.warning("Sweep %d lacks its %s image.", record.sweep, " and ".join(record.missing))
-        for stream, image in capture.images.items():
-            side, stamp_ns = stream.partition("_")[0], record.image_stamps_ns[stream]
-            if stream == side:
-                publish[topics.info_topic(side)](
-                    camera_info(self._settings.cameras, side, stamp_ns)
-                )
-            publish[topics.image_topic(stream)](
-                cdr.encode_image(stamp_ns, f"camera_{side}_optical", image)
-            )
-        publish[topics.FRAMES](cdr.encode_string(record.model_dump_json()))
 
     def _end(self, outcome: Outcome, reason: str) -> EndRecord:
         return EndRecord(

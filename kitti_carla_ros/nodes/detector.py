@@ -71,7 +71,9 @@ def _work(runtime: Runtime) -> int:
         log.info(SHIPPED_NOTICE)
     # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.
     newest: deque[PointCloud2] = deque(maxlen=1)
-    runtime.subscribe(PointCloud2, topics.POINTS, lambda cloud: newest.append(cloud), 1)
+    runtime.subscribe(
+        PointCloud2, topics.points_topic(runtime.lidars()[0]), lambda cloud: newest.append(cloud), 1
+    )
     sweeps, spent_s = 0, 0.0
     while not runtime.interrupted:
         runtime.step()

@@ -23,7 +23,7 @@ from kitti_carla_ros.system.extras import require
 log = logging.getLogger("kitti_carla_ros.nodes.foxglove")
 
 _GLOBAL_TOPICS = (TF, TF_STATIC, "/diagnostics")
-_SMALL_AND_FREQUENT = (TF, TF_STATIC, topics.SLICES, topics.ODOMETRY, topics.IMU)
+_SMALL_AND_FREQUENT = (TF, TF_STATIC, topics.slices_topic(""), topics.ODOMETRY)
 _DISCOVERY_PERIOD_S, _CLOCK_PERIOD_S = 0.5, 0.02
 # Messages kept for a slow client, which then loses the oldest. The SDK's 1024 could be gigabytes.
 _BACKLOG = 256
@@ -130,8 +130,11 @@ class Relay:
 
 def _qos_for(node: Node, topic: str) -> QoSProfile:
     """The strongest that all its publishers offer: a large image rarely survives best effort."""
-    offers = [publisher.qos_profile for publisher in node.get_publishers_info_by_topic(topic)]
-    qos = QoSProfile(depth=_BACKLOG // 2 if topic.endswith(_SMALL_AND_FREQUENT) else 2)
+    publishers = node.get_publishers_info_by_topic(topic)
+    offers = [publisher.qos_profile for publisher in publishers]
+    inertial = any(publisher.topic_type == "sensor_msgs/msg/Imu" for publisher in publishers)
+    frequent = inertial or topic.endswith(_SMALL_AND_FREQUENT)
+    qos = QoSProfile(depth=_BACKLOG // 2 if frequent else 2)
     if any(offer.reliability != ReliabilityPolicy.RELIABLE for offer in offers):
         qos.reliability = ReliabilityPolicy.BEST_EFFORT
     if offers and all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers):

@@ -6,6 +6,7 @@ from sensor_msgs_py.point_cloud2 import read_points
 
 from kitti_carla_ros.core.geometry import quat_xyzw_of
 from kitti_carla_ros.estimators.kiss_odometry import DESKEW_MODES, KissOdometry
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.ros.displays import pose_message
 from kitti_carla_ros.ros.launching.live import KISS_TOPIC, one_of
 from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, stamp_ns_of
@@ -18,9 +19,8 @@ def _work(runtime: Runtime) -> int:
     deskew = one_of("deskew", runtime.parameter("deskew"), DESKEW_MODES)
     require("odometry", "kiss_icp")
     odometry, node = KissOdometry(deskew), runtime.node
-    topic = node.resolve_topic_name(
-        "velodyne/points" if deskew == "exact" else "velodyne/points_raw"
-    )
+    topic_of = topics.points_topic if deskew == "exact" else topics.raw_points_topic
+    topic = node.resolve_topic_name(topic_of(runtime.lidars()[0]))
     clouds: list[PointCloud2] = []
     runtime.subscribe(PointCloud2, topic, clouds.append, _DEPTH)
     # Lock-step starts the drive once it sees our publisher, so that comes last.

@@ -49,11 +49,11 @@ class Recorder:
         self._folder = folder
         self._settings = settings = start.settings
         self._recording = Recording(start)
-        self._readers = self._recording.streams.readers
+        self._readers = self._recording.readers
         self._conversion = Conversion(
-            folder, start.run, settings.calibration, settings.export, self._recording.facts
+            folder, start.run, start.rig.geometry, settings.export, self._recording.facts
         )
-        specs = topics.data_topics(settings)
+        specs = topics.data_topics(start.rig, start.timing)
         self._bag = BagWriter(
             folder / "bag",
             runtime.node.get_namespace(),
@@ -62,12 +62,14 @@ class Recorder:
         )
         self._bag.write(topics.RECORDING, START_NS, cdr.encode_string(start.model_dump_json()))
         # TF is made from the truth, not recorded, so that no foreign publisher gets into the bag.
-        self._bag.write(TF_STATIC, START_NS, serialize_message(static_transforms(settings)))
+        self._bag.write(TF_STATIC, START_NS, serialize_message(static_transforms(start.rig)))
         self._bag.flush()
         self._latest_ns = START_NS
         self._records = 0
-        self._names = {t: full_name(runtime.node.get_namespace(), t) for t in self._readers}
-        self._counts = dict.fromkeys(self._names.values(), 0)
+        self._names = {
+            t: full_name(runtime.node.get_namespace(), t) for t in self._recording.streams.readers
+        }
+        self._counts = dict.fromkeys(self._readers, 0)
         for topic, (msgtype, depth) in specs.items():
             store = functools.partial(self._store, topic)
             runtime.subscribe(
@@ -95,8 +97,10 @@ class Recorder:
         except BaseException:
             self._bag.abandon()
             raise
-        self._recording.facts["input_messages"] = dict(self._counts)
-        manifest = self._conversion.finish()
+        self._recording.facts["input_messages"] = {
+            name: self._counts[t] for t, name in self._names.items()
+        }
+        manifest = self._conversion.finish(self._recording.imu.readings())
         if not settings.bag.keep:
             self._drop_bag(manifest)
         log.info(progress.summary(self._folder, manifest))
@@ -123,7 +127,7 @@ class Recorder:
             self._latest_ns = stamp_ns
             self._bag.write(TF, stamp_ns, cdr.encode_tf(stamp_ns, cdr.decode_odometry(data)[1][:7]))
         if read := self._readers.get(topic):
-            self._counts[self._names[topic]] += 1
+            self._counts[topic] += 1
             read(data)
 
     def _convert(self, frames: Iterable[Sample | Gap]) -> bool:

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from kitti_carla_ros.bags.naming import full_name
-from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.recording import cdr, topics
@@ -22,7 +22,7 @@ from kitti_carla_ros.recording.records import (
     parse_frame_record,
     parse_run_record,
 )
-from kitti_carla_ros.recording.source import EMBEDDED_NOTICE, find_start
+from kitti_carla_ros.recording.source import EMBEDDED_NOTICE, find_start, open_drive_bag
 from kitti_carla_ros.ros.backpressure import Producer, claim_domain, require_no_other_clock
 from kitti_carla_ros.ros.outputs import Outputs
 from kitti_carla_ros.ros.pacing import Pacer
@@ -30,9 +30,6 @@ from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node
 
 log = logging.getLogger("kitti_carla_ros.nodes.replay")
 
-# Within one slice these go last, as they do from the bridge.
-_RANKS = {topics.ODOMETRY: 1, topics.SLICES: 2}
-_NEEDED = {topics.ODOMETRY, topics.SLICES, topics.FRAMES}
 _DISCOVERY_S = 3.0  # the period at which Fast DDS announces a process
 
 
@@ -57,6 +54,9 @@ class Player:
         self._settings = start.settings.model_copy(update={"live": drive_settings(runtime).live})
         run = runtime.parameter("run") or uuid.uuid4().hex
         self._start = start.model_copy(update={"run": run, "settings": self._settings})
+        slices = [topics.slices_topic(lidar) for lidar in start.rig.lidars]
+        # Within one slice these go last, as they do from the bridge.
+        self._ranks = {topics.ODOMETRY: 1, **dict.fromkeys(slices, 2)}
         consumers = runtime.parameter("consumers", "accumulator").replace(",", " ").split()
         self._producer = Producer(runtime, run, consumers)
         self._pacer = Pacer(runtime, self._producer, self._settings, start.timing)
@@ -69,7 +69,7 @@ class Player:
         if not self._producer.wait_for_consumers():
             return
         require_no_other_clock(self._runtime)
-        with closing(Outputs(self._runtime.node, self._settings)) as outputs:
+        with closing(Outputs(self._runtime.node, self._start)) as outputs:
             self._announce_and_play(outputs)
         log.info("Played %d sweeps.", self._pacer.sweeps)
 
@@ -92,10 +92,10 @@ class Player:
             last_ns = START_NS + (pacer.sweeps + 1) * timing.sweep_ns - timing.slice_ns
             # A bag may be cut off between one topic's last message and another's.
             ended = {m.topic for m in messages if m.stamp_ns >= last_ns or m.topic == topics.FRAMES}
-            if not ended >= _NEEDED:
+            if not ended >= {*self._ranks, topics.FRAMES}:
                 for message in messages:  # the reading that follows the last sweep
-                    if message.topic == topics.IMU:
-                        outputs.publish[topics.IMU](message.data)
+                    if message.topic in self._start.rig.imus:
+                        outputs.publish[message.topic](message.data)
                 break
             if not pacer.before_sweep():
                 return "interrupted"
@@ -120,18 +120,21 @@ class Player:
 
         A bag has arrival order, which strays by up to the window.
         """
-        names = {full_name(self._namespace, t): t for t in topics.data_topics(self._settings)}
+        names = {
+            full_name(self._namespace, t): t
+            for t in topics.data_topics(self._start.rig, self._start.timing)
+        }
         held: dict[int, list[_Message]] = defaultdict(list)
-        due = 0
+        due, sweep_ns = 0, self._settings.sweep_ns
         for name, _, data in self._bag.messages(names):
             topic = names[name]
             if topic == topics.FRAMES:
                 stamp_ns = parse_frame_record(cdr.decode_string(data)).camera_ns
             else:
                 stamp_ns = cdr.stamp_of(data)
-            sweep = (stamp_ns - START_NS) // self._settings.sweep_ns
+            sweep = (stamp_ns - START_NS) // sweep_ns
             held[max(sweep, due)].append(
-                _Message(stamp_ns, _RANKS.get(topic, 0), topic, bytes(data))
+                _Message(stamp_ns, self._ranks.get(topic, 0), topic, bytes(data))
             )
             while sweep > due + WINDOW_SWEEPS:
                 yield sorted(held.pop(due, []))
@@ -156,8 +159,7 @@ class Player:
 def _work(runtime: Runtime) -> int:
     if not (name := runtime.parameter("bag")):
         raise KittiCarlaError("name the recording to play in the parameter `bag`.")
-    path = Path(name).expanduser()
-    bag = open_bag(path / "bag" if (path / "bag").is_dir() else path)
+    bag = open_drive_bag(Path(name))
     with claim_domain(runtime):
         Player(runtime, bag).run()
     return 0

@@ -74,9 +74,9 @@ class Scorer:
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
         settings, runtime = start.settings, self._runtime
-        rig = _links_of(static_transforms(settings))
+        rig = _links_of(static_transforms(start.rig))
         offset_ns = round(POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
-        depth = topics.data_topics(settings)[topics.ODOMETRY].depth
+        depth = topics.data_topics(start.rig, start.timing)[topics.ODOMETRY].depth
         runtime.subscribe(
             Odometry, topics.ODOMETRY, self._on_truth, transient_local_qos(depth), raw=True
         )

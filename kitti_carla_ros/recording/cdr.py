@@ -4,15 +4,16 @@ Their strings never change, so each is one `struct` call where a typed message c
 times more. Tests hold these bytes against rosbags and rclpy.
 """
 
+import functools
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.quaternions import Quat
 from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, recast
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.recording.inertial import ImuReading
-from kitti_carla_ros.settings.drive import ImuSettings
 
 Data = bytes | memoryview
 POINT_FIELD_TYPES = {"u1": 2, "u2": 4, "u4": 6, "f4": 7}
@@ -82,17 +83,32 @@ def encode_tf(stamp_ns: int, xyz_quat: tuple[float, ...]) -> bytes:
     return _TF.pack(_LITTLE_ENDIAN, 1, *divmod(stamp_ns, _SECOND), _TF_NAMES, *xyz_quat)
 
 
-_IMU_NAME = _before_doubles(8, "imu_link")
 _DIAGONAL = "d24xd24xd"
-_IMU = struct.Struct(f"<4siI{len(_IMU_NAME)}s4d72x3d{_DIAGONAL}3d{_DIAGONAL}")
+_IMU = struct.Struct(f"<4dd64x3d{_DIAGONAL}3d{_DIAGONAL}")
+_IMU_VALUES = struct.Struct("<3d72x3d72x")
 
 
-def encode_imu(reading: ImuReading, imu: ImuSettings) -> bytes:
-    return _IMU.pack(
-        _LITTLE_ENDIAN, *divmod(reading.stamp_ns, _SECOND), _IMU_NAME, *reading.quat_xyzw,
-        *reading.angular_velocity_base.tolist(), *[imu.gyro_noise_radps**2] * 3,
-        *reading.specific_force_base.tolist(), *[imu.accel_noise_mps2**2] * 3,
-    )  # fmt: skip
+@functools.cache
+def _imu_frame(frame_id: str) -> bytes:
+    return _before_doubles(8, frame_id)
+
+
+def encode_imu(
+    stamp_ns: int, frame_id: str, quat_xyzw: Quat | None, values: Array, variances: Sequence[float]
+) -> bytes:
+    """`values` and `variances` are the gyroscope's, then the accelerometer's."""
+    # A first covariance of -1 is how the message says that it has no orientation.
+    orientation = (*quat_xyzw, 0.0) if quat_xyzw else (0.0, 0.0, 0.0, 1.0, -1.0)
+    (gyro, accel), (gyro_variance, accel_variance) = values.tolist(), variances
+    body = _IMU.pack(*orientation, *gyro, *[gyro_variance] * 3, *accel, *[accel_variance] * 3)
+    return encode_clock(stamp_ns) + _imu_frame(frame_id) + body
+
+
+def decode_imu(data: Data) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
+    """The stamp, the angular velocity and the specific force."""
+    (length,) = struct.unpack_from("<I", data, 12)
+    values = _IMU_VALUES.unpack_from(data, 4 + (12 + length + 7) // 8 * 8 + 13 * 8)
+    return stamp_of(data), values[:3], values[3:]
 
 
 def _point_fields(dtype: np.dtype[np.void]) -> bytes:
@@ -105,24 +121,25 @@ def _point_fields(dtype: np.dtype[np.void]) -> bytes:
     return struct.pack("<I", len(fields)) + described + struct.pack("<B3xI", 0, dtype.itemsize)
 
 
-_SLICE_NAME = _string("velodyne")
 _FIELDS = {dtype: _point_fields(dtype) for dtype in (SLICE_POINT, UNTIMED_POINT)}
-_CLOUD = struct.Struct(f"<4siI{len(_SLICE_NAME)}sII")
+_CLOUD_START = struct.Struct("<4xiII")
 
 
-def encode_slice(stamp_ns: int, points: Array) -> bytes:
+def encode_slice(stamp_ns: int, frame_id: str, points: Array) -> bytes:
     """A slice, or a de-skewed sweep."""
-    head = _CLOUD.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, _SECOND), _SLICE_NAME, 1, len(points))
+    head = encode_clock(stamp_ns) + _string(frame_id) + struct.pack("<II", 1, len(points))
     sizes = struct.pack("<II", points.nbytes, points.nbytes)
     return b"".join((head, _FIELDS[points.dtype], sizes, points.view(np.uint8).data, b"\x01"))
 
 
 def decode_slice(data: Data) -> tuple[int, Array]:
     """The stamp and the points. In a slice of format 1 they all get the time of the slice."""
-    _, seconds, nanoseconds, _, _, count = _CLOUD.unpack_from(data)
-    timed = data[_CLOUD.size] == _FIELDS[SLICE_POINT][0]  # the number of fields
+    seconds, nanoseconds, length = _CLOUD_START.unpack_from(data)
+    fields_at = _CLOUD_START.size + length + -length % 4 + 8
+    count, fields = struct.unpack_from("<II", data, fields_at - 4)
+    timed = fields == len(SLICE_POINT.descr)
     dtype = SLICE_POINT if timed else UNTIMED_POINT
-    points = np.frombuffer(data, dtype, count, _CLOUD.size + len(_FIELDS[dtype]) + 8)
+    points = np.frombuffer(data, dtype, count, fields_at + len(_FIELDS[dtype]) + 8)
     return seconds * _SECOND + nanoseconds, points if timed else recast(points, SLICE_POINT)
 
 

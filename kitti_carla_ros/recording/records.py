@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import TrueObject
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.rig import RigSettings
 
-BAG_FORMAT = 2
+BAG_FORMAT = 3
 Outcome = Literal["complete", "interrupted", "failed"]
 
 
@@ -26,6 +27,7 @@ class StartRecord(BaseModel):
     event: Literal["start"] = "start"
     run: str
     settings: Settings
+    rig: RigSettings
     simulator: Simulator
     warnings: list[str]
     ticks_per_s: float = 0.0  # of wall time, while the server warmed up
@@ -36,6 +38,21 @@ class StartRecord(BaseModel):
         if self.kitti_carla_bag_format == 1:  # a slice was a tick, and its points had one time
             return Timing(settings.sweep_ns, settings.step_ns, settings.step_ns, 1)
         return settings.timing
+
+    @property
+    def timings(self) -> dict[str, Timing]:
+        """Each LiDAR's timing."""
+        if self.kitti_carla_bag_format == 1:
+            return dict.fromkeys(self.rig.lidars, self.timing)
+        return self.rig.timings(self.timing)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_rig(cls, values: Any) -> Any:
+        """Formats 1 and 2 have only the settings, which then describe the whole rig."""
+        if isinstance(values, dict) and "rig" not in values and "settings" in values:
+            return values | {"rig": Settings.model_validate(values["settings"]).rig}
+        return values
 
 
 class EndRecord(BaseModel):

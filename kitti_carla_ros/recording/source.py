@@ -2,19 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kitti_carla_ros.bags.naming import full_name
-from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.sample import Gap, Sample, Source
+from kitti_carla_ros.core.sample import Gap, Sample, Source, stream_name
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.recording import cdr, topics
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
-from kitti_carla_ros.recording.streams import Streams
+from kitti_carla_ros.recording.streams import ImuStreams, Streams
 
 EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
 CUT_OFF = "the recording was cut off before the bridge could end it"
@@ -26,7 +27,9 @@ class Recording:
     def __init__(self, start: StartRecord) -> None:
         self.settings = settings = start.settings
         self.timing = start.timing
-        self.streams = Streams(start, with_images=True)
+        self.streams, self.imu = Streams(start, with_images=True), ImuStreams(start)
+        self.readers = self.streams.readers | self.imu.readers
+        self._occlusion_stream = stream_name(start.rig.kitti.left, "depth")
         self.facts: dict[str, Any] = {
             "simulator": dataclasses.asdict(start.simulator),
             "seed": settings.seed,
@@ -43,6 +46,7 @@ class Recording:
             "seam_drift_deg": 0.0,
             "camera_slips": [],
             "settings": settings.model_dump(mode="json"),
+            "rig": start.rig.model_dump(mode="json"),
         }
         self._index = 0
 
@@ -71,13 +75,19 @@ class Recording:
         furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
         facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
         facts["seam_drift_deg"] = self.streams.seam_deg
-        occlusion = {"left_depth": sample.occlusion_ns} if sample.occlusion_ns else {}
+        occlusion = {self._occlusion_stream: sample.occlusion_ns} if sample.occlusion_ns else {}
         for stream, stamp_ns in {**sample.image_stamps_ns, **occlusion}.items():
             late_ns = (stamp_ns - START_NS) % timing.sweep_ns - timing.camera_offset_ns
             if late_ns:
                 slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}
                 facts["camera_slips"].append(slip)
         self._index += 1
+
+
+def open_drive_bag(path: Path) -> Bag:
+    """Opens a bag, or the one in a recording's folder."""
+    path = path.expanduser()
+    return open_bag(path / "bag" if (path / "bag").is_dir() else path)
 
 
 def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
@@ -105,13 +115,14 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
     if absent := [name for name in needed if name not in bag.topics]:
         if lidar_named:
             return None
+        sweeps = topics.raw_points_topic(start.rig.kitti.lidar)
         raise KittiCarlaError(
             f"this kitti_carla recording lacks {', '.join(absent)}. Convert the recorder's own "
-            f"bag, or read it as any other bag: --lidar-topic {namespace}/{topics.RAW_POINTS}"
+            f"bag, or read it as any other bag: --lidar-topic {namespace}/{sweeps}"
         )
     recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
     source = Source(
-        calibration=settings.calibration,
+        rig=start.rig.geometry,
         frames=_frames(bag, namespace, recording),
         frames_expected=bag.topics[full_name(namespace, topics.FRAMES)].count,
         identity=start.run,
@@ -122,12 +133,13 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
             *bag.warnings,
         ],
         facts=recording.facts,
+        imu=recording.imu.readings,
     )
     return source, settings.export
 
 
 def _frames(bag: Bag, namespace: str, recording: Recording) -> Iterator[Sample | Gap]:
-    readers = {full_name(namespace, t): read for t, read in recording.streams.readers.items()}
+    readers = {full_name(namespace, t): read for t, read in recording.readers.items()}
     run_topic, frames_topic = (full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES))
     end, starts = None, 0
     for topic, _, data in bag.messages([*readers, run_topic]):

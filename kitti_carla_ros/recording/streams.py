@@ -1,30 +1,37 @@
 """From a recording's serialised messages to samples: the same code live and from a bag."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings
 from kitti_carla_ros.recording import cdr, topics
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.recording.records import StartRecord, parse_frame_record
+from kitti_carla_ros.system.spool import Spool
+
+Readers = dict[str, Callable[[cdr.Data], None]]  # by topic
 
 
 class Streams:
+    """Decodes the messages that samples are made of, and feeds them to an assembler."""
+
     def __init__(self, start: StartRecord, *, with_images: bool) -> None:
-        self.assembler = Assembler(start.timing, with_images=with_images)
-        self.slices = 0
+        self.assembler = Assembler(start.timings, with_images=with_images)
         self.seam_deg = 0.0
         self.warnings: list[str] = []  # that came up during the drive
-        self.readers: dict[str, Callable[[cdr.Data], None]] = {
+        self.readers: Readers = {
             topics.ODOMETRY: lambda data: self.assembler.add_motion(*cdr.decode_odometry(data)),
-            topics.SLICES: self._read_slice,
+            **{topics.slices_topic(n): partial(self._read_slice, n) for n in start.rig.lidars},
             topics.FRAMES: self._read_record,
         }
-        for stream in start.settings.cameras.streams if with_images else ():
-            self.readers[topics.image_topic(stream)] = functools.partial(self._read_image, stream)
+        for stream in start.rig.streams if with_images else ():
+            self.readers[topics.image_topic(stream)] = partial(self._read_image, stream)
 
-    def _read_slice(self, data: cdr.Data) -> None:
-        self.slices += 1
-        self.assembler.add_slice(*cdr.decode_slice(data))
+    def _read_slice(self, lidar: str, data: cdr.Data) -> None:
+        self.assembler.add_slice(lidar, *cdr.decode_slice(data))
 
     def _read_record(self, data: cdr.Data) -> None:
         record = parse_frame_record(cdr.decode_string(data))
@@ -34,3 +41,24 @@ class Streams:
 
     def _read_image(self, stream: str, data: cdr.Data) -> None:
         self.assembler.add_image(stream, *cdr.decode_image(data))
+
+
+class ImuStreams:
+    """Keeps every IMU's readings, which belong to no one sample, until the end."""
+
+    def __init__(self, start: StartRecord) -> None:
+        self._names = list(start.rig.imus)
+        self._spools = {topic: Spool(IMU_ROW) for topic in topics.imu_topics(start.rig)}
+        self.readers: Readers = {topic: partial(self._read, topic) for topic in self._spools}
+
+    def readings(self) -> dict[str, ImuReadings]:
+        return {
+            n: ImuReadings(self._rows(n), self._rows(topics.bias_topic(n))) for n in self._names
+        }
+
+    def _read(self, topic: str, data: cdr.Data) -> None:
+        self._spools[topic].append(*cdr.decode_imu(data))
+
+    def _rows(self, topic: str) -> Array:
+        rows = self._spools[topic].rows() if topic in self._spools else np.empty(0, IMU_ROW)
+        return np.asarray(rows[np.unique(rows["stamp_ns"], return_index=True)[1]])

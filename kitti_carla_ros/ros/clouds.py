@@ -8,7 +8,7 @@ from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, Sweep, deskew, recast, xyz_of
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.rig import RigSettings
 
 # The Velodyne driver's, which KISS-ICP, rko_lio, FAST-LIO, LIO-SAM and GLIM all parse.
 RAW_POINT = np.dtype(
@@ -25,9 +25,9 @@ COLOURED_POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("rgb", "<u
 _PACKED_RGB = COLOURS_RGB.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
 
 
-def raw_sweep_bytes(settings: Settings) -> int:
-    """The size of a raw sweep in which every ray hits."""
-    return settings.rays_per_sweep * RAW_POINT.itemsize
+def raw_sweep_bytes(rig: RigSettings) -> int:
+    """The size of all LiDARs' raw sweeps if every ray hits."""
+    return sum(rig.rays.values()) * RAW_POINT.itemsize
 
 
 def raw_points(sweep: Sweep) -> Array:
@@ -40,12 +40,11 @@ def raw_points(sweep: Sweep) -> Array:
     return points
 
 
-def deskewed_points(sample: Sample, T_base_lidar: Array) -> Array:
+def deskewed_points(sample: Sample, sweep: Sweep, T_base_lidar: Array) -> Array:
     """The de-skewed points.
 
     They have no time field, or KISS-ICP would correct them a second time.
     """
-    sweep = sample.sweep
     assert sample.trajectory is not None
     assert sweep.slice_points is not None
     points = recast(sweep.slice_points, UNTIMED_POINT)

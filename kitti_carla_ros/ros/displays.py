@@ -14,6 +14,7 @@ from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.ros.overlay import true_colour_rgb
 from kitti_carla_ros.ros.pictures import Overlay, Segmentation
 from kitti_carla_ros.ros.runtime import header_at
+from kitti_carla_ros.settings.rig import RigSettings
 
 _MAX_PATH_POSES = 2000
 _SHOWN_WITHIN_M = 100.0
@@ -52,14 +53,19 @@ class Displays:
     def __init__(self, node: Node) -> None:
         self._markers = node.create_publisher(MarkerArray, "objects/markers", 1)
         self._path = PathDisplay(node, "ground_truth/path")
-        self._overlay, self._segmentation = Overlay(node), Segmentation(node)
+        self._node = node
+        self._pictures: list[Overlay | Segmentation] = []
+
+    def show_cameras(self, rig: RigSettings) -> None:
+        kinds = Overlay, Segmentation
+        self._pictures = [kind(self._node, rig, name) for name in rig.cameras for kind in kinds]
 
     def publish(self, sample: Sample) -> None:
         assert sample.trajectory is not None
         T_map_base = sample.trajectory.at(sample.stamp_ns)[0]
         self._path.add(sample.stamp_ns, T_map_base)
-        self._overlay.add(sample)
-        self._segmentation.update()
+        for picture in self._pictures:
+            picture.add(sample)
         if self._markers.get_subscription_count():
             ego_map = T_map_base[:3, 3].tolist()
             near = [

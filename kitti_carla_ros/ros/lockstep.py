@@ -1,7 +1,7 @@
 """Lock-step: the drive waits for an estimator to answer each sweep with a pose."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nav_msgs.msg import Odometry
 from rclpy.exceptions import InvalidTopicNameException
@@ -44,11 +44,12 @@ def topic_named(node: Node, name: str) -> str:
     return str(node.resolve_topic_name(name))
 
 
-def best_effort_subscribers(node: Node) -> list[str]:
+def best_effort_subscribers(node: Node, lidars: Iterable[str]) -> list[str]:
     """The nodes that take sweeps without asking for lost packets to be resent."""
     return [
         subscription.node_name
-        for topic in (topics.POINTS, topics.RAW_POINTS)
+        for lidar in lidars
+        for topic in (topics.points_topic(lidar), topics.raw_points_topic(lidar))
         for subscription in node.get_subscriptions_info_by_topic(node.resolve_topic_name(topic))
         if subscription.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
     ]
@@ -71,7 +72,8 @@ class Lockstep:
         self._unanswered_s = 0.0
         self._told_of_skips = False
         # The accumulator's buffers are the ones that count, and it sizes them as this node does.
-        self._risk = runtime.buffers.risk(raw_sweep_bytes(settings))
+        self._risk = runtime.buffers.risk(raw_sweep_bytes(settings.rig))
+        self._lidars = list(settings.rig.lidars)
         runtime.subscribe(Odometry, self._topic, self._on_estimate, ESTIMATE_QOS)
 
     def meet(self, consumers_ready: Condition) -> None:
@@ -106,7 +108,7 @@ class Lockstep:
         )
 
     def _at_risk(self) -> bool:
-        return bool(self._risk and best_effort_subscribers(self._runtime.node))
+        return bool(self._risk and best_effort_subscribers(self._runtime.node, self._lidars))
 
     def _lost(self, symptom: str) -> KittiCarlaError:
         return KittiCarlaError(

@@ -10,17 +10,18 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, NavSatFix, NavSatStatus
+from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 from tf_transformations import quaternion_from_matrix
 
 from kitti_carla_ros.bags.naming import TF, TF_STATIC
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording.frames import camera_matrices, optical_frame, static_links
+from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.ros.fastdds_profile import users_history_limit
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
-from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.settings.sensors import StereoSettings
+from kitti_carla_ros.settings.rig import RigSettings
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +36,9 @@ def message_class(msgtype: str) -> type:
     return found
 
 
-def static_transforms(settings: Settings) -> TFMessage:
-    links = [
-        ("map", "odom", np.eye(4)),
-        ("base_link", "imu_link", np.eye(4)),
-        ("base_link", "velodyne", settings.calibration.T_base_lidar),
-    ]
-    for side in settings.cameras.sides:
-        links.append(("base_link", f"camera_{side}", settings.cameras.T_base_camera(side)))
-        links.append((f"camera_{side}", f"camera_{side}_optical", T_BODY_OPTICAL))
+def static_transforms(rig: RigSettings) -> TFMessage:
     message = TFMessage()
-    for parent, child, T in links:
+    for parent, child, T in static_links(rig):
         x, y, z = T[:3, 3].tolist()
         qx, qy, qz, qw = map(float, quaternion_from_matrix(T))
         transform = Transform(
@@ -58,25 +51,26 @@ def static_transforms(settings: Settings) -> TFMessage:
     return message
 
 
-def camera_info(cameras: StereoSettings, side: str, stamp_ns: int) -> CameraInfo:
-    P = cameras.projection(side)
+def camera_info(rig: RigSettings, name: str) -> CameraInfo:
+    """A camera's CameraInfo, which is still to be stamped."""
+    camera, (K, R, P) = rig.cameras[name], camera_matrices(rig, name)
     return CameraInfo(
-        header=header_at(stamp_ns, f"camera_{side}_optical"),
-        width=cameras.width,
-        height=cameras.height,
-        distortion_model="plumb_bob",
-        d=[0.0] * 5,
-        k=P[:, :3].ravel(),
-        r=np.eye(3).ravel(),
+        header=header_at(0, optical_frame(rig, name)),
+        width=camera.width,
+        height=camera.height,
+        distortion_model=camera.distortion_model,
+        d=camera.D.tolist(),
+        k=K.ravel(),
+        r=R.ravel(),
         p=P.ravel(),
     )
 
 
-def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, float]) -> NavSatFix:
+def gnss_fix(header: Header, position: tuple[float, float, float], noise_m: float) -> NavSatFix:
     fix = NavSatFix(
-        header=header_at(stamp_ns, "imu_link"),
+        header=header,
         status=NavSatStatus(status=NavSatStatus.STATUS_FIX, service=NavSatStatus.SERVICE_GPS),
-        position_covariance=np.eye(3).ravel() * settings.gnss.noise_m**2,
+        position_covariance=np.eye(3).ravel() * noise_m**2,
         position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
     )
     fix.latitude, fix.longitude, fix.altitude = position
@@ -86,8 +80,9 @@ def gnss_fix(settings: Settings, stamp_ns: int, position: tuple[float, float, fl
 class Outputs:
     """The drive's publishers. `publish[topic]` takes a message, or its serialised bytes."""
 
-    def __init__(self, node: Node, settings: Settings) -> None:
-        deepest = max(spec.depth for spec in topics.data_topics(settings).values())
+    def __init__(self, node: Node, start: StartRecord) -> None:
+        specs = topics.data_topics(start.rig, start.timing)
+        deepest = max(spec.depth for spec in specs.values())
         if (limit := users_history_limit()) and limit < deepest:
             log.warning(
                 "Your Fast DDS profile keeps %d messages a topic, and a busy machine needs %d or "
@@ -97,14 +92,14 @@ class Outputs:
             )
         self._data = {
             topic: node.create_publisher(message_class(msgtype), topic, transient_local_qos(depth))
-            for topic, (msgtype, depth) in topics.data_topics(settings).items()
+            for topic, (msgtype, depth) in specs.items()
         }
         publishers = self._data | {_CLOCK: node.create_publisher(Clock, _CLOCK, 1)}
-        if settings.live.publish_tf:
+        if start.settings.live.publish_tf:
             publishers[TF] = node.create_publisher(TFMessage, TF, _TF_DEPTH)
         self.publish = {topic: publisher.publish for topic, publisher in publishers.items()}
         self._static = node.create_publisher(TFMessage, TF_STATIC, transient_local_qos(1))
-        self._static.publish(static_transforms(settings))
+        self._static.publish(static_transforms(start.rig))
 
     def publish_time_and_pose(self, stamp_ns: int, xyz_quat: tuple[float, ...]) -> None:
         """Publishes /clock and /tf, which are for others: our own nodes read neither."""

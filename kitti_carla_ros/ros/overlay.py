@@ -1,4 +1,4 @@
-"""Draws a sweep and 3D boxes on the left image."""
+"""Draws sweeps and 3D boxes on a camera's image."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,9 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, invert, project, transform_points
 from kitti_carla_ros.core.objects import BOX_EDGES
-from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.core.rectification import View
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.sweep import deskew
 
 Colour = tuple[int, int, int]
@@ -31,18 +33,30 @@ def true_colour_rgb(kind: str) -> Colour:
 
 
 def overlay(
-    image_rgb: Array, sample: Sample, calibration: Calibration, predictions: Sequence[Box]
+    image_rgb: Array,
+    sample: Sample,
+    rig: Rig,
+    view: View,
+    predictions: Sequence[Box],
+    measured: bool,
 ) -> Array:
-    """True boxes are drawn only for objects that the camera sees some of."""
+    """Draws on a pinhole's image.
+
+    `measured` says that the objects' visibility is this camera's, and then only those that it
+    sees get a box. Otherwise those that a LiDAR hits do.
+    """
     assert sample.trajectory is not None
-    picture, P = image_rgb.copy(), calibration.P_left @ calibration.T_cam0_lidar
-    T_base_lidar = calibration.T_base_lidar
-    _draw_points(picture, P, deskew(sample.sweep, sample.trajectory, T_base_lidar, sample.stamp_ns))
+    picture, P = image_rgb.copy(), view.K @ view.T_view_lidar[:3]
+    T_base_lidar, hit = rig.calibration.T_base_lidar, np.zeros(2**16, bool)
+    for name, sweep in sample.sweeps(rig.main_lidar).items():
+        points = deskew(sweep, sample.trajectory, rig.lidars[name], sample.stamp_ns)
+        _draw_points(picture, P @ invert(T_base_lidar) @ rig.lidars[name], points)
+        hit[0 if sweep.instance is None else sweep.instance] = True
     T_lidar_map = invert(sample.trajectory.at(sample.stamp_ns)[0] @ T_base_lidar)
     truths = [
         Box(transform_points(T_lidar_map, item.corners_map()), true_colour_rgb(item.kind))
         for item in sample.objects or ()
-        if item.visibility and item.visibility.own_px
+        if (item.visibility and item.visibility.own_px if measured else hit[item.instance])
     ]
     for box in (*truths, *predictions):
         _draw_box(picture, P, box)

@@ -1,24 +1,25 @@
 """Images for viewers. Their sources are subscribed to only while they are watched."""
 
 from collections import deque
+from functools import cached_property
 
 from geometry_msgs.msg import Pose
 from rclpy.node import Node
 from sensor_msgs.msg import Image
-from std_msgs.msg import String
 from visualization_msgs.msg import Marker, MarkerArray
 
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS
-from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.core.rectification import Rectifier, undistorted
+from kitti_carla_ros.core.sample import Sample, stream_name
 from kitti_carla_ros.recording import cdr, topics
-from kitti_carla_ros.recording.records import StartRecord, parse_run_record
+from kitti_carla_ros.recording.frames import optical_frame
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay
 from kitti_carla_ros.ros.runtime import stamp_ns_of, transient_local_qos
+from kitti_carla_ros.settings.rig import RigSettings
 
-_FRAME = "camera_left_optical"
 _DETECTIONS = "detections/markers"
 _IMAGE_DEPTH = 5
 # How many sweeps the detector may lag before the overlay goes out without its boxes.
@@ -31,21 +32,16 @@ def xyz_quat_of(pose: Pose) -> tuple[float, ...]:
 
 
 class Overlay:
-    """The left image with the sweep, the true boxes, and the detector's of the same instant."""
+    """A camera's undistorted image with the sweeps, the true boxes and the detector's."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._publisher = node.create_publisher(Image, "camera/left/overlay", 1)
-        self._calibration: Calibration | None = None
+    def __init__(self, node: Node, rig: RigSettings, camera: str) -> None:
+        self._node, self._rig, self._camera = node, rig, camera
+        self._publisher = node.create_publisher(Image, f"camera/{camera}/overlay", 1)
         self._samples: deque[Sample] = deque(maxlen=_HELD_SWEEPS)
         self._images: deque[tuple[int, Array]] = deque(maxlen=_HELD_SWEEPS + _IMAGE_DEPTH)
         self._predictions: deque[tuple[int, list[Box]]] = deque(maxlen=_HELD_SWEEPS)
-        image_topic = topics.image_topic("left")
+        image_topic = topics.image_topic(camera)
         self._taps = [
-            (
-                OnDemandSubscription(node, String, topics.RECORDING, self._on_record, raw=False),
-                transient_local_qos(2),
-            ),
             (
                 OnDemandSubscription(node, Image, image_topic, self._on_image, raw=True),
                 transient_local_qos(_IMAGE_DEPTH),
@@ -71,9 +67,10 @@ class Overlay:
             tap.drain()
         self._draw()
 
-    def _on_record(self, message: String) -> None:
-        if isinstance(record := parse_run_record(message.data), StartRecord):
-            self._calibration = record.settings.calibration
+    @cached_property
+    def _rectifier(self) -> Rectifier:
+        view = self._rig.geometry.cameras[self._camera]
+        return Rectifier(view, undistorted(view))
 
     def _on_image(self, data: bytes) -> None:
         self._images.append(cdr.decode_image(data))
@@ -92,14 +89,19 @@ class Overlay:
         if self._node.count_publishers(self._node.resolve_topic_name(_DETECTIONS)):
             overdue = ready[:1] if len(self._samples) == _HELD_SWEEPS else []
             ready = [sample for sample in ready if sample.stamp_ns in predictions] or overdue
-        if not ready or self._calibration is None:
+        if not ready:
             return
         sample, stamp_ns = ready[-1], ready[-1].stamp_ns
         while self._samples and self._samples[0].stamp_ns <= stamp_ns:
             self._samples.popleft()
-        boxes = predictions.get(stamp_ns, [])
-        picture = overlay(images[stamp_ns], sample, self._calibration, boxes)
-        self._publisher.publish(cdr.encode_image(stamp_ns, _FRAME, picture))
+        boxes, rig, rectifier = predictions.get(stamp_ns, []), self._rig, self._rectifier
+        measured = self._camera == rig.kitti.left
+        picture = overlay(
+            rectifier(images[stamp_ns]), sample, rig.geometry, rectifier.target, boxes, measured
+        )
+        self._publisher.publish(
+            cdr.encode_image(stamp_ns, optical_frame(rig, self._camera), picture)
+        )
 
 
 def _box_of(marker: Marker) -> Box:
@@ -111,13 +113,14 @@ def _box_of(marker: Marker) -> Box:
 class Segmentation:
     """The semantic image in Cityscapes' colours. As class numbers, viewers show it black."""
 
-    def __init__(self, node: Node) -> None:
-        self._publisher = node.create_publisher(Image, "camera/left/semantic_colour", 1)
+    def __init__(self, node: Node, rig: RigSettings, camera: str) -> None:
+        self._frame = optical_frame(rig, camera)
+        self._publisher = node.create_publisher(Image, f"camera/{camera}/semantic_colour", 1)
         self._tap = OnDemandSubscription(
-            node, Image, topics.image_topic("left_semantic"), self._paint, raw=True
+            node, Image, topics.image_topic(stream_name(camera, "semantic")), self._paint, raw=True
         )
 
-    def update(self) -> None:
+    def add(self, _: Sample) -> None:
         if self._publisher.get_subscription_count():
             self._tap.open(1)
             self._tap.drain()
@@ -126,4 +129,6 @@ class Segmentation:
 
     def _paint(self, data: bytes) -> None:
         stamp_ns, classes = cdr.decode_image(data)
-        self._publisher.publish(cdr.encode_image(stamp_ns, _FRAME, COLOURS_RGB.take(classes, 0)))
+        self._publisher.publish(
+            cdr.encode_image(stamp_ns, self._frame, COLOURS_RGB.take(classes, 0))
+        )

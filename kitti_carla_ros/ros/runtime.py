@@ -77,6 +77,10 @@ class Runtime:
         value = self.node.get_parameter(name).value
         return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
+    def lidars(self) -> list[str]:
+        """The rig's LiDARs as the launcher names them, with KITTI's first."""
+        return self.parameter("lidars", "velodyne").split(",")
+
     def subscribe(
         self,
         msgtype: type,

@@ -8,13 +8,22 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.sample import Calibration
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.datasets.options import CAMERA_LAYOUTS, Export
-from kitti_carla_ros.settings.sensors import LidarSettings, StereoSettings, rig_calibration
+from kitti_carla_ros.datasets.layouts import layout_named
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.settings.rig import (
+    KittiSensors,
+    RigSettings,
+    choose_kitti,
+    read_sensors,
+    require_possible,
+    require_stereo_pair,
+    resolve,
+)
+from kitti_carla_ros.settings.sensors import AnySensor, ImuSettings, LidarSettings, StereoSettings
 from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
 
-SETTINGS_FORMAT = 1
+SETTINGS_FORMAT = 2
 _BYTES_A_PIXEL = 50  # of each image stream, in all processes together
 _PERIOD_TOLERANCE = 2e-5  # a step is typed to six digits, and kept in whole nanoseconds
 
@@ -32,14 +41,6 @@ class SimulationSettings(Model):
     settle_s: float = Field(default=2.0, ge=0, le=60)
     timeout_s: float = Field(default=60.0, gt=0, le=3600)
     image_timeout_s: float = Field(default=20.0, gt=0, le=3600)
-
-
-class ImuSettings(Model):
-    rate_hz: float = Field(default=200.0, ge=0.001, le=10_000)
-    accel_noise_mps2: float = Field(default=0.0, ge=0)
-    gyro_noise_radps: float = Field(default=0.0, ge=0)
-    accel_bias_mps2: float = Field(default=0.0, ge=0)
-    gyro_bias_radps: float = Field(default=0.0, ge=0)
 
 
 class GnssSettings(Model):
@@ -74,6 +75,8 @@ class Settings(Export):
     lidar: LidarSettings = LidarSettings()
     cameras: StereoSettings = StereoSettings()
     imu: ImuSettings = ImuSettings()
+    sensors: dict[str, AnySensor] = Field(default_factory=dict)
+    kitti: KittiSensors = KittiSensors()
     gnss: GnssSettings = GnssSettings()
     simulation: SimulationSettings = SimulationSettings()
     live: LiveSettings = LiveSettings()
@@ -85,65 +88,85 @@ class Settings(Export):
 
     @property
     def sweep_ns(self) -> int:
-        return self.step_ns * round(1 / (self.lidar.rotation_hz * self.simulation.step_s))
+        return self.step_ns * round(1 / (self._main_lidar.rotation_hz * self.simulation.step_s))
 
     @property
     def timing(self) -> Timing:
-        """Of a new drive. A recording has its own, in its start record."""
-        columns_per_s = self.lidar.points_per_second / self.lidar.channels
-        return Timing.of(self.step_ns, self.sweep_ns // self.step_ns, columns_per_s)
+        """The first LiDAR's timing in a new drive. A recording has its own, in its start record."""
+        timing = Timing.of(self.step_ns, self.sweep_ns // self.step_ns)
+        return timing.with_rate(self._main_lidar.columns_per_s)
 
     @property
-    def rays_per_sweep(self) -> int:
-        return self.timing.columns_per_sweep * self.lidar.channels
+    def asked_sensors(self) -> dict[str, AnySensor]:
+        """`sensors`, or those that `lidar`, `cameras` and `imu` stand for."""
+        if self.sensors:
+            return self.sensors
+        imu = self.imu.model_copy(update={"frame": self.imu.frame or "imu_link"})
+        return {"velodyne": self.lidar, **self.cameras.cameras(), "imu": imu}
 
     @property
-    def calibration(self) -> Calibration:
-        return rig_calibration(self.lidar, self.cameras)
+    def rig(self) -> RigSettings:
+        """Resolves the rig anew, so keep the result."""
+        return resolve(self.asked_sensors, self.kitti, self.timing)
+
+    @property
+    def _main_lidar(self) -> LidarSettings:
+        name = choose_kitti(self.sensors, self.kitti).lidar if self.sensors else ""
+        lidar = self.sensors.get(name, self.lidar)
+        assert isinstance(lidar, LidarSettings)
+        return lidar
 
     @property
     def export(self) -> Export:
         return Export(**{name: getattr(self, name) for name in Export.model_fields})
 
+    @field_validator("sensors", mode="before")
+    @classmethod
+    def _each_sensor(cls, typed: Any) -> Any:
+        return read_sensors(typed)
+
     @field_validator("format_version")
     @classmethod
     def _known_format(cls, version: int) -> int:
-        if version != SETTINGS_FORMAT:
-            raise ValueError(f"this release reads format {SETTINGS_FORMAT}; upgrade kitti_carla")
+        if version not in range(1, SETTINGS_FORMAT + 1):
+            raise ValueError(
+                f"this release reads up to format {SETTINGS_FORMAT}; upgrade kitti_carla"
+            )
         return version
 
     @model_validator(mode="after")
     def _possible(self) -> "Settings":
-        step_s, period_s = self.simulation.step_s, 1 / self.lidar.rotation_hz
+        for key in ("lidar", "cameras", "imu") if self.sensors else ():
+            if getattr(self, key) != Settings.model_fields[key].default:
+                raise ValueError(f"sensors replaces {key}; move its keys to a sensor there")
+        step_s, period_s = self.simulation.step_s, 1 / self._main_lidar.rotation_hz
         if abs(self.sweep_ns / 1e9 / period_s - 1) > _PERIOD_TOLERANCE:
             raise ValueError(
                 f"simulation.step_s {step_s:g} does not divide the LiDAR's period of "
                 f"{period_s:g} s, so sweeps would overlap or have gaps; use a step that does, "
                 f"such as {period_s / 100:g} or {period_s / 10:g}"
             )
-        if self.rays_per_sweep == 0:
-            raise ValueError(
-                "at this step CARLA would cast no ray; raise lidar.points_per_second to at least "
-                f"{self.lidar.channels / step_s:.0f}"
-            )
+        require_possible(rig := self.rig, self.timing)
+        if self.sensors and rig.kitti.right:
+            require_stereo_pair(rig)
         if not self.layouts and not self.bag.keep:
             raise ValueError("with no layouts and no bag nothing would be left; keep one of them")
-        needing_images = [name for name in self.layouts if name in CAMERA_LAYOUTS]
-        if needing_images and not self.cameras.enabled:
-            raise ValueError(
-                f"the {needing_images[0]} layout labels what the left camera sees; "
-                "set cameras.enabled or drop that layout"
-            )
+        for name in self.layouts if rig.kitti.left not in rig.cameras else ():
+            if layout_named(name).needs_left_camera:
+                raise ValueError(
+                    f"the {name} layout labels what the left camera sees; set cameras.enabled, "
+                    "add a camera to sensors, or drop that layout"
+                )
         return self
 
 
 def require_memory(settings: Settings) -> None:
-    cameras = settings.cameras
-    need_gb = _BYTES_A_PIXEL * cameras.width * cameras.height * len(cameras.streams) / 1e9
+    cameras = settings.rig.cameras.values()
+    need_gb = _BYTES_A_PIXEL * sum(c.width * c.height * (1 + len(c.kinds)) for c in cameras) / 1e9
     have_gb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
     if need_gb > have_gb:
         raise KittiCarlaError(
-            f"images of {cameras.width} x {cameras.height} need about {need_gb:.0f} GB of memory, "
+            f"the rig's images need about {need_gb:.0f} GB of memory, "
             f"and this machine has {have_gb:.0f}; record smaller or fewer ones."
         )
 

@@ -1,13 +1,15 @@
 """CARLA is left-handed (y to the right) and counts in degrees. Both end here."""
 
 import math
+import warnings
 
 import carla
+from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.objects import Vector
-from kitti_carla_ros.core.quaternions import Quat
+from kitti_carla_ros.core.quaternions import Quat, quat_of_rpy
 
-_HALF_RADIAN = math.pi / 360
+_RADIAN = math.pi / 180
 
 
 def vector_of(v: carla.Vector3D) -> Vector:
@@ -22,20 +24,13 @@ def spin_of(angular_velocity_deg: carla.Vector3D) -> Vector:
 
 def quat_of(rotation: carla.Rotation) -> Quat:
     """Rz(-yaw) Ry(-pitch) Rx(roll)."""
-    roll = rotation.roll * _HALF_RADIAN
-    pitch = -rotation.pitch * _HALF_RADIAN
-    yaw = -rotation.yaw * _HALF_RADIAN
-    sr, cr = math.sin(roll), math.cos(roll)
-    sp, cp = math.sin(pitch), math.cos(pitch)
-    sy, cy = math.sin(yaw), math.cos(yaw)
-    return (
-        sr * cp * cy - cr * sp * sy,
-        cr * sp * cy + sr * cp * sy,
-        cr * cp * sy - sr * sp * cy,
-        cr * cp * cy + sr * sp * sy,
-    )
+    return quat_of_rpy(rotation.roll * _RADIAN, -rotation.pitch * _RADIAN, -rotation.yaw * _RADIAN)
 
 
-def mount_at(position_base: Vector, yaw_rad: float = 0.0) -> carla.Transform:
-    x, y, z = position_base
-    return carla.Transform(carla.Location(x, -y, z), carla.Rotation(yaw=-math.degrees(yaw_rad)))
+def transform_of(position: Vector, quat: Quat) -> carla.Transform:
+    """A pose of ours as CARLA's."""
+    x, y, z = position
+    with warnings.catch_warnings():  # looking straight up or down, any split of roll and yaw does
+        warnings.filterwarnings("ignore", "Gimbal lock")
+        roll, pitch, yaw = Rotation.from_quat(quat).as_euler("xyz", degrees=True).tolist()
+    return carla.Transform(carla.Location(x, -y, z), carla.Rotation(-pitch, -yaw, roll))

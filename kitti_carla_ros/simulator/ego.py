@@ -10,10 +10,11 @@ from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import conjugate, multiply, rotate
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
-from kitti_carla_ros.simulator.sensors import lidar_yaw
+from kitti_carla_ros.simulator.sensors import scanner_quat
 from kitti_carla_ros.simulator.session import Session
 
 _NEW_ORIGIN_M = 100.0  # a large map's origin moves by whole tiles
+_STEEPEST_RISE = math.sin(math.radians(80))
 _AGREED_M, _AGREED_RAD = 0.02, math.radians(0.1)
 
 
@@ -21,9 +22,13 @@ class EgoTracker:
     def __init__(self, session: Session, ego_id: int) -> None:
         settings = session.settings
         self._session, self._ego_id = session, ego_id
-        self._lidar_base = settings.lidar.position_m
-        half_yaw = lidar_yaw(settings.timing) / 2
-        self._quat_sensor_base = (0.0, 0.0, -math.sin(half_yaw), math.cos(half_yaw))
+        # Unreal's angles are least exact near a pitch of 90 degrees, so take the levellest LiDAR.
+        quats = {n: scanner_quat(lidar, settings.timing) for n, lidar in session.rig.lidars.items()}
+        rises = {name: abs(rotate(quat, (1, 0, 0))[2]) for name, quat in quats.items()}
+        self.lidar = min(rises, key=rises.__getitem__)
+        self._upright = rises[self.lidar] > _STEEPEST_RISE
+        self._lidar_base = session.rig.lidars[self.lidar].position_m
+        self._quat_sensor_base = conjugate(quats[self.lidar])
         self._origin_map: Vector = (0.0, 0.0, 0.0)
         self.centre_of_mass = CentreOfMass(settings.timing.tick_ns / 1e9)
 
@@ -31,11 +36,12 @@ class EgoTracker:
         """The pose comes from the LiDAR's header, since the rays were cast from that one."""
         if (ego := snapshot.find(self._ego_id)) is None:
             raise KittiCarlaError("the ego has vanished; another client may have destroyed it.")
+        stated = ego.get_transform()
         quat = multiply(quat_of(header.rotation), self._quat_sensor_base)
+        quat = quat_of(stated.rotation) if self._upright else quat
         (x, y, z), (dx, dy, dz) = vector_of(header.location), rotate(quat, self._lidar_base)
         ox, oy, oz = self._origin_map
         position = x - dx + ox, y - dy + oy, z - dz + oz
-        stated = ego.get_transform()
         stated_map = vector_of(stated.location)
         apart_m = math.dist(position, stated_map)
         turn_rad = 2 * math.hypot(*multiply(conjugate(quat), quat_of(stated.rotation))[:3])

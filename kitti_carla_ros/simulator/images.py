@@ -41,7 +41,7 @@ def instances_of(
     image: carla.Image,
     class_table: Array,
     depth_m: Array,
-    P: Array,
+    K: Array,
     T_map_optical: Array,
     boxes: ObjectBoxes,
     actor_ids: Array,
@@ -55,7 +55,7 @@ def instances_of(
     box_of_id[actor_ids & 0xFFFF] = np.arange(len(actor_ids))
     box_of_id[0] = -1
     return np.asarray(
-        _label(_bgra(image), class_table, depth_m, P, T_map_optical, boxes, box_of_id)
+        _label(_bgra(image), class_table, depth_m, K, T_map_optical, boxes, box_of_id)
     )
 
 
@@ -73,7 +73,7 @@ def _label(
     bgra: Array,
     class_table: Array,
     depth_m: Array,
-    P: Array,
+    K: Array,
     T: Array,
     boxes: ObjectBoxes,
     box_of_id: Array,
@@ -84,7 +84,7 @@ def _label(
             if not is_object(class_table[bgra[v, u, 2]]):
                 continue
             c = np.float64(depth_m[v, u])
-            a, b = (u - P[0, 2]) / P[0, 0] * c, (v - P[1, 2]) / P[1, 1] * c
+            a, b = (u - K[0, 2]) / K[0, 0] * c, (v - K[1, 2]) / K[1, 1] * c
             x = T[0, 0] * a + T[0, 1] * b + T[0, 2] * c + T[0, 3]
             y = T[1, 0] * a + T[1, 1] * b + T[1, 2] * c + T[1, 3]
             z = T[2, 0] * a + T[2, 1] * b + T[2, 2] * c + T[2, 3]

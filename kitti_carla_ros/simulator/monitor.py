@@ -26,53 +26,55 @@ class DriveMonitor:
         """`warn_once` takes a subject and the warning."""
         self._settings, self._warn_once = settings, warn_once
         self._frame = 0
-        self._points, self._labelled = 0, False
+        self._rig = settings.rig
+        self._points, self._labelled = dict.fromkeys(self._rig.lidars, 0), False
         self._walkers: tuple[int, dict[int, Vector]] = 0, {}  # a stamp, and where they were
         self._standing: tuple[int, Vector] | None = None  # since when, and where
         self._patience_s = _STANDING_AT_START_S
 
-    def add_points(self, points: Array, ends_sweep: bool) -> None:
-        self._points += len(points)
-        if len(points) and not self._labelled:
-            self._labelled = bool(points["class"].any())  # 0 is unlabelled
+    def add_points(self, slices: dict[str, Array], ends_sweep: bool) -> None:
+        for lidar, points in slices.items():
+            self._points[lidar] += len(points)
+            if len(points) and not self._labelled:
+                self._labelled = bool(points["class"].any())  # 0 is unlabelled
         if not ends_sweep:
             return
-        if self._points < _LEAST_SHARE_OF_RAYS * self._settings.rays_per_sweep:
-            self._warn(
-                "lidar",
-                f"the LiDAR's sweep is all but empty, with only {self._points} points. Its "
-                "lidar.position_m may be inside the vehicle, its lidar.range_m too short, or the "
-                "ego off the map.",
-            )
-        elif not self._labelled:
+        for lidar, rays in self._rig.rays.items():
+            if self._points[lidar] < _LEAST_SHARE_OF_RAYS * rays:
+                self._warn(
+                    f"lidar {lidar}",
+                    f"the sweep of {lidar} is all but empty, with only {self._points[lidar]} "
+                    "points. It may look at the sky or the vehicle, its range_m may be too short, "
+                    "or the ego off the map.",
+                )
+        if any(self._points.values()) and not self._labelled:
             self._warn(
                 "classes",
                 "no point has a class. A real server labels nothing in a town that it builds from "
                 "an OpenDRIVE file; set carla to embedded for such a town.",
             )
-        self._points, self._labelled = 0, False
+        self._points, self._labelled = dict.fromkeys(self._points, 0), False
 
     def add_capture(self, capture: Capture, ego: Motion) -> None:
         record = capture.record
         self._frame = record.sweep
-        for side in self._settings.cameras.sides:
-            if side in capture.images:
-                self._check_image(side, capture.images[side])
+        for camera in self._rig.cameras:
+            if camera in capture.images:
+                self._check_image(camera, capture.images[camera])
         self._check_walkers(record.camera_ns, record.objects)
         self._check_ego(record.camera_ns, ego)
 
-    def _check_image(self, side: str, image: Array) -> None:
+    def _check_image(self, camera: str, image: Array) -> None:
         pixels = image[::_PIXEL_STRIDE, ::_PIXEL_STRIDE]
         if (pixels <= _BLACK).mean() > 0.99:
             self._warn(
                 "black",
-                f"the {side} image is black. The server may be unable to render, or "
-                "cameras.position_m may be inside the vehicle.",
+                f"the {camera} image is black. The server may be unable to render.",
             )
         elif (pixels >= _WHITE).mean() > 0.5:
             self._warn(
                 "white",
-                f"over half of the {side} image is blown out. Try another weather, and start the "
+                f"over half of the {camera} image is blown out. Try another weather, and start the "
                 "server with -quality-level=Epic.",
             )
 

@@ -32,14 +32,15 @@ _NO_TIMEOUT_S = 20 * 24 * 3600.0
 class Slice(NamedTuple):
     stamp_ns: int
     motion: Motion
-    points: Array  # of `SLICE_POINT`
+    points: dict[str, Array]  # by LiDAR, of `SLICE_POINT`
     capture: Capture | None  # on one slice of each sweep: the first that has all its images
     ends_sweep: bool
 
     def add_to(self, assembler: Assembler) -> None:
         """Hands the slice to an assembler directly, for a drive that uses no topics."""
         position, quat, velocity, spin = self.motion
-        assembler.add_slice(self.stamp_ns, self.points)
+        for lidar, points in self.points.items():
+            assembler.add_slice(lidar, self.stamp_ns, points)
         assembler.add_motion(self.stamp_ns, position + quat + velocity + spin)
         if self.capture:
             record, images = self.capture
@@ -49,7 +50,7 @@ class Slice(NamedTuple):
 
 
 class _Tick(NamedTuple):
-    measurement: carla.SemanticLidarMeasurement
+    measurements: dict[str, list[carla.SemanticLidarMeasurement]]
     motion: Motion
     actors: Array
     scenery: ObjectBoxes
@@ -76,8 +77,12 @@ class SimulationRun:
         self.ticks_per_s = (self._ticker.frame - first_frame) / (time.monotonic() - began)
         classes = class_table(session.version)
         self.ego = EgoTracker(session, self.traffic.ego.id)
-        self._capturer = Capturer(settings, self.truth, classes)
-        self._slices = SliceMaker(settings, self.traffic.ego.id, classes)
+        self._capturer = Capturer(session, self.truth, classes)
+        rig, ego_id = session.rig, self.traffic.ego.id
+        self._makers = {
+            name: SliceMaker(rig.lidars[name], timing, [settings.seed, 1, number], ego_id, classes)
+            for number, (name, timing) in enumerate(rig.timings(self._timing).items())
+        }
         self._monitor = DriveMonitor(settings, session.warn_once)
         self._warnings_told = len(session.warnings)
 
@@ -93,9 +98,13 @@ class SimulationRun:
         # A tick's points need the next tick's pose.
         for following in ticks:
             motions = before, tick.motion, following.motion
-            made = self._slices.make(tick.measurement, motions, tick.actors, tick.scenery)
-            for index, (motion, points) in enumerate(made):
+            made = [
+                maker.make(tick.measurements[name], motions, tick.actors, tick.scenery)
+                for name, maker in self._makers.items()
+            ]
+            for index, (motion, _) in enumerate(made[0]):
                 if number >= 0:
+                    points = {n: own[index][1] for n, own in zip(self._makers, made, strict=True)}
                     capture = tick.capture if index == timing.lead_slices else None
                     last = (number + 1) % timing.slices_per_sweep == 0
                     self._monitor.add_points(points, last)
@@ -127,20 +136,21 @@ class SimulationRun:
                 self._sensors.let_images_leave()
             commands = self.traffic.commands((index + 1) % count, snapshot)
             ticker.cue(commands, tick=sweep * count + index + 1)
-            measurement = self._sensors.lidar(first_frame + index)
+            measurements = self._sensors.lidars(first_frame + index)
+            measurement = measurements[self.ego.lidar][0]
             states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
             motion = states[-1].motion
             if index == 0:
                 self.at_dead_end = self.traffic.nears_dead_end(snapshot)
                 self._follow_seam(measurement.horizontal_angle)
-                reach_m = self._settings.lidar.range_m + _SWEEP_TRAVEL_M
+                reach_m = self._session.rig.reach_m + _SWEEP_TRAVEL_M
                 scenery = self.truth.scenery_near(motion.position_map, reach_m)
             capture = None
             if not captured and index >= self._timing.camera_tick:
                 images = self._sensors.images(first_frame, index + 1, wait=index == count - 1)
                 if images is not None:
                     capture, captured = self._capture(sweep, states, images), True
-            yield _Tick(measurement, motion, self.truth.actor_table, scenery, capture)
+            yield _Tick(measurements, motion, self.truth.actor_table, scenery, capture)
 
     def _capture(
         self, sweep: int, states: list[TickState], images: dict[str, carla.Image]

@@ -6,15 +6,21 @@ import time
 
 import carla
 
+from kitti_carla_ros.core.beams import BeamGroup
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.quaternions import Quat, multiply, quat_of_rpy
+from kitti_carla_ros.core.sample import split_stream, stream_name
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.settings.sensors import StereoSettings
-from kitti_carla_ros.simulator.axes import mount_at
+from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.settings.sensors import LidarSettings
+from kitti_carla_ros.simulator.axes import transform_of
+from kitti_carla_ros.simulator.mounts import require_outside
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
 from kitti_carla_ros.system.clock import awake_s
 
+_LIDAR = "sensor.lidar.ray_cast_semantic"
 _BLUEPRINTS = {
     "": "sensor.camera.rgb",
     "depth": "sensor.camera.depth",
@@ -48,32 +54,44 @@ def lidar_yaw(timing: Timing) -> float:
     return -math.tau * timing.first_fan_offset_ns / timing.sweep_ns
 
 
-def camera_streams(cameras: StereoSettings) -> tuple[str, ...]:
+def scanner_quat(lidar: LidarSettings, timing: Timing) -> Quat:
+    """The orientation in base_link with which CARLA's LiDAR is mounted."""
+    return multiply(lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing)))
+
+
+def camera_streams(rig: RigSettings) -> tuple[str, ...]:
     """Those that are published, and the depth images that occlusion and instances are found in."""
-    probed = cameras.sides if cameras.instance else cameras.sides[:1]
-    return tuple(dict.fromkeys([*cameras.streams, *(f"{side}_depth" for side in probed)]))
+    probed = [name for name, c in rig.cameras.items() if c.instance or name == rig.kitti.left]
+    return tuple(dict.fromkeys([*rig.streams, *(stream_name(name, "depth") for name in probed)]))
 
 
 class Sensors:
-    """On return from the constructor, the next frame is the first tick of a sweep."""
+    """The rig on the ego. Once it is constructed, the next frame is the first tick of a sweep."""
 
     def __init__(self, session: Session, ticker: Ticker, ego: carla.Actor) -> None:
         self._session, self._ticker, self._ego = session, ticker, ego
         self._settings = settings = session.settings
         self._ticks = settings.timing.ticks_per_sweep
+        self._left = session.rig.kitti.left
         self._camera_tick = settings.timing.camera_tick
-        self._late_headers = bool(settings.cameras.enabled and stamps_images_late(session.version))
-        self._inboxes = {
-            name: self._mount_camera(name) for name in camera_streams(settings.cameras)
-        }
+        self._late_headers = bool(session.rig.cameras and stamps_images_late(session.version))
+        require_outside(session.rig, ego, self._probe)
+        self._inboxes = {name: self._mount_camera(name) for name in camera_streams(session.rig)}
         self._images: dict[str, dict[int, carla.Image]] = {name: {} for name in self._inboxes}
         self._warm_up()
         # The cameras' phase cannot be chosen or foretold, so it is learnt and the LiDAR follows.
         sweep_phase = self._camera_phase() - self._camera_tick if self._inboxes else 0
-        self._lidar = self._mount_lidar_in_phase(sweep_phase)
+        self._lidars = {
+            name: [self._mount_lidar_in_phase(lidar, group, sweep_phase) for group in lidar.groups]
+            for name, lidar in session.rig.lidars.items()
+        }
 
-    def lidar(self, frame: int) -> carla.SemanticLidarMeasurement:
-        return self._ticker.message_of(frame, self._lidar, "LiDAR data")
+    def lidars(self, frame: int) -> dict[str, list[carla.SemanticLidarMeasurement]]:
+        """Each LiDAR's measurements of that tick: one for each group of its beams."""
+        return {
+            name: [self._ticker.message_of(frame, inbox, "LiDAR data") for inbox in inboxes]
+            for name, inboxes in self._lidars.items()
+        }
 
     def images(self, first_frame: int, ticks: int, *, wait: bool) -> dict[str, carla.Image] | None:
         """The images taken in the first `ticks` of the sweep that starts at `first_frame`.
@@ -116,10 +134,10 @@ class Sensors:
     def _warm_up(self) -> None:
         """Lets the vehicles come to rest, and the cameras' exposure adapt."""
         settings = self._settings
-        seconds = max(settings.simulation.settle_s, _EXPOSURE_S * settings.cameras.enabled)
+        seconds = max(settings.simulation.settle_s, _EXPOSURE_S * bool(self._inboxes))
         sweeps = math.ceil(seconds * 1e9 / settings.sweep_ns)
         time.sleep(_CONNECT_S)
-        for _ in range(max(sweeps, _PHASE_SWEEPS * settings.cameras.enabled)):
+        for _ in range(max(sweeps, _PHASE_SWEEPS * bool(self._inboxes))):
             self._ticker.advance(self._ticks)
             for name, images in self._images.items():
                 self._collect(name, 0, deadline=0)
@@ -134,7 +152,7 @@ class Sensors:
                     f"the server sends no {name} image. It must be able to render (no -nullrhi); "
                     "or set cameras.enabled to false."
                 )
-        frames = sorted(self._images["left"])[1 - _PHASE_SWEEPS :]
+        frames = sorted(self._images[self._left])[1 - _PHASE_SWEEPS :]
         half = self._ticks // 2
         slips = [(frame - frames[-1] + half) % self._ticks - half for frame in frames]
         phase = frames[-1] + statistics.median_low(slips)
@@ -148,17 +166,19 @@ class Sensors:
             ticker.advance(1)
             time.sleep(_RENDER_S / ticks)
         deadline = awake_s() + self._settings.simulation.image_timeout_s
-        self._collect("left", ticker.frame - ticks + 1, deadline)
-        return max(self._images["left"])
+        self._collect(self._left, ticker.frame - ticks + 1, deadline)
+        return max(self._images[self._left])
 
-    def _mount_lidar_in_phase(self, sweep_phase: int) -> Inbox:
+    def _mount_lidar_in_phase(
+        self, lidar: LidarSettings, group: BeamGroup, sweep_phase: int
+    ) -> Inbox:
         """A LiDAR starts turning when its listener connects, which can take a tick or two."""
         ticker, ticks, delay = self._ticker, self._ticks, 0
         delays = []
         for attempt in range(1, _ATTEMPTS + 1):
             ticker.advance((sweep_phase - delay - 1 - ticker.frame) % ticks)
             due = ticker.frame + 1 + delay
-            sensor, inbox = self._mount_lidar()
+            sensor, inbox = self._mount_lidar(lidar, group)
             time.sleep(_CONNECT_S * attempt)
             ticker.advance(delay + _PROBE_TICKS)
             measurement = ticker.message_within(ticker.frame, inbox, _PROBE_TIMEOUT_S)
@@ -180,35 +200,49 @@ class Sensors:
             "connects at erratic times. Check the network and the load on the server."
         )
 
-    def _mount_lidar(self) -> tuple[carla.Sensor, Inbox]:
-        lidar = self._settings.lidar
+    def _probe(self, at: carla.Transform, range_m: float) -> set[int]:
+        """The actors that a ray down the z axis of `at` meets within the range."""
+        rate = round(2e9 / self._settings.timing.tick_ns)
+        attributes = {"channels": 2, "upper_fov": -89.99, "lower_fov": -90, "range": range_m}
+        sensor, inbox = self._mount(_LIDAR, at, attributes | {"points_per_second": rate})
+        for attempt in range(1, _ATTEMPTS + 1):
+            time.sleep(_CONNECT_S * attempt)
+            self._ticker.advance(_PROBE_TICKS)
+            hits = self._ticker.message_within(self._ticker.frame, inbox, _PROBE_TIMEOUT_S)
+            if hits is not None:
+                self._session.remove_sensor(sensor)
+                return {hit.object_idx for hit in hits}
+        raise KittiCarlaError("the server sends no LiDAR data. Check the network, and its log.")
+
+    def _mount_lidar(self, lidar: LidarSettings, group: BeamGroup) -> tuple[carla.Sensor, Inbox]:
+        timing, channels = self._settings.timing, len(group.rings)
         attributes = {
-            "channels": lidar.channels,
+            "channels": channels,
             "range": lidar.range_m,
-            "rotation_frequency": 1e9 / self._settings.sweep_ns,
-            "points_per_second": lidar.points_per_second,
-            "upper_fov": lidar.upper_fov_deg,
-            "lower_fov": lidar.lower_fov_deg,
+            "rotation_frequency": 1e9 / timing.sweep_ns,
+            "points_per_second": round((lidar.columns or 0) * channels * 1e9 / timing.sweep_ns),
+            "upper_fov": group.upper_deg,
+            "lower_fov": group.lower_deg,
         }
-        at = mount_at(lidar.position_m, lidar_yaw(self._settings.timing))
-        return self._mount("sensor.lidar.ray_cast_semantic", at, attributes)
+        at = transform_of(lidar.position_m, scanner_quat(lidar, timing))
+        return self._mount(_LIDAR, at, attributes)
 
     def _mount_camera(self, stream: str) -> Inbox:
-        cameras = self._settings.cameras
-        side, _, kind = stream.partition("_")
+        name, kind = split_stream(stream)
+        camera, distorter = self._session.rig.cameras[name], self._session.distorters[name]
         attributes = {
-            "image_size_x": cameras.width,
-            "image_size_y": cameras.height,
-            "fov": cameras.fov_deg,
+            "image_size_x": distorter.pinhole.size_wh[0],
+            "image_size_y": distorter.pinhole.size_wh[1],
+            "fov": distorter.fov_deg,
             "sensor_tick": self._settings.sweep_ns / 1e9 if self._ticks > 1 else 0,
         }
         if not kind:
             # Exposure adapts by one tick's worth with each image, however rare the images are.
             blueprint = self._session.blueprints.find(_BLUEPRINTS[kind])
-            for name in "exposure_speed_up", "exposure_speed_down":
-                attributes[name] = blueprint.get_attribute(name).as_float() * self._ticks
-        x, y, z = cameras.T_base_camera(side)[:3, 3].tolist()
-        return self._mount(_BLUEPRINTS[kind], mount_at((x, y, z)), attributes)[1]
+            for key in "exposure_speed_up", "exposure_speed_down":
+                attributes[key] = blueprint.get_attribute(key).as_float() * self._ticks
+        at = transform_of(camera.position_m, camera.quat_xyzw)
+        return self._mount(_BLUEPRINTS[kind], at, attributes)[1]
 
     def _mount(
         self, name: str, at: carla.Transform, attributes: dict[str, float]

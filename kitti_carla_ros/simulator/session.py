@@ -9,9 +9,11 @@ from typing import Any
 import carla
 import numpy as np
 
+from kitti_carla_ros.core.distortion import WIDEST_DEG, Distorter
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.recording.records import Simulator
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.rig import roundings
 from kitti_carla_ros.simulator.lease import ServerLease
 from kitti_carla_ros.simulator.restore import (
     TIMEOUT_S,
@@ -48,11 +50,15 @@ class Session:
         self.address = address
         self.settings = settings
         self.warnings: list[str] = []
+        self.rig = settings.rig
         self._warned_of: set[str] = set()
         self.traffic_manager: carla.TrafficManager | None = None
         self._actor_ids: list[int] = []
         self._sensors: list[carla.Sensor] = []
         self._tick_callbacks: list[int] = []
+        for line in roundings(settings.asked_sensors, self.rig):
+            self.warn(line)
+        self.distorters = {name: self._distorter(name) for name in self.rig.cameras}
         self.client = carla.Client(address.host, address.port)
         self.client.set_timeout(TIMEOUT_S)
         try:
@@ -96,9 +102,7 @@ class Session:
         synchronous = {
             "synchronous_mode": True,
             "fixed_delta_seconds": tick_s,
-            "no_rendering_mode": not (
-                settings.simulation.draw_spectator and settings.cameras.enabled
-            ),
+            "no_rendering_mode": not (settings.simulation.draw_spectator and self.rig.cameras),
             "substepping": True,
             "max_substep_delta_time": max(_SUBSTEP_S, tick_s / (_MOST_SUBSTEPS - 1)),
             "max_substeps": _MOST_SUBSTEPS,
@@ -168,6 +172,23 @@ class Session:
         if not address.private and address.answers():
             restored = restore_from_outside(address.host, address.port, self._actor_ids, original)
             self._lease.release(restored=restored)
+
+    def _distorter(self, camera: str) -> Distorter:
+        distorter = Distorter(self.rig.geometry.cameras[camera])
+        why = f"more than {WIDEST_DEG:g} degrees off its axis, or beyond its distortion's range"
+        if distorter.black_share > 0.5:
+            raise KittiCarlaError(
+                f"most pixels of the camera {camera} look {why}. Check its fx or fov_deg, and its "
+                "distortion."
+            )
+        if distorter.black_share > 0:
+            self.warn(f"{camera}: {distorter.black_share:.2%} of its pixels look {why}: black.")
+        if distorter.magnification > 1.05:
+            self.warn(
+                f"{camera}: its lens is so wide that the image's middle is magnified "
+                f"{distorter.magnification:.1f} times from what is rendered."
+            )
+        return distorter
 
     def _wait_for_rest(self) -> None:
         """An asynchronous server saves up the cues that it gets, and now works them off."""

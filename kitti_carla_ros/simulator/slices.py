@@ -6,6 +6,8 @@ on the surface that it hit.
 """
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import carla
@@ -16,10 +18,11 @@ from kitti_carla_ros.core.classes import REFLECTIVITY
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
-from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
+from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, quat_of_rpy, rotate
 from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.sensors import LidarSettings
 from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
 from kitti_carla_ros.simulator.sensors import lidar_yaw
 
@@ -33,16 +36,25 @@ _rotate, _multiply, _conjugate = map(_kernel, (rotate, multiply, conjugate))
 
 
 class SliceMaker:
-    def __init__(self, settings: Settings, ego_id: int, class_table: Array) -> None:
-        self._lidar, timing = settings.lidar, settings.timing
+    """Makes one LiDAR's slices."""
+
+    def __init__(
+        self,
+        lidar: LidarSettings,
+        timing: Timing,
+        seed: Sequence[int],
+        ego_id: int,
+        class_table: Array,
+    ) -> None:
+        self._lidar = lidar
         self._ego_id = ego_id
         self._class_table = class_table
-        self._random = np.random.default_rng([settings.seed, 1])
-        self._channels = range(settings.lidar.channels)
+        self._random = np.random.default_rng(seed)
+        self._channels = [range(len(group.rings)) for group in lidar.groups]
+        self._rings = np.concatenate([group.rings for group in lidar.groups])
         self._none = np.empty(0)
         self._column_rad = math.tau / timing.columns_per_sweep
-        half_yaw = lidar_yaw(timing) / 2
-        self._mount = settings.lidar.position_m, (0.0, 0.0, math.sin(half_yaw), math.cos(half_yaw))
+        self._mount = lidar.position_m, lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing))
         slices, columns = timing.slices_per_tick, np.arange(timing.columns_per_tick)
         slice_of_column = columns * slices // len(columns)
         self._first_columns = np.searchsorted(slice_of_column, np.arange(slices + 1))
@@ -53,18 +65,20 @@ class SliceMaker:
 
     def make(
         self,
-        measurement: carla.SemanticLidarMeasurement,
+        measurements: Sequence[carla.SemanticLidarMeasurement],
         motions: tuple[Motion, Motion, Motion],
         actors: Array,
         scenery: ObjectBoxes,
     ) -> list[tuple[Motion, Array]]:
         """Each slice's motion and points.
 
+        `measurements` has one for each group of beams. They turn in phase.
         `motions` are of the tick before, this tick and the next. `actors` is (2, N): rising actor
         ids, and their instances.
         """
-        hits = np.frombuffer(measurement.raw_data, _CARLA_POINT)
-        counts = np.fromiter(map(measurement.get_point_count, self._channels), np.int64)
+        hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), _CARLA_POINT)
+        counters = (m.get_point_count for m in measurements)
+        counts = np.fromiter(chain.from_iterable(map(map, counters, self._channels)), np.int64)
         lidar, random = self._lidar, self._random
         noise_m = (
             random.normal(0, lidar.range_noise_m, len(hits)) if lidar.range_noise_m else self._none
@@ -73,9 +87,9 @@ class SliceMaker:
         rows = np.array([p + q + v + w for p, q, v, w in motions])
         points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
         ends = _convert(
-            hits, counts, measurement.horizontal_angle, self._column_rad, self._ego_id, keep,
-            rows, *self._mount, self._column_ticks, self._times_s, self._slice_ticks,
-            self._class_table, actors, *scenery, noise_m, points, states,
+            hits, counts, self._rings, measurements[0].horizontal_angle, self._column_rad,
+            self._ego_id, keep, rows, *self._mount, self._column_ticks, self._times_s,
+            self._slice_ticks, self._class_table, actors, *scenery, noise_m, points, states,
         )  # fmt: skip
         if not len(ends):
             raise KittiCarlaError(
@@ -92,20 +106,24 @@ class SliceMaker:
 
 @_kernel  # type: ignore[untyped-decorator]
 def _convert(
-    hits: Array, counts: Array, end_rad: float, column_rad: float, ego_id: int, keep: Array,
-    motions: Array, lidar_base: Vector, quat_base_sensor: Quat, column_ticks: Array,
-    times_s: Array, slice_ticks: Array, class_table: Array, actors: Array, box_instances: Array,
-    T_box_map: Array, halves_m: Array, noise_m: Array, points: Array, states: Array,
+    hits: Array, counts: Array, rings: Array, end_rad: float, column_rad: float, ego_id: int,
+    keep: Array, motions: Array, lidar_base: Vector, quat_base_lidar: Quat, quat_lidar_sensor: Quat,
+    column_ticks: Array, times_s: Array, slice_ticks: Array, class_table: Array, actors: Array,
+    box_instances: Array, T_box_map: Array, halves_m: Array, noise_m: Array, points: Array,
+    states: Array,
 ) -> Array:  # fmt: skip
     """Fills `points` in order of time, and `states`. Returns where each column's points begin."""
     if counts.sum() != len(hits):
         return np.empty(0, np.int64)
     for i in range(len(slice_ticks)):
         _interpolate(motions, slice_ticks[i], states[i])
-    columns, starts = _columns(hits, end_rad, column_rad, len(column_ticks), ego_id, keep)
-    origin_map, quat = _lidar_in_map(motions[1], lidar_base)
-    quat_map_sensor = _multiply(quat, quat_base_sensor)
-    moves = _moves(motions, column_ticks, lidar_base, origin_map, quat_map_sensor)
+    used = np.repeat(rings >= 0, counts)
+    if len(keep):
+        used &= keep >= 0
+    columns, starts = _columns(hits, used, end_rad, column_rad, len(column_ticks), ego_id)
+    origin_map, quat = _lidar_in_map(motions[1], lidar_base, quat_base_lidar)
+    quat_map_sensor = _multiply(quat, quat_lidar_sensor)
+    moves = _moves(motions, column_ticks, lidar_base, quat_base_lidar, origin_map, quat_map_sensor)
     scenery, places, end = ObjectBoxes(box_instances, T_box_map, halves_m), starts.copy(), 0
     for channel in range(len(counts)):
         start, end = end, end + counts[channel]
@@ -136,7 +154,7 @@ def _convert(
             )
             point["cos_incidence"] = cos
             point["instance"] = instance
-            point["ring"] = len(counts) - 1 - channel
+            point["ring"] = rings[channel]
             point["class"] = point_class
             point["time"] = times_s[column]
     return np.asarray(starts)
@@ -144,7 +162,7 @@ def _convert(
 
 @_kernel  # type: ignore[untyped-decorator]
 def _columns(
-    hits: Array, end_rad: float, column_rad: float, count: int, ego_id: int, keep: Array
+    hits: Array, used: Array, end_rad: float, column_rad: float, count: int, ego_id: int
 ) -> tuple[Array, Array]:
     """Each hit's column, or -1 to drop it; and how many kept hits come before each column.
 
@@ -156,7 +174,7 @@ def _columns(
     columns, starts = np.full(len(hits), -1), np.zeros(count + 1, np.int64)
     for i in range(len(hits)):
         hit = hits[i]
-        if hit["actor"] != ego_id and not (len(keep) and keep[i] < 0):
+        if used[i] and hit["actor"] != ego_id:
             aside_rad = math.atan2(hit["y"] * cos - hit["x"] * sin, hit["x"] * cos + hit["y"] * sin)
             columns[i] = min(max(round(aside_rad / column_rad + (count - 1) / 2), 0), count - 1)
             starts[columns[i] + 1] += 1
@@ -165,13 +183,18 @@ def _columns(
 
 @_kernel  # type: ignore[untyped-decorator]
 def _moves(
-    motions: Array, column_ticks: Array, lidar_base: Vector, origin: Vector, quat_map_sensor: Quat
+    motions: Array,
+    column_ticks: Array,
+    lidar_base: Vector,
+    quat_base_lidar: Quat,
+    origin: Vector,
+    quat_map_sensor: Quat,
 ) -> Array:
     """For each column, the fan's sensor frame in the LiDAR frame of that time: xyz, quaternion."""
     moves, state = np.empty((len(column_ticks), 7)), np.empty(13)
     for column in range(len(column_ticks)):
         _interpolate(motions, column_ticks[column], state)
-        (x, y, z), quat = _lidar_in_map(state, lidar_base)
+        (x, y, z), quat = _lidar_in_map(state, lidar_base, quat_base_lidar)
         back, move = _conjugate(quat), moves[column]
         move[0], move[1], move[2] = _rotate(back, (origin[0] - x, origin[1] - y, origin[2] - z))
         move[3], move[4], move[5], move[6] = _multiply(back, quat_map_sensor)
@@ -179,10 +202,10 @@ def _moves(
 
 
 @_kernel  # type: ignore[untyped-decorator]
-def _lidar_in_map(state: Array, lidar_base: Vector) -> tuple[Vector, Quat]:
+def _lidar_in_map(state: Array, lidar_base: Vector, quat_base_lidar: Quat) -> tuple[Vector, Quat]:
     quat = state[3], state[4], state[5], state[6]
     dx, dy, dz = _rotate(quat, lidar_base)
-    return (state[0] + dx, state[1] + dy, state[2] + dz), quat
+    return (state[0] + dx, state[1] + dy, state[2] + dz), _multiply(quat, quat_base_lidar)
 
 
 @_kernel  # type: ignore[untyped-decorator]

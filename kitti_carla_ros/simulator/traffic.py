@@ -22,6 +22,7 @@ _WALKER_LIFT_M = 1.2  # its origin is at mid-height
 _CLEAR_AHEAD_M = 45  # of the ego's lane at the start, so that a drive does not begin in a queue
 # Beyond the LiDAR's range: where traffic is put back, and how far it may then stray.
 _UNSEEN_M, _STRAY_M = 10.0, 30.0
+_FURTHEST_RETURN_M = 120.0  # no town has room for a wider ring
 _MOVES_PER_SWEEP = 3
 _LOOKED_AHEAD_M, _LOOKED_AHEAD_S = 25.0, 4.5  # a little more than the Traffic Manager does
 _HEADWAY_S = 1.8
@@ -58,7 +59,7 @@ class Traffic:
         self._timing = settings.timing
         self._walk_period = max(1, _WALK_PERIOD_NS // self._timing.tick_ns)
         self._spectator_id = session.world.get_spectator().id
-        self._return_m = settings.lidar.range_m + _UNSEEN_M
+        self._return_m = min(session.rig.reach_m, _FURTHEST_RETURN_M) + _UNSEEN_M
         self.ego, self._start = self._spawn_ego()
         anyone = settings.vehicles or settings.cyclists or settings.pedestrians
         self._lanes = lanes(session.map) if anyone else Places([], 0)

@@ -94,7 +94,7 @@ class Truth:
         self, snapshot: carla.WorldSnapshot, ego_map: Vector
     ) -> tuple[list[TrueObject], Array]:
         """The objects at that tick, and their actor ids (0 for scenery)."""
-        radius_m = max(_SCENERY_RADIUS_M, self._session.settings.lidar.range_m)
+        radius_m = max(_SCENERY_RADIUS_M, self._session.rig.reach_m)
         objects = [self._scenery[i] for i in self._near(ego_map, radius_m)]
         actor_ids = [0] * len(objects)
         for actor_id, actor in self._actors.items():

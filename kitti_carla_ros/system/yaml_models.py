@@ -107,8 +107,12 @@ def validated(model: type[M], values: Mapping[str, Any], origin: str) -> M:
     try:
         return model.model_validate(dict(values))
     except ValidationError as error:
-        problems = "\n  ".join(_explain(model, problem) for problem in error.errors()[:10])
-        raise KittiCarlaError(f"bad {origin}:\n  {problems}") from None
+        raise KittiCarlaError("\n  ".join([f"bad {origin}:", *problems(model, error)])) from None
+
+
+def problems(model: type[BaseModel], error: ValidationError) -> list[str]:
+    """The first few things that are wrong, each with what to change."""
+    return [_explain(model, problem) for problem in error.errors()[:10]]
 
 
 def suggestion(word: str, known: typing.Iterable[str], group: str = "") -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kitti_carla_ros.check.folder import check_folder
-from kitti_carla_ros.datasets.options import LAYOUTS
+from kitti_carla_ros.datasets.layouts import LAYOUTS
 
 inv = np.linalg.inv
 FLIP_X = np.diag([-1.0, 1, 1, 1])

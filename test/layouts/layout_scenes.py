@@ -8,14 +8,15 @@ from scipy.spatial.transform import Rotation
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import invert, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import TrueObject, Visibility
+from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.writer import DatasetWriter
-from kitti_carla_ros.settings.sensors import LidarSettings, StereoSettings, rig_calibration
+from kitti_carla_ros.settings.drive import Settings
 
-CALIBRATION = rig_calibration(LidarSettings(), StereoSettings(width=320, height=200))
+CALIBRATION = Settings(cameras={"width": 320, "height": 200}).rig.geometry.calibration
 IN_FULL_VIEW = Visibility(box_px=100, blocked_px=0, own_px=70)
 MS = 1_000_000
 WALL_X_M = 60.0
@@ -100,7 +101,9 @@ def write(folder, samples, layouts, **options):
     samples = list(samples)
     cameras = tuple(side for side in ("left", "right") if side in samples[0].images)
     calibration = dataclasses.replace(CALIBRATION, cameras=cameras)
-    writer = DatasetWriter(folder, calibration, Export(layouts=layouts, **options))
+    writer = DatasetWriter(
+        folder, Rig.of_calibration(calibration), Export(layouts=layouts, **options)
+    )
     for one in samples:
         writer.add(one)
     return "\n".join(writer.finish())

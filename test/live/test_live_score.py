@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.geodesy import geodetic_of
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert, pose_matrix, quat_xyzw_of
+from kitti_carla_ros.core.inertial import GnssModel, ImuModel
 from kitti_carla_ros.metrics.odometry_score import REACH_NS, Score, T_base_of
-from kitti_carla_ros.recording.inertial import GnssModel, ImuModel
 from kitti_carla_ros.settings.drive import Settings
 
 T_BASE_BODY = pose_matrix((1.0, -0.5, 1.7)) @ T_BODY_OPTICAL

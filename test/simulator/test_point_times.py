@@ -39,7 +39,7 @@ def drive(request, carla_address):
         boxes = [
             item.bounding_box for item in staged.session.world.get_environment_objects(BUILDINGS)
         ]
-        return request.param, staged.samples(70), staged.settings.calibration, boxes
+        return request.param, staged.samples(70), staged.session.rig.geometry.calibration, boxes
 
 
 def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):
@@ -96,7 +96,7 @@ def test_a_moving_object_is_where_it_was_at_the_nearest_tick(carla_address, step
         samples = staged.samples(8)[1:]
     worst_m = 0
     for sample in samples:
-        item, frame = actor_in(sample), Frame(0, sample, staged.settings.calibration)
+        item, frame = actor_in(sample), Frame(0, sample, staged.session.rig.geometry)
         own = sample.sweep.instance == item.instance
         late_s = sample.sweep.seconds_after(sample.stamp_ns)[own]
         points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])

@@ -59,7 +59,7 @@ def test_points_lie_in_the_label_at_eight_headings(
             actor.set_transform(staged.ahead(9, 1, yaw_deg, lift_m))
             sample = staged.samples(5)[-1]
             found, excess_m = decoded_excess_m(
-                tmp_path / str(yaw_deg), sample, staged.settings.calibration
+                tmp_path / str(yaw_deg), sample, staged.session.rig.geometry.calibration
             )
             assert found == name
             assert (excess_m <= 0).mean() >= 0.99, yaw_deg
@@ -77,7 +77,11 @@ def test_a_crossing_car_is_off_by_its_own_motion_alone(carla_address, tmp_path):
         staged.samples(20)
         send_across(staged, 12, 10)
         sample = staged.samples(4)[-1]
-    car, sweep, calibration = actor_in(sample), sample.sweep, staged.settings.calibration
+    car, sweep, calibration = (
+        actor_in(sample),
+        sample.sweep,
+        staged.session.rig.geometry.calibration,
+    )
     assert sample.trajectory.velocity_base[0, 0] > 4 and np.linalg.norm(car.velocity_map) > 8
     frame, own = Frame(0, sample, calibration), sweep.instance == car.instance
     late_s = sweep.seconds_after(sample.stamp_ns)[own]
@@ -97,7 +101,7 @@ def test_the_box_of_a_fast_car_comes_from_the_images_own_tick():
             car.set_transform(at)
             car.set_target_velocity(at.get_forward_vector() * 20)
             samples += staged.samples(1)
-    calibration = staged.settings.calibration
+    calibration = staged.session.rig.geometry.calibration
     assert len({sample.stamp_ns % 100_000_000 for sample in samples[1:]}) > 1, "some slipped"
     for sample in samples[1:]:
         item, P = actor_in(sample), calibration.P_left
@@ -124,7 +128,7 @@ def test_a_pedestrian_that_the_lidar_misses_raises_a_warning(tmp_path):
     with server("lidar-misses-walkers") as address, stage(address) as staged:
         staged.put("walker.pedestrian.0001", "pedestrian", staged.ahead(9, lift_m=1.2))
         samples = staged.samples(6)
-    writer = DatasetWriter(tmp_path, staged.settings.calibration, Export(layouts="object"))
+    writer = DatasetWriter(tmp_path, staged.session.rig.geometry, Export(layouts="object"))
     for sample in samples:
         writer.add(sample)
     assert any("pedestrian" in remark and "LiDAR" in remark for remark in writer.finish())

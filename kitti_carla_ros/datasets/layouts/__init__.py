@@ -1,26 +1,17 @@
-"""One module a layout, named as its folder is. Each has a class `Writer`."""
+"""One module a layout, named as its folder is. To add one, add a module with a class `Writer`."""
 
 import importlib
-from typing import Protocol
+import pkgutil
+from typing import TYPE_CHECKING
 
-from kitti_carla_ros.core.sample import Calibration
-from kitti_carla_ros.datasets.files import Files
-from kitti_carla_ros.datasets.frame import Frame
-from kitti_carla_ros.datasets.options import Export
+if TYPE_CHECKING:
+    from kitti_carla_ros.datasets.layout import Layout
 
-
-class Layout(Protocol):
-    def add(self, frame: Frame) -> None:
-        """Called in order, from index 0, also when a conversion resumes.
-
-        Raises `KittiCarlaError` at the first frame if the samples lack what the layout needs.
-        """
-
-    def finish(self) -> list[str]:
-        """Called after at least one frame. Returns what the user should know of the result."""
+# The order is part of a campaign's identity, so the first five keep theirs.
+_FIRST = ("odometry", "object", "tracking", "raw", "kitti_carla")
+LAYOUTS = tuple(dict.fromkeys([*_FIRST, *(m.name for m in pkgutil.iter_modules(__path__))]))
 
 
-def open_layout(name: str, files: Files, calibration: Calibration, export: Export) -> Layout:
-    module = importlib.import_module(f"{__name__}.{name}")
-    writer: Layout = module.Writer(files, calibration, export)
+def layout_named(name: str) -> "type[Layout]":
+    writer: type[Layout] = importlib.import_module(f"{__name__}.{name}").Writer
     return writer

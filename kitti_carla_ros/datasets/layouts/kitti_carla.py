@@ -6,7 +6,7 @@ import numpy as np
 
 from kitti_carla_ros.core.classes import COLOURS_RGB, PointClass
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert, pose_matrix
-from kitti_carla_ros.core.sample import Calibration
+from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.files import Files
@@ -15,6 +15,7 @@ from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, camera_offset
 from kitti_carla_ros.datasets.kitti.images import encode_png
 from kitti_carla_ros.datasets.kitti.ply import ply_header
 from kitti_carla_ros.datasets.kitti.text import numbers, pose_line
+from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
@@ -44,10 +45,11 @@ _OLD_COLOURS_RGB[_OLD_TAGS[[PointClass.FENCE, PointClass.TERRAIN]]] = (100, 40, 
 _COLUMNS = " ".join(f"R({row},0) R({row},1) R({row},2) t({row})" for row in range(3))
 
 
-class Writer:
-    def __init__(self, files: Files, calibration: Calibration, export: Export) -> None:
-        self._files = files
-        self._calibration = calibration
+class Writer(Layout):
+    bytes_a_point = 28
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        super().__init__(files, rig, export)
         self._sequence = export.sequence
         # CT-ICP knows sequences 0 to 6 by these names alone.
         self._town = f"Town{export.sequence + 1:02d}"
@@ -65,7 +67,7 @@ class Writer:
         if frame.index == 0:
             self._first_ns = start_ns
             self._unlabelled = sample.sweep.point_class is None
-            if sample.images:
+            if frame.has_image("left"):
                 files.append(f"{folder}/full_ts_camera.txt", "# frame_id timestamp\n")
         self._shortfalls.add(frame)
         late_s = (start_ns - self._first_ns) / 1e9 - frame.index * CT_ICP_PERIOD_S
@@ -76,11 +78,15 @@ class Writer:
             if kind == "image":
                 files.put(f"{folder}/images_rgb/{name}_{camera - 2}.png", png)
         for number, side in enumerate(self._calibration.cameras):
-            if (classes := sample.images.get(f"{side}_semantic")) is not None:
-                files.put(f"{folder}/images_ss/{name}_1{number}.png", partial(_palette, classes))
-            if (depth := sample.images.get(f"{side}_depth")) is not None:
-                files.put(f"{folder}/images_depth/{name}_2{number}.png", partial(_packed, depth))
-        if sample.images:
+            if frame.has_image(side, "semantic"):
+                files.put(
+                    f"{folder}/images_ss/{name}_1{number}.png", partial(_palette, frame, side)
+                )
+            if frame.has_image(side, "depth"):
+                files.put(
+                    f"{folder}/images_depth/{name}_2{number}.png", partial(_packed, frame, side)
+                )
+        if frame.has_image("left"):
             seconds = (sample.stamp_ns - self._first_ns) / 1e9
             files.append(f"{folder}/full_ts_camera.txt", f"{frame.index} {seconds:.9f}\n")
         if sample.trajectory is not None:
@@ -90,9 +96,7 @@ class Writer:
         files, folder, calibration = self._files, self._folder, self._calibration
         # The paper's files have no intrinsics, without which the images cannot be used.
         files.append(f"{folder}/calib.txt", KittiCalibration.of(calibration).odometry_text())
-        for number, P in enumerate(
-            (calibration.P_left, calibration.P_right)[: len(calibration.cameras)]
-        ):
+        for number, P in enumerate(calibration.projections[: len(calibration.cameras)]):
             T = T_BODY_OPTICAL @ pose_matrix(camera_offset(P)) @ calibration.T_cam0_lidar
             files.append(f"{folder}/lidar_to_cam{number}.txt", f"#{_COLUMNS}\n{pose_line(T)}")
         if positions := b"".join(self._positions):
@@ -148,12 +152,14 @@ def _ply(sweep: Sweep, first_ns: int) -> bytes:
     return ply_header(POINT, len(points), sized_names=True) + points.tobytes()
 
 
-def _palette(classes: Array) -> bytes:
+def _palette(frame: Frame, side: str) -> bytes:
+    classes = frame.image(side, "semantic")
     return encode_png(_OLD_COLOURS_RGB[_OLD_TAGS].take(classes, axis=0))
 
 
-def _packed(depth_m: Array) -> bytes:
+def _packed(frame: Frame, side: str) -> bytes:
     """CARLA's 24 bits, with the lowest byte in red."""
+    depth_m = frame.image(side, "depth")
     share = np.nan_to_num(depth_m.astype(float) / DEPTH_RANGE_M, nan=1).clip(0, 1)
     steps = np.rint(share * (2**24 - 1)).astype("<u4")
     return encode_png(steps[..., None].view(np.uint8)[..., :3])

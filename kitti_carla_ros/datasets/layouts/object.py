@@ -1,19 +1,24 @@
 """The object benchmark's layout. Frames without ground truth go where KITTI's do: to testing."""
 
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, transform_points
-from kitti_carla_ros.core.sample import Calibration
-from kitti_carla_ros.datasets.files import Files
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.datasets.files import Files, files_in, place, write_whole
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.image_sets import GUARD_M, image_set_files, split_by_stretch
-from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, labels_text
-from kitti_carla_ros.datasets.kitti.text import numbers
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, labels_text, read_labels
+from kitti_carla_ros.datasets.kitti.text import numbers, read_lines
+from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
@@ -21,10 +26,11 @@ from kitti_carla_ros.datasets.shortfalls import Shortfalls
 LABEL_DECIMALS = 4
 PLANE_REACH_M = 40.0
 _LEAST_ROAD_POINTS = 200
+_TESTING_FOLDERS = ("calib", "image_2", "velodyne")
 
 
 def part_for(frame: Frame, layout: str) -> str:
-    if "left" not in frame.sample.images:
+    if not frame.has_image("left"):
         raise KittiCarlaError(
             f"the {layout} layout needs a left camera image for every scan, and there is none; "
             "name the image topic, or drop that layout."
@@ -32,11 +38,12 @@ def part_for(frame: Frame, layout: str) -> str:
     return "testing" if frame.sample.objects is None else "training"
 
 
-class Writer:
-    def __init__(self, files: Files, calibration: Calibration, export: Export) -> None:
-        self._files = files
-        self._export = export
-        self._calib = KittiCalibration.of(calibration).object_text()
+class Writer(Layout):
+    needs_left_camera = True
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        super().__init__(files, rig, export)
+        self._calib = KittiCalibration.of(rig.calibration).object_text()
         self._shortfalls = Shortfalls()
         self._part = ""
         self._count = 0
@@ -69,9 +76,37 @@ class Writer:
             sets = image_set_files(*self._split(remarks))
         for path, text in sets.items():
             self._files.append(f"object/{path}", text)
-        for name in ("calib", "image_2", "velodyne"):
+        for name in _TESTING_FOLDERS:
             self._files.folder(f"object/testing/{name}")
         return remarks
+
+    @classmethod
+    def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:
+        """Numbers the samples on, in the order of the drives."""
+        first = 0
+        ids: dict[str, list[int]] = {"train": [], "val": []}
+        totals: dict[str, Counter[str]] = {"all": Counter(), "train": Counter(), "val": Counter()}
+        for source, split, entry in parts:
+            for path in files_in(source / "training"):
+                name = f"{first + int(path.stem):06d}{path.suffix}"
+                place(path, folder / "training" / path.parent.name / name)
+            # The drive's own list leaves out the samples that show no object.
+            ids[split] += [first + int(n) for n in read_lines(source / "ImageSets/trainval.txt")]
+            labels = files_in(source / "training/label_2")
+            classes = Counter(label.type for path in labels for label in read_labels(path))
+            del classes[DONT_CARE]
+            totals[split] += classes
+            totals["all"] += classes
+            entry.update(first_sample=first, samples=len(labels), class_totals=_sorted(classes))
+            first += len(labels)
+        for name, text in image_set_files(ids["train"], ids["val"]).items():
+            write_whole(folder / name, text.encode())
+        for name in _TESTING_FOLDERS:
+            (folder / "testing" / name).mkdir(parents=True, exist_ok=True)
+        return {
+            "samples": {"all": first} | {split: len(found) for split, found in ids.items()},
+            "class_totals": {split: _sorted(classes) for split, classes in totals.items()},
+        }
 
     def _split(self, remarks: list[str]) -> tuple[list[int], list[int]]:
         ids, share = list(self._labelled), self._export.val_share
@@ -93,6 +128,10 @@ class Writer:
                 "in no split."
             )
         return train, val
+
+
+def _sorted(classes: Counter[str]) -> dict[str, int]:
+    return dict(sorted(classes.items()))
 
 
 def _plane_file(frame: Frame) -> bytes:

@@ -1,20 +1,21 @@
 """The odometry benchmark's layout, with SemanticKITTI's additions."""
 
 from kitti_carla_ros.core.geometry import Array, invert
-from kitti_carla_ros.core.sample import Calibration
+from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.datasets.files import Files
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.text import pose_line
+from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
 
-class Writer:
-    def __init__(self, files: Files, calibration: Calibration, export: Export) -> None:
-        self._files = files
-        self._calibration = calibration
-        self._export = export
+class Writer(Layout):
+    bytes_a_point = 4
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        super().__init__(files, rig, export)
         self._folder = f"odometry/sequences/{export.sequence:02d}"
         self._first_ns = 0
         self._T_first_map: Array | None = None

@@ -6,13 +6,16 @@ import numpy as np
 
 from kitti_carla_ros.core.geodesy import ORIGIN_LAT_DEG, ORIGIN_LON_DEG
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
-from kitti_carla_ros.core.sample import Calibration
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import Calibration, ImuReadings
 from kitti_carla_ros.datasets.files import Files
 from kitti_carla_ros.datasets.frame import CAMERA_NUMBERS, Frame
+from kitti_carla_ros.datasets.imu_files import imu_csv, imu_holes, imu_yaml
 from kitti_carla_ros.datasets.kitti.calib import RAW_FILES, KittiCalibration, camera_offset
 from kitti_carla_ros.datasets.kitti.images import encode_depth, sparse_depth
 from kitti_carla_ros.datasets.kitti.oxts import DATA_FORMAT, Oxts
 from kitti_carla_ros.datasets.kitti.text import keyed_lines
+from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
@@ -25,10 +28,11 @@ _IMAGE_FOLDERS = {
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 
-class Writer:
-    def __init__(self, files: Files, calibration: Calibration, export: Export) -> None:
-        self._files = files
-        self._calibration = calibration
+class Writer(Layout):
+    bytes_a_point = 19
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        super().__init__(files, rig, export)
         self._sequence = export.sequence
         self._shortfalls = Shortfalls()
         self._oxts = Oxts()
@@ -49,10 +53,9 @@ class Writer:
 
         for kind, camera, png in frame.images():
             files.put(f"{drive}/{_IMAGE_FOLDERS[kind].format(camera)}/{name}.png", png)
-        for side in self._calibration.cameras:
+        for side, (camera_name, _) in self._rig.shown.items():
             camera_folder = f"image_{CAMERA_NUMBERS[side]:02d}"
-            stamp_ns = sample.image_stamps_ns.get(side, sample.stamp_ns)
-            self._stamp(f"{camera_folder}/timestamps.txt", stamp_ns)
+            self._stamp(f"{camera_folder}/timestamps.txt", frame.image_stamp_ns(camera_name))
             depth = partial(_lidar_depth, frame, side)
             files.put(f"{drive}/proj_depth/velodyne_raw/{camera_folder}/{name}.png", depth)
 
@@ -61,6 +64,18 @@ class Writer:
         if sample.trajectory is not None:
             record = self._oxts.line(sample.trajectory, sample.stamp_ns)
             files.put(f"{drive}/oxts/data/{name}.txt", record.encode)
+
+    def add_imu(self, name: str, readings: ImuReadings) -> None:
+        """OXTS has one record a frame, so the full rate goes into a folder of our own."""
+        folder, stamps_ns = f"{self._drive}/imu/{name}", readings.measured["stamp_ns"]
+        for file, rows in (("data.csv", readings.measured), ("true_bias.csv", readings.bias)):
+            for text in imu_csv(rows) if len(rows) else ():
+                self._files.append(f"{folder}/{file}", text)
+        if imu := self._rig.imus.get(name):
+            text = imu_yaml(imu, self._calibration.T_base_lidar, stamps_ns)
+            self._files.append(f"{folder}/imu.yaml", text)
+        if holes := imu_holes(stamps_ns):
+            self._remarks.append(f"raw: the readings of {name} have {holes} hole(s).")
 
     def finish(self) -> list[str]:
         year, month, day = self._first_stamp[:10].split("-")
@@ -108,7 +123,7 @@ def _lidar_depth(frame: Frame, side: str) -> bytes:
 
 
 def _calibration_texts(calibration: Calibration) -> tuple[str, str, str]:
-    """Our cameras are rectified as they are, so each one's two descriptions agree."""
+    """The images are rectified, so each one's two descriptions agree."""
     cameras = keyed_lines({"corner_dist": 0.0})
     size = np.array(calibration.image_size_wh, float)
     for number, P in enumerate(KittiCalibration.of(calibration).projections().values()):

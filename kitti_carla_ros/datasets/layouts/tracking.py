@@ -1,14 +1,19 @@
 """The tracking benchmark's layout."""
 
 import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from kitti_carla_ros.core.sample import Calibration
-from kitti_carla_ros.datasets.files import Files
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.datasets.files import Files, files_in, place, write_whole
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label
 from kitti_carla_ros.datasets.kitti.oxts import Oxts
 from kitti_carla_ros.datasets.kitti.text import numbers
+from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.layouts.object import part_for
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.shortfalls import Shortfalls
@@ -18,10 +23,11 @@ TRUNCATION_LEVELS = (0.15, 0.5)
 _DONT_CARE_FILLER = "-1000 -1000 -1000 -10 -1 -1 -1"
 
 
-class Writer:
-    def __init__(self, files: Files, calibration: Calibration, export: Export) -> None:
-        self._files = files
-        self._calibration = calibration
+class Writer(Layout):
+    needs_left_camera = True
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        super().__init__(files, rig, export)
         self._sequence = f"{export.sequence:04d}"
         self._shortfalls = Shortfalls()
         self._oxts = Oxts()
@@ -57,6 +63,21 @@ class Writer:
         if self._part == "testing":
             remarks.append("tracking: there are no true objects, so all frames are under testing.")
         return remarks
+
+    @classmethod
+    def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:
+        """Joins the sequence maps, which are the only files that drives have in common."""
+        sequence_maps: dict[Path, bytes] = defaultdict(bytes)
+        for part in parts:
+            for path in files_in(part.folder):
+                target = folder / path.relative_to(part.folder)
+                if ".seqmap." in path.name:
+                    sequence_maps[target] += path.read_bytes()
+                else:
+                    place(path, target)
+        for target, lines in sequence_maps.items():
+            write_whole(target, lines)
+        return {}
 
 
 def _line(index: int, instance: int, label: Label) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert
+from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.core.rectification import (
     Rectifier,
     View,
@@ -13,11 +13,11 @@ from kitti_carla_ros.core.rectification import (
     baseline_of,
     side_by_side,
 )
+from kitti_carla_ros.core.rig import kitti_calibration
 from kitti_carla_ros.core.sample import Calibration
 from kitti_carla_ros.importing.cameras.finder import BagCamera, CameraFinder, offset_applies, place
 from kitti_carla_ros.importing.options import NONE, ImportOptions, listed, named_topic
 from kitti_carla_ros.importing.poses.links import FrameTree
-from kitti_carla_ros.settings.sensors import StereoSettings
 
 _CURE = "Supply the calibration with --rig, or leave the cameras out with --left-topic none."
 _LONGEST_MOUNT_M = 20
@@ -53,9 +53,7 @@ def choose_cameras(
         return _rig_of(cameras, finder, tree, T_base_lidar, options, notes)
     if options.depth_topic:
         raise KittiCarlaError("--depth-topic needs a left camera.")
-    nominal = StereoSettings()
-    P, size_wh = nominal.projection("left"), (nominal.width, nominal.height)
-    calibration = Calibration(T_base_lidar, invert(T_BODY_OPTICAL), P, P, size_wh, ())
+    calibration = kitti_calibration(T_base_lidar, [])
     line = "cameras: none; the calibration holds a nominal one at the LiDAR, for KITTI's readers"
     return CameraRig({}, calibration, [line, *notes])
 
@@ -183,9 +181,7 @@ def _rig_of(
     if len(cameras) == 2:
         basis = "CameraInfo's P" if _paired(*cameras) else "the transforms"
         plan.append(f"  baseline {baseline[0]:.4f} m, from {basis}")
-    P_left = np.c_[left.K, np.zeros(3)]
-    P_right = np.c_[left.K, -left.K @ baseline] if len(cameras) == 2 else P_left
-    calibration = Calibration(T_base_lidar, left.T_view_lidar, P_left, P_right, left.size_wh, sides)
+    calibration = kitti_calibration(T_base_lidar, targets)
     if (apart_m := np.linalg.norm(left.T_view_lidar[:3, 3])) > _LONGEST_MOUNT_M:
         raise KittiCarlaError(
             f"{cameras[0].lens.frame!r} would be {apart_m:.0f} m from the LiDAR; positions are in "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.options import LAYOUTS
+from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.settings.drive import Settings, load_settings, require_memory
 from kitti_carla_ros.system.extras import require
 from kitti_carla_ros.system.yaml_models import merged

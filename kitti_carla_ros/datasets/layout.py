@@ -1,0 +1,59 @@
+"""What every dataset layout has to offer."""
+
+import abc
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import ImuReadings
+from kitti_carla_ros.datasets.files import Files, files_in, place
+from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.datasets.options import Export
+
+
+class DrivePart(NamedTuple):
+    """One drive's share of a campaign's layout."""
+
+    folder: Path
+    split: str  # train or val
+    entry: dict[str, Any]  # the drive's entry in the manifest, which a merge may add to
+
+
+class Layout(abc.ABC):
+    """Writes one layout into the folder of its name."""
+
+    needs_left_camera: ClassVar[bool] = False
+    needs_poses: ClassVar[bool] = False
+    # Disk beyond the de-skewed scan and the PNG files, which the KITTI layouts share.
+    bytes_a_point: ClassVar[int] = 0
+    bytes_an_image_byte: ClassVar[float] = 0.0
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        self._files, self._rig, self._export = files, rig, export
+        self._calibration = rig.calibration
+
+    @abc.abstractmethod
+    def add(self, frame: Frame) -> None:
+        """Writes a frame. Frames come in order from index 0, also when a conversion resumes.
+
+        Raises `KittiCarlaError` at the first frame if the samples lack what the layout needs.
+        """
+
+    def add_imu(self, name: str, readings: ImuReadings) -> None:  # noqa: B027
+        """Writes all of one IMU's readings, after the last frame. Most layouts have no place."""
+
+    @abc.abstractmethod
+    def finish(self) -> list[str]:
+        """Writes what is left, and returns what the user should know of the result."""
+
+    @classmethod
+    def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:
+        """Joins a campaign's drives in `folder`, and returns keys for the manifest.
+
+        It may be interrupted and repeated. This one suits files that are named by sequence.
+        """
+        for part in parts:
+            for path in files_in(part.folder):
+                place(path, folder / path.relative_to(part.folder))
+        return {}

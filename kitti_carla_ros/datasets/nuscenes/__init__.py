@@ -1,0 +1,1 @@
+"""What nuScenes fixes: its classes, its scene names and its map mask."""

@@ -1,0 +1,257 @@
+"""nuScenes' linked tables, made at the end of a drive from what was noted of each frame."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
+from kitti_carla_ros.datasets.nuscenes.scene_names import scene_name
+from kitti_carla_ros.datasets.nuscenes.taxonomy import ATTRIBUTES, CATEGORIES, VISIBILITIES
+
+VERSION = "v1.0-trainval"
+Row = dict[str, Any]
+
+_POSE = [("position_map", "<f8", 3), ("quat_xyzw", "<f8", 4)]
+# One sensor's file of one frame, and the ego's pose at its instant.
+DATA = np.dtype([("stamp_us", "<i8"), *_POSE])
+BOX = np.dtype(
+    [
+        *((name, "<i4") for name in ("sample", "instance", "category", "attribute")),
+        *((name, "<i4") for name in ("visibility", "points")),
+        ("size_lwh", "<f8", 3),
+        *_POSE,
+    ]
+)
+
+
+class Channel(NamedTuple):
+    name: str
+    T_base_sensor: Array
+    K: Array | None = None  # of a camera
+    size_wh: tuple[int, int] = (0, 0)
+
+
+def log_name(sequence: int) -> str:
+    return f"seq{sequence:02d}"
+
+
+def data_file(sequence: int, channel: Channel, stamp_us: int, key_frame: bool) -> str:
+    name = f"{log_name(sequence)}__{channel.name}__{stamp_us}"
+    suffix = "pcd.bin" if channel.K is None else "jpg"
+    return f"{'samples' if key_frame else 'sweeps'}/{channel.name}/{name}.{suffix}"
+
+
+def labels_file(sequence: int, channel: Channel, stamp_us: int) -> str:
+    return f"lidarseg/{VERSION}/{log_name(sequence)}__{channel.name}__{stamp_us}_lidarseg.bin"
+
+
+def json_pieces(rows: Iterable[Row]) -> Iterator[str]:
+    """A table's text, in pieces."""
+    lines, start = map(json.dumps, rows), "[\n"
+    while piece := ",\n".join(islice(lines, 1000)):
+        yield start + piece
+        start = ",\n"
+    yield "[]\n" if start == "[\n" else "\n]\n"
+
+
+def splits_text(names: Mapping[str, list[str]]) -> str:
+    """The devkit's file of custom splits."""
+    splits = {"all": [*names["train"], *names["val"]], **names}
+    return (
+        json.dumps({f"kitti_carla_{split}": own for split, own in splits.items()}, indent=1) + "\n"
+    )
+
+
+def _token(*parts: object) -> str:
+    return hashlib.sha256("/".join(map(str, parts)).encode()).hexdigest()[:32]
+
+
+def _pose(position: Array, quat_xyzw: Array) -> Row:
+    return {"translation": position.tolist(), "rotation": np.roll(quat_xyzw, 1).tolist()}
+
+
+class DriveTables:
+    """A drive is one log. It is one scene, or two where its end is for validation."""
+
+    def __init__(
+        self,
+        sequence: int,
+        data: list[tuple[Channel, Array]],
+        boxes: Array,
+        stride: int,
+        val_share: float,
+        origin_map: Array,
+    ) -> None:
+        """`data` has each channel's `DATA` rows, and begins with a LiDAR's."""
+        self._sequence, self._data, self._boxes = sequence, data, boxes
+        self._stride, self._origin_map = stride, origin_map
+        self._frames = len(data[0][1])
+        self._samples = len(range(0, self._frames, stride))
+        self._first_val = self._samples - round(self._samples * val_share)
+        spans = {"train": range(self._first_val), "val": range(self._first_val, self._samples)}
+        self.scenes = {split: samples for split, samples in spans.items() if samples}
+
+    def names(self) -> dict[str, list[str]]:
+        return {s: [scene_name(s, self._sequence)] * (s in self.scenes) for s in ("train", "val")}
+
+    def tables(self, labelled: bool) -> dict[str, Iterable[Row]]:
+        log, name = self._own("log"), log_name(self._sequence)
+        first_us = int(self._data[0][1]["stamp_us"][0])
+        date = str(np.datetime64(first_us, "us"))[:10]
+        tracks = self._tracks()
+        return {
+            "category": (
+                self._named("category", n) | {"index": i} for i, n in enumerate(CATEGORIES)
+            ),
+            "attribute": (self._named("attribute", n) for n in ATTRIBUTES),
+            "visibility": (
+                {"token": str(i), "level": level, "description": ""}
+                for i, level in enumerate(VISIBILITIES, 1)
+            ),
+            "sensor": map(self._sensor, (channel for channel, _ in self._data)),
+            "calibrated_sensor": map(self._calibrated, (channel for channel, _ in self._data)),
+            "log": [
+                {"token": log, "logfile": name, "vehicle": "ego", "date_captured": date}
+                | {"location": name}
+            ],
+            "map": [
+                {"token": self._own("map"), "category": "semantic_prior", "log_tokens": [log]}
+                | {"filename": f"maps/{name}.png"}
+            ],
+            "scene": map(self._scene, self.scenes),
+            "sample": map(self._sample, range(self._samples)),
+            "ego_pose": (
+                {"token": self._own(channel.name, frame), "timestamp": int(row["stamp_us"])}
+                | _pose(row["position_map"] - self._origin_map, row["quat_xyzw"])
+                for channel, rows in self._data
+                for frame, row in enumerate(rows)
+            ),
+            "sample_data": (
+                self._sample_data(channel, frame, int(stamp_us))
+                for channel, rows in self._data
+                for frame, stamp_us in enumerate(rows["stamp_us"])
+            ),
+            "instance": map(self._instance, tracks),
+            "sample_annotation": (row for track in tracks for row in self._annotations(track)),
+            **({"lidarseg": self._point_labels()} if labelled else {}),
+        }
+
+    def _own(self, *parts: object) -> str:
+        """A token that no other sequence has."""
+        return _token(self._sequence, *parts)
+
+    def _named(self, table: str, name: str) -> Row:
+        return {"token": _token(table, name), "name": name, "description": ""}
+
+    def _sensor(self, channel: Channel) -> Row:
+        modality = "lidar" if channel.K is None else "camera"
+        return {
+            "token": _token("sensor", channel.name),
+            "channel": channel.name,
+            "modality": modality,
+        }
+
+    def _calibrated(self, channel: Channel) -> Row:
+        return {
+            "token": self._own("calibrated", channel.name),
+            "sensor_token": _token("sensor", channel.name),
+            **_pose(channel.T_base_sensor[:3, 3], quat_xyzw_of(channel.T_base_sensor)),
+            "camera_intrinsic": [] if channel.K is None else channel.K.tolist(),
+        }
+
+    def _split_of(self, sample: int) -> str:
+        return "train" if sample < self._first_val else "val"
+
+    def _sample_of(self, frame: int) -> int:
+        """A sweep belongs to the key frame that follows it."""
+        return min(-(-frame // self._stride), self._samples - 1)
+
+    def _scene(self, split: str) -> Row:
+        samples = self.scenes[split]
+        return {
+            "token": self._own("scene", split),
+            "log_token": self._own("log"),
+            "nbr_samples": len(samples),
+            "first_sample_token": self._own("sample", samples[0]),
+            "last_sample_token": self._own("sample", samples[-1]),
+            "name": self.names()[split][0],
+            "description": f"kitti_carla, sequence {self._sequence}",
+        }
+
+    def _sample(self, sample: int) -> Row:
+        split = self._split_of(sample)
+        return {
+            "token": self._own("sample", sample),
+            "timestamp": int(self._data[0][1]["stamp_us"][sample * self._stride]),
+            "scene_token": self._own("scene", split),
+            **{
+                key: self._own("sample", other) if other in self.scenes[split] else ""
+                for key, other in (("prev", sample - 1), ("next", sample + 1))
+            },
+        }
+
+    def _sample_data(self, channel: Channel, frame: int, stamp_us: int) -> Row:
+        sample, key_frame = self._sample_of(frame), frame % self._stride == 0
+        scene = self.scenes[self._split_of(sample)]
+        return {
+            "token": self._own(channel.name, frame),
+            "sample_token": self._own("sample", sample),
+            "ego_pose_token": self._own(channel.name, frame),
+            "calibrated_sensor_token": self._own("calibrated", channel.name),
+            "timestamp": stamp_us,
+            "fileformat": "pcd" if channel.K is None else "jpg",
+            "is_key_frame": key_frame,
+            "width": channel.size_wh[0],
+            "height": channel.size_wh[1],
+            "filename": data_file(self._sequence, channel, stamp_us, key_frame),
+            **{
+                key: self._own(channel.name, other)
+                if 0 <= other < self._frames and self._sample_of(other) in scene
+                else ""
+                for key, other in (("prev", frame - 1), ("next", frame + 1))
+            },
+        }
+
+    def _point_labels(self) -> Iterator[Row]:
+        for channel, rows in self._data:
+            for frame in range(0, self._frames, self._stride) if channel.K is None else ():
+                token, stamp_us = self._own(channel.name, frame), int(rows["stamp_us"][frame])
+                filename = labels_file(self._sequence, channel, stamp_us)
+                yield {"token": token, "sample_data_token": token, "filename": filename}
+
+    def _tracks(self) -> list[Array]:
+        """For each object and scene, the indices of its boxes in order of time."""
+        keys = 2 * self._boxes["instance"] + (self._boxes["sample"] >= self._first_val)
+        order = np.argsort(keys, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else []
+
+    def _instance(self, track: Array) -> Row:
+        return {
+            "token": self._own("instance", track[0]),
+            "category_token": _token("category", CATEGORIES[self._boxes["category"][track[0]]]),
+            "nbr_annotations": len(track),
+            "first_annotation_token": self._own("box", track[0]),
+            "last_annotation_token": self._own("box", track[-1]),
+        }
+
+    def _annotations(self, track: Array) -> Iterator[Row]:
+        tokens = ["", *(self._own("box", index) for index in track), ""]
+        for place, box in enumerate(self._boxes[track], 1):
+            length, width, height = box["size_lwh"].tolist()
+            yield {
+                "token": tokens[place],
+                "sample_token": self._own("sample", box["sample"]),
+                "instance_token": self._own("instance", track[0]),
+                "visibility_token": str(box["visibility"]),
+                "attribute_tokens": [_token("attribute", ATTRIBUTES[box["attribute"]])],
+                **_pose(box["position_map"] - self._origin_map, box["quat_xyzw"]),
+                "size": [width, length, height],
+                "prev": tokens[place - 1],
+                "next": tokens[place + 1],
+                "num_lidar_pts": int(box["points"]),
+                "num_radar_pts": 0,
+            }

@@ -1,0 +1,63 @@
+"""Fits a shipped RViz file, which shows the default rig under /kitti, to a run."""
+
+import copy
+import hashlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from kitti_carla_ros.ros.share import share_file
+from kitti_carla_ros.settings.rig import RigSettings
+
+_LIDAR, _CAMERA, _RIGHT = "/kitti/velodyne/", "/kitti/camera/left/", "/kitti/camera/right/"
+
+
+def rviz_arguments(file: str, namespace: str, rig: RigSettings) -> list[str]:
+    path = share_file(f"rviz/{file}")
+    if [*rig.lidars, *rig.cameras] != ["velodyne", "left", "right"]:
+        path = _for_rig(path, rig)
+    names = sorted({word for word in path.read_text().split() if word.startswith("/kitti/")})
+    prefix = "/" + namespace.strip("/") if namespace.strip("/") else ""
+    remaps = [f"{name}:={prefix}{name.removeprefix('/kitti')}" for name in names]
+    flags = [word for remap in remaps if prefix != "/kitti" for word in ("-r", remap)]
+    return ["-d", str(path), "--ros-args", "-p", "use_sim_time:=true", *flags]
+
+
+def _for_rig(shipped: Path, rig: RigSettings) -> Path:
+    """Writes a copy into the user's cache, with each LiDAR's and camera's own displays."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 1 << 20  # the window's state is one long word
+    config = yaml.load(shipped)
+    manager = config["Visualization Manager"]
+    manager["Displays"] = [new for old in manager["Displays"] for new in _copies(old, rig)]
+    yaml.dump(config, text)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kitti_carla")
+    cache.mkdir(parents=True, exist_ok=True)
+    path = cache / f"{shipped.stem}_{hashlib.sha256(text.getvalue().encode()).hexdigest()[:8]}.rviz"
+    if not path.exists():  # the user may have saved changes to it
+        path.write_text(text.getvalue())
+    return path
+
+
+def _copies(display: dict[str, Any], rig: RigSettings) -> Iterator[dict[str, Any]]:
+    topic = display.get("Topic", {}).get("Value", "")
+    if topic.startswith(_LIDAR):
+        old, sensors = _LIDAR, {name: f"/kitti/{name}/" for name in rig.lidars}
+    elif topic.startswith(_CAMERA):
+        names = sorted(rig.cameras, key=lambda name: name != rig.kitti.left)
+        old, sensors = _CAMERA, {name: f"/kitti/camera/{name}/" for name in names}
+    else:
+        yield from () if topic.startswith(_RIGHT) else (display,)
+        return
+    for number, (name, new) in enumerate(sensors.items()):
+        own = copy.deepcopy(display)
+        own["Topic"]["Value"] = topic.replace(old, new)
+        # The window's layout knows the open image by its name, and has room for that one alone.
+        if old == _LIDAR or number or not own["Enabled"]:
+            own["Name"] = f"{name}: {own['Name'].removeprefix('Left ').lower()}"
+            own["Enabled"] = own["Value"] = own["Enabled"] and old == _LIDAR
+        yield own
