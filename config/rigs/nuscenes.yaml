@@ -5,12 +5,12 @@ format_version: 2
 
 sensors:
   top: {type: lidar, model: velodyne-hdl32e, rotation_hz: 20, range_m: 70, position_m: [-0.46, 0, 1.84], rpy_deg: [0, 0, -90]}
-  front:       {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.30, 0, 1.56]}
-  front_right: {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.15, -0.49, 1.56], rpy_deg: [0, 0, -55]}
-  back_right:  {type: camera, width: 1600, height: 900, fx: 1266, position_m: [-0.38, -0.48, 1.56], rpy_deg: [0, 0, -110]}
-  back:        {type: camera, width: 1600, height: 900, fx: 809, position_m: [-1.37, 0, 1.58], rpy_deg: [0, 0, 180]}
-  back_left:   {type: camera, width: 1600, height: 900, fx: 1266, position_m: [-0.38, 0.48, 1.56], rpy_deg: [0, 0, 110]}
-  front_left:  {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.15, 0.49, 1.56], rpy_deg: [0, 0, 55]}
+  front:       {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.30, 0, 1.65]}
+  front_right: {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.15, -0.6, 1.65], rpy_deg: [0, 0, -55]}
+  back_right:  {type: camera, width: 1600, height: 900, fx: 1266, position_m: [-0.38, -0.6, 1.65], rpy_deg: [0, 0, -110]}
+  back:        {type: camera, width: 1600, height: 900, fx: 809, position_m: [-1.37, 0, 1.65], rpy_deg: [0, 0, 180]}
+  back_left:   {type: camera, width: 1600, height: 900, fx: 1266, position_m: [-0.38, 0.6, 1.65], rpy_deg: [0, 0, 110]}
+  front_left:  {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.15, 0.6, 1.65], rpy_deg: [0, 0, 55]}
   imu: {type: imu, position_m: [-1.4, 0, 0.4], rate_hz: 100}
 
 layouts: [nuscenes]

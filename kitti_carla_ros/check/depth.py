@@ -123,9 +123,7 @@ def _repairs(drive: SequenceUnderCheck, frame: int, image: _DepthImage, points: 
 def _by_cell(
     frame: int, image: _DepthImage, points_lidar: Array, u: Array, v: Array, agree: Array
 ) -> Disagreement:
-    """Measures disagreement by area and not by point, because a surface that the LiDAR misses has
-    no points.
-    """
+    """Measures disagreement by area, since a surface that the LiDAR misses has no points."""
     P = image.calibration.P_left
     covered_px = (np.ptp(u) + 1) * (np.ptp(v) + 1)
     cell_px = max(
@@ -142,6 +140,10 @@ def _by_cell(
     low[2] = max(low[2], OWN_VEHICLE_M)
     in_reach = (depth > 0) & ((surface > low) & (surface < high * (1, 1, 0.9))).all(axis=-1)
     expected = in_reach.reshape(rows, 3, columns, 3).sum(axis=(1, 3)) >= 7
+    # Uneven beams leave bands of cells that no beam crosses.
+    beams = np.sort(_polar(points_lidar[::7])[:, 1])
+    below = np.searchsorted(beams, surface[..., 1]).reshape(rows, 3, columns, 3)
+    expected &= np.ptp(below, axis=(1, 3)) > len(beams) / 500
 
     bins = [np.arange(n + 1) * cell_px - 0.5 for n in (rows, columns)]
     total = np.histogram2d(v, u, bins)[0]

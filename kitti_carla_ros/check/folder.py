@@ -26,6 +26,8 @@ from kitti_carla_ros.datasets.manifest import NAME, inventory_of, read_manifest
 
 # From a dataset's folder to its deepest sequence, as in odometry/sequences/00.
 LEVELS = 3
+# Of any other layout, only the files are held against the manifest.
+_KITTI_LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
 
 # Each geometric check, and the streams without which it does not apply.
 _GEOMETRY: dict[str, tuple[Callable[[SequenceUnderCheck], None], tuple[str, ...]]] = {
@@ -64,7 +66,7 @@ def check_folder(folder: Path) -> Result:
         _check_geometry(drive)
     _check_manifest(result)
     result.logs += [drive.log for drive in result.drives]
-    if not result.drives and not result.count("fault"):
+    if not result.drives and not result.logs:
         raise KittiCarlaError(
             f"{folder} holds no KITTI data: there is no velodyne, velodyne_points, calib, label_2 "
             "or frames folder in it or below it. For a bag, run `kitti-carla convert` first."
@@ -135,7 +137,8 @@ def _compare(result: Result, root: Path, manifest: dict[str, Any], log: Log) -> 
     written = manifest.get("frames_written")
     if root == result.folder.resolve():
         for layout in manifest.get("layouts", ()):
-            if not any(drive.layout == layout for drive in result.drives):
+            found = any(drive.layout == layout for drive in result.drives)
+            if not found and layout in _KITTI_LAYOUTS:
                 log.fault(path, f"lists the {layout} layout, which is not there.")
     for drive in result.drives:
         alone = sum(other.layout == drive.layout for other in result.drives) == 1

@@ -87,7 +87,7 @@ def test_our_own_recording_keeps_its_options_and_refuses_foreign_ones(convert, t
     start = StartRecord(run="a", settings=settings, simulator=simulator, warnings=[])
     bag = Recording()
     bag.add("/kitti/recording", 1, bag.make("std_msgs/String", start.model_dump_json()))
-    for topic, spec in data_topics(settings).items():
+    for topic, spec in data_topics(settings.rig, settings.timing).items():
         bag.messages.append((f"/kitti/{topic}", spec.msgtype, 2, b""))
     status, text = convert(bag, "--lidar-topic", "/kitti/velodyne/slices", "--rectified")
     assert status == 1 and "drop --lidar-topic, --rectified" in text

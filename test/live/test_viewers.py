@@ -264,12 +264,15 @@ def test_the_overlay_draws_where_the_calibration_says():
         Trajectory(stamps_ns, T_map_base[None]),
     )
     sample = Sample(0, sweep, trajectory, objects=(car(11.3, 0, 9), car(11.3, 5, 0)))
-    calibration = Settings(
-        cameras={"width": 201, "height": 101, "fov_deg": 90}
-    ).rig.geometry.calibration
+    rig = Settings(cameras={"width": 201, "height": 101, "fov_deg": 90}).rig.geometry
     beside = transform_points(pose_matrix((0, 2, 0)), UNIT_CORNERS * (10, 1, 1))
     picture = overlay(
-        np.zeros((101, 201, 3), np.uint8), sample, calibration, [Box(beside, PREDICTED_RGB)]
+        np.zeros((101, 201, 3), np.uint8),
+        sample,
+        rig,
+        rig.cameras["left"],
+        [Box(beside, PREDICTED_RGB)],
+        True,
     )
     v, u = np.nonzero((picture == true_colour_rgb("car")).all(axis=2))
     assert (u.min(), u.max(), v.min(), v.max()) == (90, 110, 40, 60)

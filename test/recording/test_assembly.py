@@ -25,7 +25,7 @@ def deliver(assembler, stream, tick):
     if stream == "slice":
         points = np.zeros(1, SLICE_POINT)
         points["x"], points["instance"] = 50 - x, tick
-        assembler.add_slice(stamp_ns, points)
+        assembler.add_slice("top", stamp_ns, points)
     elif stream == "pose":
         assembler.add_motion(stamp_ns, (x, 0, 0, 0, 0, 0, 1, 10, 0, 0, 0, 0, 0))
     elif stream == "image":
@@ -53,7 +53,7 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
     random = np.random.default_rng(seed)
     arriving = [message for message in MESSAGES + doubled if message not in lost]
     arriving.sort(key=lambda message: message[1] + random.uniform(0, SLICES))
-    assembler, frames = Assembler(TIMING, with_images=True), []
+    assembler, frames = Assembler({"top": TIMING}, with_images=True), []
     for message in arriving:
         deliver(assembler, *message)
         frames += assembler.ready()
@@ -71,9 +71,9 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
 
 
 def test_a_lost_slice_is_named_before_the_bridges_window_runs_out():
-    assembler = Assembler(TIMING, with_images=True)
+    assembler = Assembler({"top": TIMING}, with_images=True)
     for message in MESSAGES:
         if message != ("slice", 3) and message[1] < 3 * SLICES:
             deliver(assembler, *message)
     gap, *whole = assembler.ready()
-    assert gap.reason == "4 of 5 slices arrived" and len(whole) == 2
+    assert gap.reason == "4 of 5 slices of top arrived" and len(whole) == 2

@@ -11,13 +11,11 @@ from rosbags.typesys import Stores, get_typestore
 
 import kitti_carla_ros.nodes
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
-from kitti_carla_ros.core.inertial import ImuReading
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.nodes.accumulator import cloud_of
 from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.outputs import message_class
-from kitti_carla_ros.settings.drive import ImuSettings
 
 STAMP_NS = 12_345_000_000
 MOTION = Motion((1, 2, 3), (0.5, -0.5, 0.5, 0.5), (4, 5, 6), (7, 8, 9))
@@ -68,11 +66,11 @@ def test_odometry_tf_and_clock(read):
 
 
 def test_imu(read):
-    reading = ImuReading(STAMP_NS, MOTION.quat_xyzw, np.array([1.0, 2, 3]), np.array([4.0, 5, 6]))
-    imu = read(
-        cdr.encode_imu(reading, ImuSettings(gyro_noise_radps=2, accel_noise_mps2=3)),
-        "sensor_msgs/msg/Imu",
-    )
+    values = np.array([[1.0, 2, 3], [4, 5, 6]])
+    for frame in ("a", "abcd", "imu_link"):  # each is padded differently
+        data = cdr.encode_imu(STAMP_NS, frame, MOTION.quat_xyzw, values, (4, 9))
+        imu = read(data, "sensor_msgs/msg/Imu")
+        assert cdr.decode_imu(data) == (STAMP_NS, (1, 2, 3), (4, 5, 6))
     assert stamped(imu.header) == (STAMP_NS, "imu_link")
     assert xyz(imu.orientation, "xyzw") == MOTION.quat_xyzw
     assert xyz(imu.angular_velocity) + xyz(imu.linear_acceleration) == (1, 2, 3, 4, 5, 6)
@@ -83,7 +81,7 @@ def test_imu(read):
 @pytest.mark.parametrize("count", [0, 5])
 def test_slice(read, count):
     points = some_points(count)
-    data = cdr.encode_slice(STAMP_NS, points)
+    data = cdr.encode_slice(STAMP_NS, "velodyne", points)
     cloud = read(data, "sensor_msgs/msg/PointCloud2")
     assert stamped(cloud.header) == (STAMP_NS, "velodyne")
     assert (cloud.height, cloud.width) == (1, count)

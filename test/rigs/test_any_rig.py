@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation, Slerp
 
 from kitti_carla_ros import convert_bag
+from kitti_carla_ros.check.folder import check_folder
 
 ROAD_LINE = 24
 IMAGE = {"type": "camera", "width": 480, "height": 320, "depth": True, "semantic": True}
@@ -223,6 +224,11 @@ def test_the_imu_is_in_the_bag_and_in_raw_with_its_bias(bag, drive):
         assert len(rows) == len(messages) > 10 * FRAMES
         assert rows[:, 6].tolist() == [message.linear_acceleration.z for message in messages]
     assert readings[0].linear_acceleration.z == pytest.approx(-9.81, abs=0.1)  # upside down
+
+
+def test_it_passes_the_check(drive):
+    result = check_folder(drive)
+    assert not result.count("fault"), [f.text for log in result.logs for f in log.problems]
 
 
 def test_the_bag_alone_gives_the_same_layouts(drive, tmp_path):

@@ -56,8 +56,9 @@ def test_boxes_stand_all_round_and_hold_their_points_and_labels(nusc):
     for box in boxes:
         inside = points_in_box(box, points)
         assert abs(inside.sum() - nusc.get("sample_annotation", box.token)["num_lidar_pts"]) <= 1
-        agreeing += list(labels[inside] == nusc.lidarseg_name2idx_mapping[box.name])
-    assert np.mean(agreeing) > 0.9
+        off_the_ground = inside & (points[2] > box.bottom_corners()[2].max() + 0.05)
+        agreeing += list(labels[off_the_ground] == nusc.lidarseg_name2idx_mapping[box.name])
+    assert np.mean(agreeing) > 0.98
 
 
 def test_sweeps_pile_up_on_the_same_ground(nusc):
@@ -82,8 +83,15 @@ def test_the_devkit_draws_a_sample_on_the_road(nusc, tmp_path):
     import matplotlib
 
     matplotlib.use("agg")
-    nusc.render_sample(nusc.sample[2]["token"], out_path=str(tmp_path / "a.png"), verbose=False)
-    assert (tmp_path / "a.png").stat().st_size > 100_000
+    for channel in ("LIDAR_TOP", "CAM_BACK"):
+        nusc.render_sample_data(
+            nusc.sample[2]["data"][channel],
+            underlay_map=np.__version__ < "2",  # the devkit's own code for that needs NumPy 1
+            show_lidarseg=channel == "LIDAR_TOP",
+            out_path=str(tmp_path / f"{channel}.png"),
+            verbose=False,
+        )
+        assert (tmp_path / f"{channel}.png").stat().st_size > 50_000
     mask, (x, y, _) = nusc.map[0]["mask"], nusc.ego_pose[47]["translation"]
     ring = 5 * np.exp(1j * np.linspace(0, 6.28, 50))
     assert mask.is_on_mask(x + ring.real, y + ring.imag).mean() > 0.6 > (mask.mask() > 0).mean()

@@ -52,7 +52,7 @@ def test_the_short_form_is_the_rig_of_four_sensors():
         ("sensors: {Top-1: {type: lidar}}", "cannot name a topic"),
         (f"sensors: {{c: {{{CAMERA}}}}}", "has no LiDAR"),
         (TOP.replace("lidar,", "lidar, modell: x,"), "in top, modell is not a setting"),
-        (TOP.replace("lidar,", "lidar, model: vlp16,"), "Did you mean velodyne-vlp16?"),
+        (TOP.replace("lidar,", "lidar, model: velodyne-vlp-16,"), "Did you mean velodyne-vlp16?"),
         (TOP.replace("lidar,", "lidar, elevations_deg: [1, 1, 2],"), "one angle twice"),
         (TOP.replace("lidar,", "lidar, elevations_deg: [1, 2], channels: 3,"), "decides channels"),
         (TOP.replace("lidar,", "lidar, columns: 900, points_per_second: 5,"), "disagree"),

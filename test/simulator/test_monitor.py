@@ -54,7 +54,7 @@ def test_night_and_haze_are_no_faults(carla_address, weather):
 def test_a_town_without_classes_and_a_tipped_ego_are_noticed():
     said = {}
     watch = DriveMonitor(Settings(), said.__setitem__)
-    watch.add_points(np.zeros(100_000, SLICE_POINT), ends_sweep=True)
+    watch.add_points({"velodyne": np.zeros(100_000, SLICE_POINT)}, ends_sweep=True)
     record = FrameRecord(
         sweep=0, camera_ns=0, image_stamps_ns={}, missing=[], seam_deg=0, objects=[]
     )
