@@ -23,11 +23,10 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.simulator.axes import transform_of
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
+from kitti_carla_ros.simulator.scene import Scene
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
-from kitti_carla_ros.simulator.traffic import Traffic
-from kitti_carla_ros.simulator.truth import Truth
 
 Inbox = queue.SimpleQueue[Any]
 TIMEOUT_S = 60
@@ -170,15 +169,17 @@ def warm_up(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) ->
 def seconds_of(kind: str, settings: Settings, out: Path) -> float:
     session = WatchedSession(parse_address(settings.carla), settings)
     try:
-        session.load_world()
-        traffic = Traffic(session, Truth(session))
-        session.start_traffic_manager()
+        session.open_world()
+        scene = Scene(session, endless=False)
         for _ in range(round(settings.simulation.settle_s / settings.simulation.step_s)):
             session.tick()
         streams = camera_streams(settings.rig) if kind == "bare" else tuple(settings.rig.cameras)
-        lidar, cameras = mount_rig(session, traffic.ego, streams)
+        lidar, cameras = mount_rig(session, scene.ego, streams)
         warm_up(session, lidar, cameras)
-        traffic.release()
+        scene.release()
+        assert session.traffic_manager is not None
+        session.traffic_manager.set_desired_speed(scene.ego, settings.ego.speed_kmh)
+        scene.ego.set_autopilot(True, session.traffic_manager_port)
         if kind == "script":
             return session.seconds_of(partial(usual_script, session, lidar, cameras, out))
         return session.seconds_of(partial(bare_loop, session, lidar, cameras))

@@ -60,17 +60,27 @@ gnss:
 # The drive.
 carla: auto                   # auto, embedded, HOST or HOST:PORT
 town: ""                      # a map's name or a .xodr file; empty reloads the server's current map
-weather: ClearNoon            # one of CARLA's presets
+weather: ClearNoon            # one of CARLA's presets; or {preset: WetNoon, fog_density: 40}
+attach: false                 # true records in the server's world as it stands
+ego_role: hero                # with attach: the role or the id of the vehicle to record
+wipe: false                   # true loads the world even if it holds another client's actors
 frames: 200
-seed: 0
-spawn_point: 0
+seed: 0                       # of the traffic
+route_seed:                   # by default the seed; for a loop 0, so that it stays the same
+noise_seed:                   # by default the seed
+spawn_point: 0                # `kitti-carla town` shows them
+route: ""                     # random turns; loop; or a route file, see docs/drives.md
+route_length_m: 800.0         # roughly, of a loop
+control: auto                 # topic: the ego obeys cmd_vel
+stand_s: 0.0                  # the ego stands this long at the start, for estimators to initialise
 vehicles: 50                  # each of these three: 1000 at most
 cyclists: 10
 pedestrians: 50
+crossing_share: 0.2           # of the pedestrians, those who cross the road now and then
 
 ego:
   model: vehicle.tesla.model3
-  speed_kmh: 30.0             # what the autopilot aims for; 0 stays parked
+  speed_kmh: 30.0             # what the driver aims for on a straight; 0 stays parked
   obey_lights: true
 
 simulation:

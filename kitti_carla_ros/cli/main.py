@@ -16,6 +16,7 @@ from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling
 COMMANDS = {
     "doctor": "test this machine's set-up, and say what to change",
     "record": "drive in CARLA and write a bag and KITTI data",
+    "town": "draw a town with its spawn points, or plan a route in it",
     "convert": "turn any bag into KITTI data",
     "check": "find what is wrong with a KITTI folder",
     "map": "place every point of a recording in one PLY map",

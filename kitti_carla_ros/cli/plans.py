@@ -1,12 +1,17 @@
 """A launch file's arguments as a command's flags."""
 
 import argparse
+from collections.abc import Mapping
 
-from kitti_carla_ros.ros.launching.specs import LaunchSpec
+from kitti_carla_ros.ros.launching.specs import Argument, LaunchSpec
 
 
 def add_plan_arguments(parser: argparse.ArgumentParser, plan: LaunchSpec) -> None:
-    for name, argument in plan.arguments.items():
+    add_arguments_of(parser, plan.arguments)
+
+
+def add_arguments_of(parser: argparse.ArgumentParser, arguments: Mapping[str, Argument]) -> None:
+    for name, argument in arguments.items():
         flag = "--" + name.replace("_", "-")
         if argument.metavar:
             parser.add_argument(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -106,3 +107,5 @@ class Source:
     facts: dict[str, Any]
     has_poses: bool = True
     imu: Callable[[], Mapping[str, ImuReadings]] = dict  # whole once `frames` is exhausted
+    # Writes what describes the drive as a whole into the dataset's folder, at the end.
+    describe: Callable[[Path], None] = lambda folder: None

@@ -150,6 +150,7 @@ def convert_source(source: Source, folder: Path, export: Export) -> dict[str, An
             return read_manifest(folder) or {}
         for item in tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None):
             conversion.add(item)
+        source.describe(folder)
         manifest = conversion.finish(source.imu())
     if not manifest["frames_written"]:
         reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]

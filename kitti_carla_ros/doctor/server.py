@@ -32,12 +32,7 @@ def check_server(host: str, wanted: Settings) -> Iterator[Diagnosis]:
         if not (address := parse_address(host)).answers():
             raise KittiCarlaError(f"nothing answers at {address}. Start it: ./CarlaUE4.sh")
         with closing(Session(address, settings)) as session:
-            if strangers := session.other_clients_actors():
-                raise KittiCarlaError(
-                    f"its world holds {strangers} actors, which this test would remove. Stop the "
-                    "client that spawned them, or restart the server."
-                )
-            simulator = session.load_world()
+            simulator = session.open_world()
             yield Diagnosis(
                 "ok", "Server", f"{simulator.name} {simulator.version}, {simulator.town}"
             )

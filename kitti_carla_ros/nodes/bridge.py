@@ -11,12 +11,14 @@ from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.recording.records import EndRecord, Outcome, StartRecord
 from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
 from kitti_carla_ros.ros.backpressure import Producer, claim_domain, require_no_other_clock
+from kitti_carla_ros.ros.commands import Commands
 from kitti_carla_ros.ros.launching.specs import is_on
 from kitti_carla_ros.ros.outputs import Outputs
 from kitti_carla_ros.ros.pacing import Pacer
 from kitti_carla_ros.ros.runtime import Runtime, drive_settings, run_node
 from kitti_carla_ros.ros.sensor_feed import SensorFeed
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.simulator.driver import CommandDriver
 from kitti_carla_ros.simulator.run import SimulationRun, Slice
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session, weather_named
@@ -34,6 +36,9 @@ class Bridge:
         self._producer = Producer(runtime, runtime.parameter("run") or uuid.uuid4().hex, consumers)
         self._frames = None if is_on("endless", runtime.parameter("endless")) else settings.frames
         self._pacer = Pacer(runtime, self._producer, settings, settings.timing)
+        self._commands = None
+        if settings.control == "topic":
+            self._commands = Commands(runtime, self._pacer.wait, bool(settings.live.lockstep_topic))
 
     def run(self) -> None:
         weather_named(self._settings.weather)
@@ -65,18 +70,22 @@ class Bridge:
     def _drive(self, session: Session, cleanup: ExitStack) -> str:
         """Returns why it ended before all its frames, if it did."""
         runtime, pacer = self._runtime, self._pacer
-        log.info("Loading the world on %s.", session.address)
-        simulator = session.load_world()
+        log.info("Opening the world on %s.", session.address)
+        simulator = session.open_world()
         if simulator.name == "embedded":
             log.warning(EMBEDDED_NOTICE)
         log.info("Warming up in %s.", simulator.town)
         drive = SimulationRun(
-            session, lambda: runtime.interrupted, lambda why: self._abort(session, why)
+            session,
+            lambda: runtime.interrupted,
+            lambda why: self._abort(session, why),
+            self._frames is None,
         )
         cleanup.callback(drive.close)
         if self._frames and (advice := slow_server_advice(self._settings, drive.ticks_per_s)):
             log.info(advice)
         require_no_other_clock(runtime)
+        planned = drive.scene.planned
         start = StartRecord(
             run=self._producer.run,
             settings=self._settings,
@@ -84,11 +93,15 @@ class Bridge:
             simulator=simulator,
             warnings=session.warnings,
             ticks_per_s=drive.ticks_per_s,
+            weather=session.weather,
+            town_plan=drive.scene.town_plan(),
+            route=planned.file
+            if planned and self._frames and self._settings.control == "auto"
+            else None,
         )
         feed = SensorFeed(cleanup.enter_context(closing(Outputs(runtime.node, start))), start)
         self._producer.start(start)
-        if not pacer.before_sweep():
-            raise Stopped
+        self._before_sweep(drive)
         slices = drive.slices()
         for part in slices:
             pacer.before_slice()
@@ -97,16 +110,22 @@ class Bridge:
             if part.ends_sweep:
                 pacer.sweeps += 1
                 whole = pacer.sweeps - pacer.sweeps_lacking_images == self._frames
-                if whole or drive.at_dead_end:
+                if whole or drive.scene.ending:
                     break
-                if not pacer.before_sweep():
-                    raise Stopped
+                self._before_sweep(drive)
         self._publish_last_readings(slices, feed)
         pacer.wait_for_last_answer()
         if whole:
             return ""
-        log.warning("The road ends, so the drive ends after %d sweeps.", pacer.sweeps)
-        return "the ego reached a dead end"
+        log.warning("The drive ends after %d sweeps: %s.", pacer.sweeps, drive.scene.ending)
+        return drive.scene.ending
+
+    def _before_sweep(self, drive: SimulationRun) -> None:
+        if not self._pacer.before_sweep():
+            raise Stopped
+        if self._commands and (twist := self._commands.before_sweep(self._pacer.sweeps)):
+            assert isinstance(drive.scene.driver, CommandDriver)
+            drive.scene.driver.command(*twist)
 
     def _publish_last_readings(self, slices: Iterator[Slice], feed: SensorFeed) -> None:
         """An inertial estimator answers a sweep only once it has a reading from after its end."""

@@ -100,6 +100,7 @@ class Recorder:
         self._recording.facts["input_messages"] = {
             name: self._counts[t] for t, name in self._names.items()
         }
+        self._recording.write_route(self._folder)
         manifest = self._conversion.finish(self._recording.imu.readings())
         if not settings.bag.keep:
             self._drop_bag(manifest)

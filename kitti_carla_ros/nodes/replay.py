@@ -51,7 +51,9 @@ class Player:
         self._runtime, self._bag = runtime, bag
         self._namespace, start = found
         # How the drive was paced then says nothing about now.
-        self._settings = start.settings.model_copy(update={"live": drive_settings(runtime).live})
+        self._settings = start.settings.model_copy(
+            update={"live": drive_settings(runtime).live, "control": "auto"}
+        )
         run = runtime.parameter("run") or uuid.uuid4().hex
         self._start = start.model_copy(update={"run": run, "settings": self._settings})
         slices = [topics.slices_topic(lidar) for lidar in start.rig.lidars]

@@ -10,6 +10,7 @@ from kitti_carla_ros.core.objects import TrueObject
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.settings.route_file import RouteFile
 
 BAG_FORMAT = 3
 Outcome = Literal["complete", "interrupted", "failed"]
@@ -22,6 +23,13 @@ class Simulator:
     town: str
 
 
+class TownPlan(BaseModel):
+    """What a picture of the town needs, in the map frame."""
+
+    lanes: list[list[tuple[float, float]]]
+    spawn_points: dict[int, tuple[float, float, float]]  # x, y and the heading in degrees
+
+
 class StartRecord(BaseModel):
     kitti_carla_bag_format: int = BAG_FORMAT
     event: Literal["start"] = "start"
@@ -31,6 +39,9 @@ class StartRecord(BaseModel):
     simulator: Simulator
     warnings: list[str]
     ticks_per_s: float = 0.0  # of wall time, while the server warmed up
+    weather: dict[str, float] = {}  # the server's parameters
+    town_plan: TownPlan | None = None
+    route: RouteFile | None = None  # None where we planned none
 
     @property
     def timing(self) -> Timing:

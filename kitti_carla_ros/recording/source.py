@@ -15,7 +15,9 @@ from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.recording import cdr, topics
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
+from kitti_carla_ros.recording.route_files import driven_route, write_route
 from kitti_carla_ros.recording.streams import ImuStreams, Streams
+from kitti_carla_ros.system.spool import Spool
 
 EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
 CUT_OFF = "the recording was cut off before the bridge could end it"
@@ -46,9 +48,18 @@ class Recording:
             "seam_drift_deg": 0.0,
             "camera_slips": [],
             "settings": settings.model_dump(mode="json"),
+            "weather": start.weather,
             "rig": start.rig.model_dump(mode="json"),
         }
-        self._index = 0
+        self._start, self._index = start, 0
+        self._driven = Spool([("position_map", "f8", 3)])
+
+    def write_route(self, folder: Path) -> None:
+        start, driven_map = self._start, self._driven.rows()["position_map"]
+        if start.town_plan and len(driven_map):
+            town = start.simulator.town
+            route = start.route or driven_route(driven_map, town)
+            write_route(folder, town, start.town_plan, route, driven_map)
 
     def ready(self) -> Iterator[Sample | Gap]:
         return self._noted(self.streams.assembler.ready())
@@ -69,6 +80,7 @@ class Recording:
         timing, facts = self.timing, self.facts
         assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
         speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)
+        self._driven.append(sample.trajectory.T_map_base[0, :3, 3])
         facts["slices"] += timing.slices_per_sweep
         facts["distance_m"] += float(speeds.sum()) * timing.slice_ns / 1e9
         # A real LiDAR moves on within a tick, and the simulated one looks from one place.
@@ -134,6 +146,7 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
         ],
         facts=recording.facts,
         imu=recording.imu.readings,
+        describe=recording.write_route,
     )
     return source, settings.export
 

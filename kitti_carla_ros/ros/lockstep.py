@@ -29,7 +29,7 @@ _FIRST_ANSWER_S = 3.0
 # Where sweeps are likely to be lost, a long silence means that they were.
 _TIMEOUT_AT_RISK_S = 10.0
 # That we have discovered the estimator does not mean that it has discovered all our nodes.
-_DISCOVERY_S = 1.0
+DISCOVERY_S = 1.0
 _ROUNDING_NS = 1000  # of a stamp that has been through floating-point seconds
 
 Condition = Callable[[], bool]
@@ -83,7 +83,7 @@ class Lockstep:
             log.info("Lock-step: waiting for a node that publishes %s.", self._topic)
             self._wait(lambda: node.count_publishers(self._topic) > 0)
         self._wait(consumers_ready)
-        settled_at = awake_s() + _DISCOVERY_S
+        settled_at = awake_s() + DISCOVERY_S
         self._wait(lambda: awake_s() > settled_at)
 
     def wait_for(self, sweeps: int) -> None:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from std_srvs.srv import Trigger
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS, Timing
 from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.ros.backpressure import Producer
-from kitti_carla_ros.ros.lockstep import LEAD_SWEEPS, Lockstep
+from kitti_carla_ros.ros.commands import COMMANDS
+from kitti_carla_ros.ros.lockstep import LEAD_SWEEPS, Lockstep, topic_named
 from kitti_carla_ros.ros.runtime import Runtime, header_at
 from kitti_carla_ros.settings.drive import Settings
 
@@ -39,7 +41,13 @@ class Pacer:
         self.sweeps_lacking_images = 0
         self._pause_at: int | None = None
         self._begun = 0
-        factor = settings.live.real_time_factor
+        live, obeys = settings.live, settings.control == "topic"
+        named = live.lockstep_topic and topic_named(runtime.node, live.lockstep_topic)
+        on_commands = named == topic_named(runtime.node, COMMANDS)
+        if on_commands and not obeys:
+            raise KittiCarlaError(f"lock-step on {named} needs a drive with control set to topic.")
+        # Nobody can steer a drive that runs as fast as it can.
+        factor = live.real_time_factor or float(obeys and not named)
         self._slice_s = timing.slice_ns / 1e9 / factor if factor else 0.0
         self._due = time.monotonic()
         self._history = deque([(self._due, 0)], maxlen=3)
@@ -49,8 +57,8 @@ class Pacer:
         self._serve("resume", lambda: None)
         self._serve("step", lambda: max(self._pause_at or 0, self._begun) + 1)
         self._lockstep: Lockstep | None = None
-        if settings.live.lockstep_topic:
-            self._lockstep = Lockstep(runtime, settings, self._wait, lambda: self._begun)
+        if settings.live.lockstep_topic and not on_commands:
+            self._lockstep = Lockstep(runtime, settings, self.wait, lambda: self._begun)
 
     def before_sweep(self) -> bool:
         """Waits until the next sweep may begin. False if interrupted."""
@@ -60,10 +68,10 @@ class Pacer:
             self._lockstep.meet(lambda: self._producer.acknowledged() != -1)
         # Consumers count -1 until they have subscribed, so nothing is sent before that.
         needed = max(0, self.sweeps + 1 - WINDOW_SWEEPS)
-        self._wait(lambda: self._dealt_with(needed))
+        self.wait(lambda: self._dealt_with(needed))
         if self._lockstep:
             self._lockstep.wait_for(self.sweeps + 1 - LEAD_SWEEPS)
-        self._wait(lambda: self._pause_at is None or self.sweeps < self._pause_at)
+        self.wait(lambda: self._pause_at is None or self.sweeps < self._pause_at)
         self._begun = self.sweeps + 1
         return not self._runtime.interrupted
 
@@ -86,7 +94,8 @@ class Pacer:
     def _dealt_with(self, sweeps: int) -> bool:
         return (done := self._producer.acknowledged()) is None or done >= sweeps
 
-    def _wait(self, ready: Callable[[], bool]) -> None:
+    def wait(self, ready: Callable[[], bool]) -> None:
+        """Keeps the node running until the condition holds, or it is interrupted."""
         while not ready() and not self._runtime.interrupted:
             self._runtime.step()
             self._producer.acknowledged()

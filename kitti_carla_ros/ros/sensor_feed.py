@@ -25,10 +25,12 @@ class SensorFeed:
         ]
         self._infos = {name: camera_info(rig, name) for name in rig.cameras}
         self._imus = {
-            name: ImuModel(imu, [settings.seed, 2, number])
+            name: ImuModel(imu, [settings.sensor_seed, 2, number])
             for number, (name, imu) in enumerate(rig.geometry.imus.items())
         }
-        self._gnss = GnssModel(settings.gnss.noise_m, settings.gnss.bias_m, [settings.seed, 3])
+        self._gnss = GnssModel(
+            settings.gnss.noise_m, settings.gnss.bias_m, [settings.sensor_seed, 3]
+        )
         self.latest_readings_ns = dict.fromkeys(self._imus, 0)
 
     def publish(self, part: Slice) -> None:

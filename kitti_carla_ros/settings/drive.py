@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import Timing
@@ -20,10 +20,13 @@ from kitti_carla_ros.settings.rig import (
     require_stereo_pair,
     resolve,
 )
+from kitti_carla_ros.settings.route_file import is_file, read_route
 from kitti_carla_ros.settings.sensors import AnySensor, ImuSettings, LidarSettings, StereoSettings
+from kitti_carla_ros.settings.weather import DEFAULT_PRESET, weather_text
 from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
 
 SETTINGS_FORMAT = 2
+_OUR_WORLD = ("town", "weather", "wipe", "vehicles", "cyclists", "pedestrians")
 _BYTES_A_PIXEL = 50  # of each image stream, in all processes together
 _PERIOD_TOLERANCE = 2e-5  # a step is typed to six digits, and kept in whole nanoseconds
 
@@ -64,13 +67,23 @@ class Settings(Export):
     format_version: int = SETTINGS_FORMAT
     carla: str = "auto"
     town: str = ""
-    weather: str = "ClearNoon"
+    weather: Annotated[str, BeforeValidator(weather_text)] = DEFAULT_PRESET
+    attach: bool = False
+    ego_role: str = "hero"
+    wipe: bool = False
     frames: int = Field(default=200, ge=1, le=999_999)
     seed: int = Field(default=0, ge=0, lt=2**31)
+    route_seed: int | None = Field(default=None, ge=0, lt=2**31)
+    noise_seed: int | None = Field(default=None, ge=0, lt=2**31)
     spawn_point: int = Field(default=0, ge=0)
+    route: str = ""
+    route_length_m: float = Field(default=800.0, ge=10, le=50_000)
+    control: Literal["auto", "topic"] = "auto"
+    stand_s: float = Field(default=0.0, ge=0, le=3600)
     vehicles: int = Field(default=50, ge=0, le=1000)
     cyclists: int = Field(default=10, ge=0, le=1000)
     pedestrians: int = Field(default=50, ge=0, le=1000)
+    crossing_share: float = Field(default=0.2, ge=0, le=1)
     ego: EgoSettings = EgoSettings()
     lidar: LidarSettings = LidarSettings()
     cameras: StereoSettings = StereoSettings()
@@ -117,6 +130,10 @@ class Settings(Export):
         return lidar
 
     @property
+    def sensor_seed(self) -> int:
+        return self.seed if self.noise_seed is None else self.noise_seed
+
+    @property
     def export(self) -> Export:
         return Export(**{name: getattr(self, name) for name in Export.model_fields})
 
@@ -124,6 +141,20 @@ class Settings(Export):
     @classmethod
     def _each_sensor(cls, typed: Any) -> Any:
         return read_sensors(typed)
+
+    @field_validator("ego_role", mode="before")
+    @classmethod
+    def _id_as_text(cls, role: Any) -> Any:
+        return str(role) if type(role) is int else role
+
+    @model_validator(mode="after")
+    def _one_world(self) -> "Settings":
+        changed = [key for key in _OUR_WORLD if getattr(self, key) not in (_default(key), 0)]
+        if self.attach and changed:
+            raise ValueError(f"attach records the world as it stands; leave out {changed[0]}")
+        if self.ego_role != _default("ego_role") and not self.attach:
+            raise ValueError("ego_role names a vehicle of another client's; add attach")
+        return self
 
     @field_validator("format_version")
     @classmethod
@@ -137,7 +168,7 @@ class Settings(Export):
     @model_validator(mode="after")
     def _possible(self) -> "Settings":
         for key in ("lidar", "cameras", "imu") if self.sensors else ():
-            if getattr(self, key) != Settings.model_fields[key].default:
+            if getattr(self, key) != _default(key):
                 raise ValueError(f"sensors replaces {key}; move its keys to a sensor there")
         step_s, period_s = self.simulation.step_s, 1 / self._main_lidar.rotation_hz
         if abs(self.sweep_ns / 1e9 / period_s - 1) > _PERIOD_TOLERANCE:
@@ -160,6 +191,10 @@ class Settings(Export):
         return self
 
 
+def _default(key: str) -> Any:
+    return Settings.model_fields[key].default
+
+
 def require_memory(settings: Settings) -> None:
     cameras = settings.rig.cameras.values()
     need_gb = _BYTES_A_PIXEL * sum(c.width * c.height * (1 + len(c.kinds)) for c in cameras) / 1e9
@@ -175,5 +210,14 @@ def load_settings(
     config: str | Path | None = None, changes: Mapping[str, Any] | None = None
 ) -> Settings:
     """The defaults, then the YAML file `config`, then `changes`."""
-    values = merged(read_yaml(config) if config else {}, changes or {})
-    return validated(Settings, values, f"settings (with {config})" if config else "settings")
+    values = read_yaml(config) if config else {}
+    if config and isinstance(route := values.get("route"), str) and is_file(route.strip()):
+        values["route"] = str(Path(config).expanduser().parent / Path(route.strip()).expanduser())
+    origin = f"settings (with {config})" if config else "settings"
+    settings = validated(Settings, merged(values, changes or {}), origin)
+    if not is_file(settings.route):
+        return settings
+    path = Path(settings.route).expanduser().absolute()
+    route_file = read_route(path)  # also so that a faulty one is refused before anything starts
+    town = settings.town if settings.attach else settings.town or route_file.town
+    return settings.model_copy(update={"route": str(path), "town": town})

@@ -30,6 +30,7 @@ class ServerLease:
     def __init__(self, address: Address, found: carla.WorldSettings) -> None:
         self.original: dict[str, Any] = {name: getattr(found, name) for name in CHANGED}
         self._lock: FileLock | None = None
+        self.inherited = False  # whether `original` is from a killed run's note
         if address.private:
             return
         state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
@@ -47,7 +48,7 @@ class ServerLease:
         # A server that is no longer synchronous was restarted or rescued in the meantime.
         if self._note.exists() and found.synchronous_mode:
             log.warning("Clearing up after a run that was killed on this server.")
-            self.original = json.loads(self._note.read_bytes())
+            self.original, self.inherited = json.loads(self._note.read_bytes()), True
         else:
             partial = self._note.with_suffix(".partial")
             partial.write_text(json.dumps(self.original))

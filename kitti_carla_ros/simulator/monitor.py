@@ -30,7 +30,8 @@ class DriveMonitor:
         self._points, self._labelled = dict.fromkeys(self._rig.lidars, 0), False
         self._walkers: tuple[int, dict[int, Vector]] = 0, {}  # a stamp, and where they were
         self._standing: tuple[int, Vector] | None = None  # since when, and where
-        self._patience_s = _STANDING_AT_START_S
+        self._patience_s = _STANDING_AT_START_S + settings.stand_s
+        self._drives = settings.ego.speed_kmh and settings.control == "auto"
 
     def add_points(self, slices: dict[str, Array], ends_sweep: bool) -> None:
         for lidar, points in slices.items():
@@ -83,6 +84,8 @@ class DriveMonitor:
         then_ns, before = self._walkers
         if (elapsed_s := (stamp_ns - then_ns) / 1e9) < _WALKING_S:
             return
+        if self._settings.attach:  # another client's walkers report their own velocity
+            return
         walking = [o for o in objects if o.kind == "pedestrian" and any(o.velocity_map)]
         self._walkers = stamp_ns, {o.instance: o.centre_map for o in walking}
         shares = [
@@ -105,7 +108,7 @@ class DriveMonitor:
         since_ns, place = self._standing
         if math.dist(ego.position_map, place) > _STANDING_M:
             self._standing, self._patience_s = (stamp_ns, ego.position_map), _STANDING_S
-        elif self._settings.ego.speed_kmh and stamp_ns - since_ns >= self._patience_s * 1e9:
+        elif self._drives and stamp_ns - since_ns >= self._patience_s * 1e9:
             self._warn(
                 "stuck",
                 f"the ego has stood for {self._patience_s:.0f} s, and may be stuck in a jam or a "

@@ -41,6 +41,7 @@ class Places:
         ring_m: tuple[float, float],
         taken: Array,
         braking_m: Array,
+        allowed: Array | None,
         random: np.random.Generator,
     ) -> int | None:
         """A free place in a ring round the ego; in front of it, if there is one.
@@ -50,6 +51,7 @@ class Places:
         offsets = self.xyz - xyz_of(ego.location)
         distance_m = np.linalg.norm(offsets, axis=1)
         ring = np.flatnonzero((distance_m > ring_m[0]) & (distance_m < ring_m[1]))
+        ring = ring if allowed is None else ring[allowed[ring]]
         free = ring[(cdist(self.xyz[ring], taken) - braking_m).min(axis=1) > self._clearance_m]
         ahead = free[offsets[free] @ xyz_of(ego.get_forward_vector()) > 0]
         return int(random.choice(ahead if len(ahead) else free)) if len(free) else None

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import carla
+import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.quaternions import conjugate, multiply
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recording.assembly import Assembler
@@ -17,12 +19,11 @@ from kitti_carla_ros.simulator.capture import Capture, Capturer, TickState
 from kitti_carla_ros.simulator.ego import EgoTracker
 from kitti_carla_ros.simulator.identities import ObjectBoxes
 from kitti_carla_ros.simulator.monitor import DriveMonitor
+from kitti_carla_ros.simulator.scene import Scene
 from kitti_carla_ros.simulator.sensors import Sensors
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.slices import SliceMaker
 from kitti_carla_ros.simulator.ticker import Ticker
-from kitti_carla_ros.simulator.traffic import Traffic
-from kitti_carla_ros.simulator.truth import Truth
 from kitti_carla_ros.simulator.versions import class_table
 
 _SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
@@ -57,30 +58,39 @@ class _Tick(NamedTuple):
     capture: Capture | None
 
 
+def _mirrored(after: Motion, now: Motion) -> Motion:
+    """The motion one tick earlier, which the first tick lacks. An attached ego may be moving."""
+    step = multiply(conjugate(after.quat_xyzw), now.quat_xyzw)
+    position = tuple((2 * np.array(now.position_map) - after.position_map).tolist())
+    return now._replace(position_map=position, quat_xyzw=multiply(now.quat_xyzw, step))
+
+
 class SimulationRun:
     def __init__(
-        self, session: Session, stopping: Callable[[], bool], on_hang: Callable[[str], None]
+        self,
+        session: Session,
+        stopping: Callable[[], bool],
+        on_hang: Callable[[str], None],
+        endless: bool = False,
     ) -> None:
         """Populates the session's loaded world and warms it up."""
         self._session = session
         self._settings = settings = session.settings
         self._timing = settings.timing
         self._seam_deg = 0.0
-        self.at_dead_end = False  # the drive must then end with this sweep
-        self.truth = Truth(session)
-        self.traffic = Traffic(session, self.truth)
-        session.start_traffic_manager()
+        self.scene = Scene(session, endless)
+        self.truth, ego = self.scene.truth, self.scene.ego
         # Its first tick also waits for the Traffic Manager's thread to become synchronous.
         self._ticker = Ticker(session, stopping, on_hang)
         began, first_frame = time.monotonic(), self._ticker.frame
-        self._sensors = Sensors(session, self._ticker, self.traffic.ego)
+        self._sensors = Sensors(session, self._ticker, ego)
         self.ticks_per_s = (self._ticker.frame - first_frame) / (time.monotonic() - began)
         classes = class_table(session.version)
-        self.ego = EgoTracker(session, self.traffic.ego.id)
+        self.ego = EgoTracker(session, ego.id)
         self._capturer = Capturer(session, self.truth, classes)
-        rig, ego_id = session.rig, self.traffic.ego.id
+        rig, seed = session.rig, settings.sensor_seed
         self._makers = {
-            name: SliceMaker(rig.lidars[name], timing, [settings.seed, 1, number], ego_id, classes)
+            name: SliceMaker(rig.lidars[name], timing, [seed, 1, number], ego.id, classes)
             for number, (name, timing) in enumerate(rig.timings(self._timing).items())
         }
         self._monitor = DriveMonitor(settings, session.warn_once)
@@ -94,10 +104,14 @@ class SimulationRun:
         timing, ticks = self._timing, self._ticks()
         number = timing.first_fan_offset_ns // timing.slice_ns
         tick = next(ticks)
-        before = tick.motion  # the ego has stood still until now
+        before: Motion | None = None
         # A tick's points need the next tick's pose.
         for following in ticks:
-            motions = before, tick.motion, following.motion
+            motions = (
+                before or _mirrored(following.motion, tick.motion),
+                tick.motion,
+                following.motion,
+            )
             made = [
                 maker.make(tick.measurements[name], motions, tick.actors, tick.scenery)
                 for name, maker in self._makers.items()
@@ -116,7 +130,7 @@ class SimulationRun:
         self._ticker.close()
 
     def _ticks(self) -> Iterator[_Tick]:
-        commands = self.traffic.release()
+        commands = self.scene.release()
         # The client's own timeout would count a pause. From here the ticker's watchdog keeps time.
         self._session.client.set_timeout(_NO_TIMEOUT_S)
         self._ticker.cue(commands, tick=0)
@@ -126,22 +140,25 @@ class SimulationRun:
     def _ticks_of(self, sweep: int) -> Iterator[_Tick]:
         ticker, count, first_frame = self._ticker, self._timing.ticks_per_sweep, self._ticker.frame
         # Only between sweeps, so that no object changes its id within one.
-        with ticker.watched():
-            self.traffic.begin_sweep()
+        if self.scene.traffic:
+            with ticker.watched():
+                self.scene.traffic.begin_sweep()
         states: list[TickState] = []
         captured = False
         for index in range(count):
             snapshot = ticker.snapshot(first_frame + index)
             if index == self._timing.camera_tick:
                 self._sensors.let_images_leave()
-            commands = self.traffic.commands((index + 1) % count, snapshot)
+            if index in (0, self._timing.camera_tick):
+                with ticker.watched():
+                    self.truth.adopt_newcomers(snapshot)
+            commands = self.scene.commands(sweep * count + index + 1, (index + 1) % count, snapshot)
             ticker.cue(commands, tick=sweep * count + index + 1)
             measurements = self._sensors.lidars(first_frame + index)
             measurement = measurements[self.ego.lidar][0]
             states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
             motion = states[-1].motion
             if index == 0:
-                self.at_dead_end = self.traffic.nears_dead_end(snapshot)
                 self._follow_seam(measurement.horizontal_angle)
                 reach_m = self._session.rig.reach_m + _SWEEP_TRAVEL_M
                 scenery = self.truth.scenery_near(motion.position_map, reach_m)

@@ -15,7 +15,7 @@ from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.settings.sensors import LidarSettings
 from kitti_carla_ros.simulator.axes import transform_of
 from kitti_carla_ros.simulator.mounts import require_outside
-from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.session import ATTACHED_ROLE, OUR_ROLE, Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
 from kitti_carla_ros.system.clock import awake_s
@@ -249,7 +249,8 @@ class Sensors:
     ) -> tuple[carla.Sensor, Inbox]:
         blueprint = self._session.blueprints.find(name)
         ideal = {key: value for key, value in _IDEAL_CAMERA.items() if blueprint.has_attribute(key)}
-        for key, value in (ideal | attributes).items():
+        role = ATTACHED_ROLE if self._settings.attach else OUR_ROLE
+        for key, value in {**ideal, **attributes, "role_name": role}.items():
             blueprint.set_attribute(key, str(value))
         sensor = self._session.spawn(blueprint, at, self._ego)
         if sensor is None:

@@ -77,16 +77,21 @@ def choose_server(settings: Settings) -> Address | None:
             f"the embedded server has no town {town!r}. {suggestion(town, TOWNS)} "
             "CARLA's own maps need a real server, or their .xodr file."
         )
+    if settings.attach and choice == "embedded":
+        raise KittiCarlaError(
+            "a new embedded server has no world to attach to. Start one with `kitti-carla sim`, "
+            "and give its HOST:PORT as carla."
+        )
     if choice == "embedded" or (choice == "auto" and embedded_town):
         return None
     address = parse_address("localhost" if choice == "auto" else settings.carla)
     if address.answers():
         return address
-    if choice == "auto" and not carla_map:
+    if choice == "auto" and not carla_map and not settings.attach:
         return None
     raise KittiCarlaError(
         f"no CARLA server answers at {address}"
-        + (f", and the map {town!r} needs one" if choice == "auto" else "")
+        + (f", and the map {town!r} needs one" if choice == "auto" and town else "")
         + ". Start it (./CarlaUE4.sh), give its HOST:PORT as carla, or set carla to embedded "
         f"and the town to a .xodr file or one of {', '.join(TOWNS)}."
     )

@@ -14,6 +14,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.recording.records import Simulator
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import roundings
+from kitti_carla_ros.settings.weather import RANGES, parse_weather
 from kitti_carla_ros.simulator.lease import ServerLease
 from kitti_carla_ros.simulator.restore import (
     TIMEOUT_S,
@@ -34,15 +35,26 @@ _MIN_LOAD_TIMEOUT_S = 180.0
 _DRAIN_S = 0.3
 # With CARLA's default of 10 ms, vehicles report a yaw rate that they do not have.
 _SUBSTEP_S, _MOST_SUBSTEPS = 0.002, 16
-_REST_S = 0.25
+_REST_S, _OTHER_TICKER_S = 0.25, 1.0
+OUR_ROLE, ATTACHED_ROLE = "kitti_carla", "kitti_carla_attached"
+ONE_TICKER = (
+    "During a drive only kitti_carla may tick. Make the other script wait with "
+    "world.wait_for_tick(), as generate_traffic.py does with --asynch, or stop it."
+)
 
 
-def weather_named(name: str) -> carla.WeatherParameters:
-    presets = [preset for preset in dir(carla.WeatherParameters) if preset[0].isupper()]
-    for preset in presets:
-        if preset.lower() == name.lower():
-            return getattr(carla.WeatherParameters, preset)
-    raise KittiCarlaError(f"there is no weather {name!r}. {suggestion(name, presets)}")
+def weather_named(text: str) -> carla.WeatherParameters:
+    """The parameters of a preset's name, with any changes after it."""
+    name, changes = parse_weather(text)
+    presets = {p.lower(): p for p in dir(carla.WeatherParameters) if p[0].isupper()}
+    if name.lower() not in presets:
+        raise KittiCarlaError(f"there is no weather {name!r}. {suggestion(name, presets.values())}")
+    preset = getattr(carla.WeatherParameters, presets[name.lower()])
+    return carla.WeatherParameters(**_parameters_of(preset) | changes)
+
+
+def _parameters_of(weather: carla.WeatherParameters) -> dict[str, float]:
+    return {key: getattr(weather, key) for key in RANGES if hasattr(weather, key)}
 
 
 class Session:
@@ -54,6 +66,8 @@ class Session:
         self._warned_of: set[str] = set()
         self.traffic_manager: carla.TrafficManager | None = None
         self._actor_ids: list[int] = []
+        self._borrowed: list[int] = []
+        self._changed = False  # whether we have touched the world
         self._sensors: list[carla.Sensor] = []
         self._tick_callbacks: list[int] = []
         for line in roundings(settings.asked_sensors, self.rig):
@@ -85,20 +99,12 @@ class Session:
             self._warned_of.add(subject)
             self.warn(warning)
 
-    def other_clients_actors(self) -> int:
-        """How many vehicles and walkers a load would remove. A killed run's own do not count."""
-        if not self.world.get_settings().synchronous_mode:
-            self.world.wait_for_tick()  # a new client knows no actors before its first frame
-        actors = [a for a in self.world.get_actors() if a.type_id.startswith(("vehicle", "walker"))]
-        ours = any(actor.attributes.get("role_name") == "kitti_carla" for actor in actors)
-        return 0 if ours else len(actors)
-
-    def load_world(self) -> Simulator:
-        """A fresh world, which also rids the server of a killed run's actors."""
+    def open_world(self) -> Simulator:
+        """Makes the world synchronous: the one that stands if attached, or else a fresh one."""
         settings = self.settings
+        weather, load = weather_named(settings.weather), self._loader()
         # Unreal's step is a float32. Builds after 0.9.16 tick twice to reach a longer double.
         tick_s = float(np.float32(settings.timing.tick_ns / 1e9))
-        weather, load = weather_named(self.settings.weather), self._loader()
         synchronous = {
             "synchronous_mode": True,
             "fixed_delta_seconds": tick_s,
@@ -107,17 +113,37 @@ class Session:
             "max_substep_delta_time": max(_SUBSTEP_S, tick_s / (_MOST_SUBSTEPS - 1)),
             "max_substeps": _MOST_SUBSTEPS,
         }
-        # Before the load as well as after it, or runs would not repeat.
+        if settings.attach:
+            self._remove_leftovers()
+        else:
+            self._require_unused()
+        # Before a load as well as after it, or runs would not repeat.
+        self._changed = True
         apply_settings(self.world, synchronous)
         self._wait_for_rest()
-        self.world = load()
-        apply_settings(self.world, synchronous)
-        self.world.set_weather(weather)
+        if not settings.attach:
+            self.world = load()
+            apply_settings(self.world, synchronous)
+            self.world.set_weather(weather)
+        self.weather = _parameters_of(self.world.get_weather() if settings.attach else weather)
         self.map = self.world.get_map()
         self.blueprints = self.world.get_blueprint_library()
+        self.town = (settings.town or self.map.name).rsplit("/", 1)[-1]
         embedded = self.map.name.startswith("Embedded/")
-        town = (self.settings.town or self.map.name).rsplit("/", 1)[-1]
-        return Simulator("embedded" if embedded else "carla", self.version, town)
+        return Simulator("embedded" if embedded else "carla", self.version, self.town)
+
+    def look_at_map(self) -> tuple[carla.Map, str]:
+        """The town's map and name. The world is touched only if it holds another town."""
+        current = self.world.get_map()
+        name = current.name.rsplit("/", 1)[-1]
+        if self.settings.town.lower() in ("", name.lower()):
+            return current, name
+        self.open_world()
+        return self.map, self.town
+
+    def borrow(self, vehicle: carla.Actor) -> None:
+        """Notes that we drive another client's vehicle, which `close` then brakes."""
+        self._borrowed.append(vehicle.id)
 
     def start_traffic_manager(self) -> None:
         with socket.socket() as probe:
@@ -161,10 +187,15 @@ class Session:
         # Before the actors go, or its next step would ask for them.
         if self.traffic_manager is not None:
             attempt("stop the Traffic Manager", self.traffic_manager.shut_down)
-        self._lease.release(
-            restored=self.address.answers()
-            and restore(self.client, self._actor_ids, self._lease.original)
-        )
+        if not self._changed:
+            self._lease.release(restored=not self._lease.inherited)
+            return
+        brake = carla.VehicleControl(brake=1.0)
+        stops = [carla.command.ApplyVehicleControl(i, brake) for i in self._borrowed]
+        if (alive := self.address.answers()) and stops:
+            attempt("brake the ego", lambda: self.client.apply_batch_sync(stops))
+        original = self._lease.original
+        self._lease.release(restored=alive and restore(self.client, self._actor_ids, original))
 
     def rescue(self) -> None:
         """Restores the server from another thread, when this session's own client hangs."""
@@ -190,15 +221,46 @@ class Session:
             )
         return distorter
 
+    def _actors(self) -> carla.ActorList:
+        """The world's actors, of which a new client knows none before its first frame."""
+        if not self.world.get_settings().synchronous_mode:
+            self.world.wait_for_tick()
+            return self.world.get_actors()
+        time.sleep(_REST_S)
+        frame = self.world.get_snapshot().frame
+        time.sleep(_OTHER_TICKER_S)
+        if self.world.get_snapshot().frame != frame:
+            raise KittiCarlaError(
+                f"another client is ticking the server at {self.address}. {ONE_TICKER}"
+            )
+        self.world.tick()
+        return self.world.get_actors()
+
+    def _remove_leftovers(self) -> None:
+        """Removes the sensors of an attached run that was killed."""
+        ours = [a.id for a in self._actors() if a.attributes.get("role_name") == ATTACHED_ROLE]
+        self.client.apply_batch_sync([carla.command.DestroyActor(actor_id) for actor_id in ours])
+
+    def _require_unused(self) -> None:
+        """Refuses to load over another client's actors. A killed run's own do not count."""
+        if self.address.private or self.settings.wipe:
+            return
+        actors = list(self._actors())
+        ours = [actor for actor in actors if actor.attributes.get("role_name") == OUR_ROLE]
+        known = {*(actor.id for actor in ours), *(a.parent.id for a in ours if a.parent)}
+        moving = (actor for actor in actors if actor.type_id.startswith(("vehicle.", "walker.")))
+        if count := sum(actor.id not in known for actor in moving):
+            raise KittiCarlaError(
+                f"the world at {self.address} holds {count} actors of another client, which "
+                "loading would remove. Record among them with --attach, or allow that with --wipe."
+            )
+
     def _wait_for_rest(self) -> None:
         """An asynchronous server saves up the cues that it gets, and now works them off."""
         deadline, frame = awake_s() + self.settings.simulation.timeout_s, -1
         while frame != (frame := self.world.get_snapshot().frame):
             if awake_s() > deadline:
-                raise KittiCarlaError(
-                    f"the server at {self.address} keeps ticking. Stop the other client that "
-                    "ticks it, or restart it."
-                )
+                raise KittiCarlaError(f"the server at {self.address} keeps ticking. {ONE_TICKER}")
             time.sleep(_REST_S)
 
     def _loader(self) -> Callable[[], carla.World]:

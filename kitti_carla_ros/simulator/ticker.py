@@ -12,7 +12,7 @@ import carla
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
-from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.session import ONE_TICKER, Session
 from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class Ticker:
         if (frame := self._tick()) != self.frame:
             raise KittiCarlaError(
                 f"the world is at frame {frame} where {self.frame} was due: another client is "
-                "ticking this server. Stop it, and record again."
+                f"ticking this server. {ONE_TICKER}"
             )
 
     @contextmanager
@@ -165,7 +165,8 @@ class Ticker:
             except KittiCarlaError as error:
                 self._on_hang(str(error))
             # With the frame here, it is not the server that the tick waits for.
-            if blocked_s > _ASLEEP_S and since != woken_for and not self._snapshots.empty():
+            asleep = blocked_s > _ASLEEP_S and self._session.traffic_manager is not None
+            if asleep and since != woken_for and not self._snapshots.empty():
                 woken_for = since
                 self._wake()
             elif blocked_s > self._timeout_s or (

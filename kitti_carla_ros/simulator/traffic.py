@@ -1,30 +1,33 @@
-"""The ego and the seeded traffic round it."""
+"""The seeded traffic round the ego."""
 
 from collections.abc import Iterator
 
 import carla
 import numpy as np
+from scipy.spatial import KDTree
 
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Kind
+from kitti_carla_ros.simulator.crossings import find_crossing
+from kitti_carla_ros.simulator.driver import RouteDriver
 from kitti_carla_ros.simulator.places import Places, lanes, sidewalks, xyz_of
-from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.session import OUR_ROLE, Session
 from kitti_carla_ros.simulator.truth import Truth
 from kitti_carla_ros.simulator.walkers import Walker
-from kitti_carla_ros.system.yaml_models import suggestion
 
 _VEHICLE_SHARES: dict[Kind, float] = {"car": 0.72, "van": 0.12, "truck": 0.08, "motorcycle": 0.08}
 _CYCLIST_KMH = (14.0, 20.0)
 _WALKING_MPS = (0.9, 1.7)
 _DROP_M = 0.3  # spawned on the road's very surface, an actor would collide with it
 _WALKER_LIFT_M = 1.2  # its origin is at mid-height
-_CLEAR_AHEAD_M = 45  # of the ego's lane at the start, so that a drive does not begin in a queue
+_CLEAR_AHEAD_M, _CLEAR_ASIDE_M = 300.0, 2.0  # of the ego's route, on which nothing is put down
+# A vehicle that has held up the ego this long is stuck: in a queue, or across its way.
+_QUEUE_S, _DEADLOCK_S = 25.0, 5.0
+_CROSSINGS_PER_S, _CROSSING_CLEAR_M, _CROSSING_CLEAR_S = 1 / 20, 8.0, 3.0
 # Beyond the LiDAR's range: where traffic is put back, and how far it may then stray.
 _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _FURTHEST_RETURN_M = 120.0  # no town has room for a wider ring
 _MOVES_PER_SWEEP = 3
-_LOOKED_AHEAD_M, _LOOKED_AHEAD_S = 25.0, 4.5  # a little more than the Traffic Manager does
 _HEADWAY_S = 1.8
 _WALK_PERIOD_NS = 20_000_000  # 3 cm of walking; each move is a command for the server
 # Of a walker's origin above the sidewalk. One outside these has fallen, or stands on something.
@@ -44,13 +47,20 @@ def kind_of(blueprint: carla.ActorBlueprint) -> str:
 
 
 class Traffic:
-    """Spawns and steers the ego, vehicles and walkers.
+    """Spawns and steers the vehicles and walkers.
 
     Everything stands still until `release`, so the length of the warm-up leaves no trace.
     """
 
-    def __init__(self, session: Session, truth: Truth) -> None:
-        self._session, self._truth = session, truth
+    def __init__(
+        self,
+        session: Session,
+        truth: Truth,
+        ego: carla.Actor,
+        start: carla.Transform,
+        driver: RouteDriver | None,
+    ) -> None:
+        self._session, self._truth, self._driver = session, truth, driver
         self._settings = settings = session.settings
         self._random = np.random.default_rng([settings.seed, 0])
         self._vehicles: dict[int, tuple[carla.Actor, Kind]] = {}
@@ -60,7 +70,7 @@ class Traffic:
         self._walk_period = max(1, _WALK_PERIOD_NS // self._timing.tick_ns)
         self._spectator_id = session.world.get_spectator().id
         self._return_m = min(session.rig.reach_m, _FURTHEST_RETURN_M) + _UNSEEN_M
-        self.ego, self._start = self._spawn_ego()
+        self._ego, self._start = ego, start
         anyone = settings.vehicles or settings.cyclists or settings.pedestrians
         self._lanes = lanes(session.map) if anyone else Places([], 0)
         self._sidewalks = (
@@ -69,22 +79,18 @@ class Traffic:
         self._spawn_vehicles()
         self._spawn_walkers()
         brake = carla.VehicleControl(brake=1.0, hand_brake=True)
-        parked = [self.ego.id, *self._vehicles]
+        parked = self._vehicles
         session.client.apply_batch_sync(
             [carla.command.ApplyVehicleControl(i, brake) for i in parked]
         )
+        session.start_traffic_manager()
 
     def release(self) -> list[object]:
         """Starts the traffic. Returns the commands for the drive's first cue."""
-        manager, ego = self._session.traffic_manager, self._settings.ego
+        manager = self._session.traffic_manager
         assert manager is not None
         manager.set_random_device_seed(self._settings.seed)  # restarts the traffic lights too
         manager.set_global_distance_to_leading_vehicle(3.0)
-        manager.set_desired_speed(self.ego, ego.speed_kmh)
-        if not ego.obey_lights:
-            manager.ignore_lights_percentage(self.ego, 100)
-        if ego.speed_kmh > 0:
-            self.ego.set_autopilot(True, manager.get_port())
         for vehicle, kind in self._vehicles.values():
             if kind == "bicycle":
                 manager.set_desired_speed(vehicle, self._random.uniform(*_CYCLIST_KMH))
@@ -100,21 +106,6 @@ class Traffic:
         velocities = {actor_id: walker.velocity for actor_id, walker in self._walkers.items()}
         self._truth.velocities_map = {i: (x, -y, z) for i, (x, y, z) in velocities.items()}
 
-    def nears_dead_end(self, snapshot: carla.WorldSnapshot) -> bool:
-        """The Traffic Manager destroys a vehicle once the road that it looks along ends."""
-        if not self._settings.ego.speed_kmh:
-            return False
-        ego = snapshot.find(self.ego.id)
-        lane = self._session.map.get_waypoint(ego.get_transform().location)
-        ahead_m = max(_LOOKED_AHEAD_M, _LOOKED_AHEAD_S * ego.get_velocity().length())
-        # From a lane that merely merges, it moves over.
-        beside = (other for other in (lane.get_left_lane(), lane.get_right_lane()) if other)
-        ways = (w for w in beside if w.lane_type == lane.lane_type and w.lane_id * lane.lane_id > 0)
-        if lane.next(ahead_m) or any(way.next(ahead_m) for way in ways):
-            return False
-        # The nearest lane may be a stub that nothing leads to, as in Town03, and not the ego's.
-        return bool(lane.previous(_LOOKED_AHEAD_M))
-
     def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
         """What goes with the cue of a sweep's `tick`. `snapshot` is of the tick before."""
         timing = self._timing
@@ -122,11 +113,12 @@ class Traffic:
         if tick == 0:
             commands += self._bring_back(snapshot)
             for actor_id, walker in self._walkers.items():
+                self._maybe_cross(walker, snapshot)
                 was_walking = any(walker.velocity)
                 walker.steer(timing.sweep_ns / 1e9)
                 if any(walker.velocity) != was_walking:
                     commands.append(carla.command.ApplyWalkerControl(actor_id, walker.control()))
-            ego = snapshot.find(self.ego.id).get_transform()
+            ego = snapshot.find(self._ego.id).get_transform()
             commands.append(carla.command.ApplyTransform(self._spectator_id, _behind(ego)))
         # In step with the cameras, so that they see each walker exactly on its path.
         if (tick - timing.camera_tick) % self._walk_period == 0 or (tick == 0 and self._moved):
@@ -148,12 +140,13 @@ class Traffic:
 
     def _bring_back(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
         """Moves what has strayed out of sight to just beyond the LiDAR's range."""
-        ego = snapshot.find(self.ego.id).get_transform()
+        ego = snapshot.find(self._ego.id).get_transform()
         states = {i: s for i in (*self._vehicles, *self._walkers) if (s := snapshot.find(i))}
         places = {actor_id: state.get_transform().location for actor_id, state in states.items()}
         far_m = self._return_m + _STRAY_M
         strays = [i for i, location in places.items() if location.distance(ego.location) > far_m]
-        for actor_id in self._random.permutation(strays)[:_MOVES_PER_SWEEP].tolist():
+        moving = self._random.permutation(strays)[:_MOVES_PER_SWEEP].tolist()
+        for actor_id in dict.fromkeys([*self._in_the_way(places, ego), *moving]):
             walker = self._walkers.get(actor_id)
             choice = self._sidewalks if walker else self._lanes
             peers = [i for i in (self._walkers if walker else self._vehicles) if i in places]
@@ -161,7 +154,9 @@ class Traffic:
             # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
             braking_m = np.array([states[i].get_velocity().length() * _HEADWAY_S for i in peers])
             ring_m = (self._return_m, far_m - _UNSEEN_M)
-            if (index := choice.free_in_ring(ego, ring_m, taken, braking_m, self._random)) is None:
+            allowed = None if walker else self._clear_of_the_route()
+            index = choice.free_in_ring(ego, ring_m, taken, braking_m, allowed, self._random)
+            if index is None:
                 continue
             transform = choice.transform(index, _DROP_M)
             places[actor_id] = transform.location
@@ -172,24 +167,48 @@ class Traffic:
                 yield carla.command.ApplyTransform(actor_id, transform)
                 yield carla.command.ApplyTargetVelocity(actor_id, carla.Vector3D())
 
-    def _spawn_ego(self) -> tuple[carla.Actor, carla.Transform]:
-        session, model, index = self._session, self._settings.ego.model, self._settings.spawn_point
-        models = sorted(blueprint.id for blueprint in session.blueprints.filter("vehicle.*"))
-        if model not in models:
-            raise KittiCarlaError(
-                f"the server has no ego.model {model!r}. {suggestion(model, models)}"
-            )
-        points = session.map.get_spawn_points()
-        if index >= len(points):
-            raise KittiCarlaError(
-                f"there is no spawn point {index}: this town has {len(points)}, counted from 0."
-            )
-        blueprint = session.blueprints.find(model)
-        # The Traffic Manager never destroys a hero, however long it stands.
-        blueprint.set_attribute("role_name", "hero")
-        if (ego := session.spawn(blueprint, points[index])) is None:
-            raise KittiCarlaError(f"{model} does not fit at spawn point {index}; choose another.")
-        return ego, points[index]
+    def _in_the_way(self, places: dict[int, carla.Location], ego: carla.Transform) -> list[int]:
+        """The vehicle that the ego is stuck behind, and one on its route that is out of sight."""
+        if (driver := self._driver) is None:
+            return []
+        blocker, found = driver.follower.blocker, []
+        if blocker and driver.blocked_s > (_QUEUE_S if blocker.same_way else _DEADLOCK_S):
+            found += [blocker.id] if blocker.id in self._vehicles else []
+        unseen = [
+            i
+            for i in self._vehicles
+            if i in places and places[i].distance(ego.location) > self._return_m
+        ]
+        if unseen:
+            apart_m = self._route_ahead().query([xyz_of(places[i]) for i in unseen])[0]
+            found += [i for i, metres in zip(unseen, apart_m, strict=True) if metres < 1][:1]
+        return found
+
+    def _route_ahead(self) -> KDTree:
+        """The ego's next stretch, in CARLA's axes. Without a route, it is straight ahead."""
+        if self._driver:
+            return KDTree(self._driver.follower.ahead_map(_CLEAR_AHEAD_M) * (1, -1, 1))
+        return KDTree([xyz_of(self._start.transform(carla.Location(m, 0, 0))) for m in range(45)])
+
+    def _clear_of_the_route(self) -> Array:
+        """Marks the places on lanes where a vehicle would not stand in the ego's way."""
+        apart_m = self._route_ahead().query(self._lanes.xyz, distance_upper_bound=_CLEAR_ASIDE_M)[0]
+        return np.asarray(apart_m > _CLEAR_ASIDE_M)
+
+    def _maybe_cross(self, walker: Walker, snapshot: carla.WorldSnapshot) -> None:
+        """Now and then a walker who crosses roads sets out, if no vehicle is in the way or near."""
+        if not walker.crosses or walker.crossing:
+            return
+        if self._random.random() > _CROSSINGS_PER_S * self._timing.sweep_ns / 1e9:
+            return
+        if (crossing := find_crossing(self._session.map, walker, self._truth)) is None:
+            return
+        middle = carla.Location(*crossing.middle)
+        for state in filter(None, map(snapshot.find, (self._ego.id, *self._vehicles))):
+            clear_m = _CROSSING_CLEAR_M + _CROSSING_CLEAR_S * state.get_velocity().length()
+            if state.get_transform().location.distance(middle) < clear_m:
+                return
+        walker.cross(crossing)
 
     def _spawn_vehicles(self) -> None:
         settings, random = self._settings, self._random
@@ -203,9 +222,8 @@ class Traffic:
             for i in random.choice(len(offered), settings.vehicles, p=shares / shares.sum())
         ]
         kinds += ["bicycle"] * (settings.cyclists if "bicycle" in models else 0)
-        lane = self._session.map.get_waypoint(self._start.location)
-        ahead = [w for m in range(5, _CLEAR_AHEAD_M, 5) for w in lane.next(m)]
-        free = self._free_places(self._lanes, [self._start, *(w.transform for w in ahead[::2])])
+        clear = self._clear_of_the_route()
+        free = (index for index in self._free_places(self._lanes) if clear[index])
         for kind in (kinds[i] for i in random.permutation(len(kinds))):
             blueprint = self._dress(models[kind][random.integers(len(models[kind]))])
             for index in free:
@@ -220,7 +238,7 @@ class Traffic:
     def _spawn_walkers(self) -> None:
         random, wanted = self._random, self._settings.pedestrians
         models = sorted(self._session.blueprints.filter("walker.pedestrian.*"), key=lambda b: b.id)
-        for index in self._free_places(self._sidewalks, [self._start]) if models else ():
+        for index in self._free_places(self._sidewalks) if models else ():
             if len(self._walkers) == wanted:
                 break
             blueprint = self._dress(models[random.integers(len(models))])
@@ -232,18 +250,20 @@ class Traffic:
                     target=self._sidewalks.waypoints[index],
                     forwards=bool(random.integers(2)),
                     speed_mps=random.uniform(*_WALKING_MPS),
+                    crosses=random.random() < self._settings.crossing_share,
+                    half_height_m=actor.bounding_box.extent.z,
                 )
         self._report(len(self._walkers), wanted, "pedestrians")
 
-    def _free_places(self, places: Places, reserved: list[carla.Transform]) -> Iterator[int]:
-        taken: Array = np.array([xyz_of(transform.location) for transform in reserved])
+    def _free_places(self, places: Places) -> Iterator[int]:
+        taken: Array = np.array([xyz_of(self._start.location)])
         for index in places.nearest_first(taken[0], self._return_m, self._random).tolist():
             if places.is_free(index, taken):
                 taken = np.vstack([taken, places.xyz[index]])
                 yield index
 
     def _dress(self, blueprint: carla.ActorBlueprint) -> carla.ActorBlueprint:
-        blueprint.set_attribute("role_name", "kitti_carla")
+        blueprint.set_attribute("role_name", OUR_ROLE)
         for name in ("color", "driver_id"):
             values = (
                 blueprint.get_attribute(name).recommended_values

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import carla
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS, Kind, TrueObject, Vector
 from kitti_carla_ros.core.quaternions import Quat, multiply, rotate
+from kitti_carla_ros.driving.follower import OBSTACLE
 from kitti_carla_ros.simulator.axes import quat_of, vector_of
 from kitti_carla_ros.simulator.identities import ObjectBoxes
 from kitti_carla_ros.simulator.session import Session
@@ -57,8 +59,9 @@ class Truth:
     Ids count from 1 in the order of creation, so they never depend on the server's own.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, ego_id: int) -> None:
         self._session = session
+        self._known = {ego_id}  # actors with a box or without
         self._actors: dict[int, _Actor] = {}
         self._repaired: set[str] = set()
         self._scenery = _read_scenery(session.world)
@@ -69,6 +72,7 @@ class Truth:
         self.actor_table: Array = np.empty((2, 0), np.int64)  # rising ids, and their instances
 
     def add(self, actor: carla.Actor, kind: Kind) -> None:
+        self._known.add(actor.id)
         box = actor.bounding_box
         centre, size = vector_of(box.location), _size_of(box)
         if kind in _RIDDEN_LWH and (min(size) < _FLAT_M or size[2] < _LOWEST_WITH_RIDER_M):
@@ -78,6 +82,37 @@ class Truth:
             (centre, size), quat = _body_box(actor, centre, size), _NO_TURN
         self._actors[actor.id] = _Actor(0, kind, centre, quat, size)
         self.renew(actor.id)
+
+    def adopt_newcomers(self, snapshot: carla.WorldSnapshot) -> None:
+        """Gives a box to each vehicle and walker that another client has spawned."""
+        present = {state.id for state in snapshot}
+        if not (new := sorted(present - self._known)):
+            return
+        # Those that are gone free their ids. One with a higher number is still to appear.
+        self._actors = {
+            i: actor for i, actor in self._actors.items() if i in present or i > max(present)
+        }
+        self._known.update(new)
+        for actor in self._session.world.get_actors(new):
+            try:
+                if kind := _kind_of(actor):
+                    self.add(actor, kind)
+            except RuntimeError:  # it has gone again
+                continue
+
+    def obstacles(self, snapshot: carla.WorldSnapshot, ego_map: Vector, radius_m: float) -> Array:
+        """The actors near the ego, as `OBSTACLE`."""
+        rows, ego = [], carla.Location(ego_map[0], -ego_map[1], ego_map[2])
+        for actor_id, actor in self._actors.items():
+            if (state := snapshot.find(actor_id)) is None:
+                continue
+            transform = state.get_transform()
+            if transform.location.distance(ego) < radius_m:
+                velocity = self.velocities_map.get(actor_id) or vector_of(state.get_velocity())
+                length, width, _ = actor.size_lwh
+                place, yaw = vector_of(transform.location), -math.radians(transform.rotation.yaw)
+                rows.append((actor_id, place, yaw, (length / 2, width / 2), velocity[:2]))
+        return np.array(rows, OBSTACLE)
 
     def renew(self, actor_id: int) -> None:
         """An actor that was moved elsewhere is a new object to any tracker."""
@@ -137,6 +172,16 @@ class Truth:
             found, used = (" x ".join(f"{m:.2f}" for m in lwh) for lwh in (size, repaired))
             self._session.warn(f"Repaired the box of {model} from {found} m to {used} m.")
         return (0.0 if flat else centre[0], 0.0, repaired[2] / 2), repaired
+
+
+def _kind_of(actor: carla.Actor) -> Kind | None:
+    if actor.type_id.startswith("walker."):
+        return "pedestrian"
+    if not actor.type_id.startswith("vehicle."):
+        return None
+    named = actor.attributes.get("base_type", "").lower()
+    usual: Kind = "bicycle" if actor.attributes.get("number_of_wheels") == "2" else "car"
+    return next((kind for kind in get_args(Kind) if kind == named), usual)
 
 
 def _body_box(walker: carla.Actor, centre: Vector, size: Vector) -> tuple[Vector, Vector]:

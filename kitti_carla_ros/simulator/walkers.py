@@ -1,4 +1,4 @@
-"""Pedestrians who walk along the sidewalks.
+"""Pedestrians who walk along the sidewalks, and cross to the other one.
 
 They are put in place with their physics off, as CARLA's own AI walkers are. Those move only on
 `world.tick()`, and a walker that is merely told a speed never starts at a step of 1 ms: Unreal
@@ -7,6 +7,7 @@ rounds its first move to nothing, and takes its speed from that move.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import carla
 
@@ -16,6 +17,27 @@ _STRIDE_M = 2.0
 _REACHED_M = 1.0
 _KEEP_RIGHT_M = 0.35  # nothing stops them from walking through each other
 _TURN_RADPS = 5.0
+_KERB_S = 0.15
+
+
+class Crossing(NamedTuple):
+    """The way over a road, from the middle of one sidewalk to that of the other."""
+
+    first: carla.Waypoint
+    last: carla.Waypoint
+    road_z: float
+
+    @property
+    def middle(self) -> Vector:
+        first, last = self.first.transform.location, self.last.transform.location
+        return (first.x + last.x) / 2, (first.y + last.y) / 2, self.road_z
+
+    def on_the_road(self, x: float, y: float) -> bool:
+        ends = [(end.transform.location, end.lane_width / 2) for end in (self.first, self.last)]
+        (a, near_m), (b, far_m) = ends
+        width_m = math.hypot(b.x - a.x, b.y - a.y)
+        along_m = ((x - a.x) * (b.x - a.x) + (y - a.y) * (b.y - a.y)) / width_m
+        return bool(near_m < along_m < width_m - far_m)
 
 
 @dataclass
@@ -25,6 +47,9 @@ class Walker:
     target: carla.Waypoint
     forwards: bool  # along the lane, or against it
     speed_mps: float
+    crosses: bool = False  # whether it ever does
+    half_height_m: float = 0.9
+    crossing: Crossing | None = None
     lift_m: float = 0.0  # of its origin above the sidewalk's waypoints
     start: Vector = (0.0, 0.0, 0.0)  # where this sweep's stretch begins
     velocity: Vector = (0.0, 0.0, 0.0)
@@ -36,7 +61,12 @@ class Walker:
         self.target, self.velocity = waypoint, (0.0, 0.0, 0.0)
         self.start = at.location.x, at.location.y, at.location.z + self.lift_m
         self.heading_rad = math.radians(at.rotation.yaw + 180 * (not self.forwards))
-        self._goal = self.start
+        self._goal, self.crossing = self.start, None
+
+    def cross(self, crossing: Crossing) -> None:
+        goal = crossing.last.transform.location
+        self.crossing, self.target = crossing, crossing.last
+        self._goal = goal.x, goal.y, goal.z + self.lift_m
 
     def position(self, after_s: float) -> Vector:
         (x, y, z), (vx, vy, vz) = self.start, self.velocity
@@ -62,7 +92,12 @@ class Walker:
         self.heading_rad += min(max(math.remainder(turn, math.tau), -most), most)
         self.heading_rad = heading = math.remainder(self.heading_rad, math.tau)
         speed, slope = self.speed_mps, dz / max(math.hypot(dx, dy), _REACHED_M)
-        self.velocity = speed * math.cos(heading), speed * math.sin(heading), speed * slope
+        vx, vy, vz = speed * math.cos(heading), speed * math.sin(heading), speed * slope
+        if self.crossing:  # down the kerb and up again, each within a step
+            down = self.crossing.on_the_road(x + vx * sweep_s, y + vy * sweep_s)
+            level = self.crossing.road_z + self.half_height_m if down else self._goal[2]
+            vz = (level - z) / max(sweep_s, _KERB_S)
+        self.velocity = vx, vy, vz
 
     def _choose_goal(self) -> bool:
         """Picks the next point to walk to. False on a stub of sidewalk that leads nowhere."""
@@ -70,7 +105,7 @@ class Walker:
             self.forwards = not self.forwards
             if not (onward := self._onward()):
                 return False
-        self.target = onward[0]
+        self.target, self.crossing = onward[0], None
         right_m = _KEEP_RIGHT_M if self.forwards else -_KEEP_RIGHT_M
         goal = self.target.transform.transform(carla.Location(0, right_m, 0))
         self._goal = goal.x, goal.y, goal.z + self.lift_m

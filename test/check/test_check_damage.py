@@ -114,7 +114,9 @@ KITTI_CARLA = {
 }
 CASES = [
     pytest.param(layout, *case, id=f"{layout}: {name}")
-    for layout, cases in zip(LAYOUTS, (ODOMETRY, OBJECT, TRACKING, RAW, KITTI_CARLA), strict=True)
+    for layout, cases in zip(
+        LAYOUTS[:5], (ODOMETRY, OBJECT, TRACKING, RAW, KITTI_CARLA), strict=True
+    )
     for name, case in cases.items()
 ]
 

@@ -40,7 +40,7 @@ class Stage:
         self._assembler = Assembler(settings.rig.timings(settings.timing), with_images=True)
 
     def ahead(self, forward_m, left_m=0.0, yaw_deg=0.0, lift_m=0.3):
-        ego = self.drive.traffic.ego.get_transform()
+        ego = self.drive.scene.ego.get_transform()
         location = ego.transform(carla.Location(forward_m, -left_m, lift_m))
         return carla.Transform(location, carla.Rotation(yaw=ego.rotation.yaw + yaw_deg))
 
@@ -61,7 +61,7 @@ def stage(address, **changes):
     settings = load_settings(None, merged(EMPTY_STREET, changes))
     session = Session(parse_address(address), settings)
     try:
-        session.load_world()
+        session.open_world()
         staged = Stage(session, settings)
         try:
             yield staged

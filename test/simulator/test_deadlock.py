@@ -17,7 +17,7 @@ def test_a_traffic_manager_that_missed_its_cue_takes_the_step(monkeypatch, caplo
     )
     drive = {"ego": {"speed_kmh": 20, "obey_lights": False}, "cameras": {"enabled": False}}
     with server() as address, stage(address, **drive) as staged:
-        session, ego = staged.session, staged.drive.traffic.ego
+        session, ego = staged.session, staged.drive.scene.ego
 
         def tick_without_cue(world):
             frame = world.get_snapshot().frame + 1

@@ -24,7 +24,7 @@ DRIVE = {"ego": {"speed_kmh": 30, "obey_lights": False}, "cameras": {"enabled": 
     columns_per_s=st.floats(2000, 40_000),
 )
 def test_columns_fill_the_sweep_and_the_camera_is_at_its_middle(step_ns, columns_per_s):
-    timing = Timing.of(step_ns, 100_000_000 // step_ns, columns_per_s)
+    timing = Timing.of(step_ns, 100_000_000 // step_ns).with_rate(columns_per_s)
     offsets_ns = timing.column_offsets_ns
     assert 0 <= offsets_ns[0] < timing.column_ns and offsets_ns[-1] < timing.sweep_ns
     np.testing.assert_allclose(np.diff(offsets_ns), 1e8 / len(offsets_ns), atol=1)
@@ -34,12 +34,12 @@ def test_columns_fill_the_sweep_and_the_camera_is_at_its_middle(step_ns, columns
 
 @pytest.fixture(scope="module", params=[0.001, 0.01])
 def drive(request, carla_address):
-    """7 s with a turn. The step, the samples, the calibration and the buildings' boxes."""
+    """7 s with a turn. The step, the samples, the rig and the buildings' boxes."""
     with stage(carla_address, **DRIVE, simulation={"step_s": request.param}) as staged:
         boxes = [
             item.bounding_box for item in staged.session.world.get_environment_objects(BUILDINGS)
         ]
-        return request.param, staged.samples(70), staged.session.rig.geometry.calibration, boxes
+        return request.param, staged.samples(70), staged.session.rig.geometry, boxes
 
 
 def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):
@@ -58,10 +58,10 @@ def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):
 
 def test_deskewed_points_lie_on_the_road_and_the_walls(drive):
     """The town's own description of them, which the drive has no say in."""
-    _, samples, calibration, boxes = drive
+    _, samples, rig, boxes = drive
     on_walls = 0
     for sample in samples[20::5]:
-        frame, classes = Frame(0, sample, calibration), sample.sweep.point_class
+        frame, classes = Frame(0, sample, rig), sample.sweep.point_class
         points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar)
         assert np.abs(points_map[classes == PointClass.ROAD, 2]).max() < 0.002
         walls = points_map[classes == PointClass.BUILDING] * (1, -1, 1)

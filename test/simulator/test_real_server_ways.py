@@ -71,7 +71,7 @@ def test_exposure_has_adapted_by_the_first_frame(carla_address, step_s):
             manual.set_attribute(name, str(value))
         at = carla.Transform(carla.Location(0.3, 0, 1.7))
         means = []
-        camera = staged.session.spawn(manual, at, staged.drive.traffic.ego)
+        camera = staged.session.spawn(manual, at, staged.drive.scene.ego)
         staged.session.listen(camera, lambda image: means.append(mean_of(image)))
         while not means:
             staged.samples(1)
@@ -165,14 +165,14 @@ def test_a_parked_car_of_several_meshes_is_one_object(carla_address):
 def test_the_spectator_follows_the_ego(carla_address):
     with stage(carla_address, **DRIVING) as staged:
         staged.samples(30)
-        spectator, ego = staged.session.world.get_spectator(), staged.drive.traffic.ego
+        spectator, ego = staged.session.world.get_spectator(), staged.drive.scene.ego
         assert 7 < spectator.get_location().distance(ego.get_location()) < 11
         assert staged.session.world.get_settings().no_rendering_mode
 
 
 def test_traffic_is_not_put_down_within_a_fast_cars_braking_distance(carla_address):
     with stage(carla_address, **LIGHT, vehicles=1) as staged:
-        lanes, ego = staged.drive.traffic._lanes, staged.drive.traffic.ego.get_transform()
+        lanes, ego = staged.drive.scene.traffic._lanes, staged.drive.scene.ego.get_transform()
     random, fast = np.random.default_rng(0), lanes.xyz[:1]
     chosen = [lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), random) for _ in range(300)]
     assert np.linalg.norm(lanes.xyz[chosen] - fast, axis=1).min() > 57

@@ -15,19 +15,19 @@ from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.writer import DatasetWriter
 
 
-def decoded_excess_m(folder, sample, calibration):
+def decoded_excess_m(folder, sample, rig):
     """Writes the object layout, and reads it as the devkit describes it, with none of our readers.
 
     Returns the actor's label type, and how far each of its points lies outside that label's box.
     """
-    writer = DatasetWriter(folder, calibration, Export(layouts="object"))
+    writer = DatasetWriter(folder, rig, Export(layouts="object"))
     writer.add(sample)
     writer.finish()
     training = folder / "object/training"
     rows = [line.split() for line in (training / "calib/000000.txt").read_text().splitlines()]
     R0, Tr = np.array(rows[4][1:], float).reshape(3, 3), np.array(rows[5][1:], float).reshape(3, 4)
     scan = np.fromfile(training / "velodyne/000000.bin", np.float32).reshape(-1, 4)
-    own = sample.sweep.instance[Frame(0, sample, calibration).order] == actor_in(sample).instance
+    own = sample.sweep.instance[Frame(0, sample, rig).order] == actor_in(sample).instance
     assert own.sum() > 30
     points = (scan[own, :3] @ Tr[:, :3].T + Tr[:, 3]) @ R0.T
     labels = [line.split() for line in (training / "label_2/000000.txt").read_text().splitlines()]
@@ -59,7 +59,7 @@ def test_points_lie_in_the_label_at_eight_headings(
             actor.set_transform(staged.ahead(9, 1, yaw_deg, lift_m))
             sample = staged.samples(5)[-1]
             found, excess_m = decoded_excess_m(
-                tmp_path / str(yaw_deg), sample, staged.session.rig.geometry.calibration
+                tmp_path / str(yaw_deg), sample, staged.session.rig.geometry
             )
             assert found == name
             assert (excess_m <= 0).mean() >= 0.99, yaw_deg
@@ -77,17 +77,17 @@ def test_a_crossing_car_is_off_by_its_own_motion_alone(carla_address, tmp_path):
         staged.samples(20)
         send_across(staged, 12, 10)
         sample = staged.samples(4)[-1]
-    car, sweep, calibration = (
+    car, sweep, rig = (
         actor_in(sample),
         sample.sweep,
-        staged.session.rig.geometry.calibration,
+        staged.session.rig.geometry,
     )
     assert sample.trajectory.velocity_base[0, 0] > 4 and np.linalg.norm(car.velocity_map) > 8
-    frame, own = Frame(0, sample, calibration), sweep.instance == car.instance
+    frame, own = Frame(0, sample, rig), sweep.instance == car.instance
     late_s = sweep.seconds_after(sample.stamp_ns)[own]
     points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
     assert outside_m(car, points_map - np.outer(late_s, car.velocity_map)).max() < 0.005
-    _, excess_m = decoded_excess_m(tmp_path, sample, calibration)
+    _, excess_m = decoded_excess_m(tmp_path, sample, rig)
     assert excess_m.max() <= np.abs(late_s).max() * np.linalg.norm(car.velocity_map)
 
 
@@ -101,14 +101,14 @@ def test_the_box_of_a_fast_car_comes_from_the_images_own_tick():
             car.set_transform(at)
             car.set_target_velocity(at.get_forward_vector() * 20)
             samples += staged.samples(1)
-    calibration = staged.session.rig.geometry.calibration
+    rig = staged.session.rig.geometry
     assert len({sample.stamp_ns % 100_000_000 for sample in samples[1:]}) > 1, "some slipped"
     for sample in samples[1:]:
-        item, P = actor_in(sample), calibration.P_left
+        item, P = actor_in(sample), rig.calibration.P_left
         assert np.linalg.norm(item.velocity_map) > 19
         v, u = np.nonzero(sample.images["left_instance"] == item.instance)
         rays = np.column_stack([(u - P[0, 2]) / P[0, 0], (v - P[1, 2]) / P[1, 1], np.ones(len(u))])
-        T_map_cam0 = Frame(0, sample, calibration).T_map_lidar @ invert(calibration.T_cam0_lidar)
+        T_map_cam0 = Frame(0, sample, rig).T_map_lidar @ invert(rig.calibration.T_cam0_lidar)
         points_map = transform_points(T_map_cam0, rays * sample.images["left_depth"][v, u, None])
         # One tick earlier or later, the car is 0.2 m away.
         assert len(u) > 5000 and outside_m(item, points_map).max() < 0.02

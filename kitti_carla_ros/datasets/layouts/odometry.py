@@ -7,8 +7,10 @@ from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.text import pose_line
 from kitti_carla_ros.datasets.layout import Layout
+from kitti_carla_ros.datasets.loop_closures import loop_closure_lines
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.shortfalls import Shortfalls
+from kitti_carla_ros.system.spool import Spool
 
 
 class Writer(Layout):
@@ -21,6 +23,7 @@ class Writer(Layout):
         self._T_first_map: Array | None = None
         self._shortfalls = Shortfalls()
         self._labelled = False
+        self._poses = Spool([("T", "f8", (4, 4))])
 
     def add(self, frame: Frame) -> None:
         files, folder, name = self._files, self._folder, f"{frame.index:06d}"
@@ -46,6 +49,9 @@ class Writer(Layout):
     def finish(self) -> list[str]:
         text = KittiCalibration.of(self._calibration).odometry_text()
         self._files.append(f"{self._folder}/calib.txt", text)
+        if self._T_first_map is not None:
+            lines = loop_closure_lines(self._poses.rows()["T"])
+            self._files.append(f"{self._folder}/loop_closures.txt", "".join(lines))
         remarks = self._shortfalls.remarks()
         if not self._labelled:
             remarks.append("odometry: the points have no classes, so there is no labels folder.")
@@ -54,6 +60,7 @@ class Writer(Layout):
     def _add_pose(self, T_map_cam0: Array) -> None:
         if self._T_first_map is None:
             self._T_first_map = invert(T_map_cam0)
+        self._poses.append(T_map_cam0)
         line = pose_line((self._T_first_map @ T_map_cam0).round(12))
         # The benchmark's tools read the first place, SemanticKITTI's the second.
         self._files.append(f"odometry/poses/{self._export.sequence:02d}.txt", line)

@@ -50,13 +50,22 @@ def _setting(name: str, meaning: str, metavar: str = "N") -> Argument:
 # Each of these overrides the setting of its name.
 DRIVE_SETTINGS = {
     "frames": _setting("frames", "KITTI frames, one a sweep"),
-    "seed": _setting("seed", "seed of the traffic, the route and any noise"),
+    "seed": _setting("seed", "seed of the traffic"),
+    "route_seed": Argument("seed of the route (default: the seed; for a loop, 0)", metavar="N"),
+    "noise_seed": Argument("seed of the sensors' noise (default: the seed)", metavar="N"),
     "town": Argument("a map's name or an OpenDRIVE file (default: the server's)", "", "NAME|FILE"),
-    "weather": _setting("weather", "one of CARLA's presets", "NAME"),
+    "weather": _setting("weather", "a preset, parameters or both", "WetNoon,fog_density=40"),
     "vehicles": _setting("vehicles", "cars, vans, trucks and motorcycles"),
     "cyclists": _setting("cyclists", "cyclists"),
     "pedestrians": _setting("pedestrians", "pedestrians"),
     "spawn_point": _setting("spawn_point", "where the ego starts"),
+    "route": Argument("a loop, or a route file (default: random turns)", metavar="loop|FILE"),
+    "route_length_m": _setting("route_length_m", "roughly how long the loop is", "M"),
+    "stand_s": _setting("stand_s", "seconds for which the ego stands at the start", "S"),
+    "control": _setting("control", "topic lets cmd_vel drive the ego", "auto|topic"),
+    "attach": Argument("record in the server's world as it stands"),
+    "ego_role": _setting("ego_role", "with attach, the role or id of the vehicle", "NAME|ID"),
+    "wipe": Argument("load the world even if that removes another client's actors"),
     "carla": _setting("carla", "which server to use", "auto|embedded|HOST[:PORT]"),
 }
 EXPORT_SETTINGS = {
@@ -67,7 +76,9 @@ EXPORT_SETTINGS = {
 LIVE_SETTINGS = {
     "real_time_factor": Argument("1 is real time (default: 0, as fast as possible)", "", "X"),
     "publish_tf": Argument("false leaves odom to base_link to an estimator", "", "true|false"),
-    "lockstep_topic": Argument("wait for this Odometry topic to answer each sweep", "", "TOPIC"),
+    "lockstep_topic": Argument(
+        "wait for this Odometry topic, or cmd_vel, to answer each sweep", "", "TOPIC"
+    ),
 }
 BAG_SETTINGS = {"drop_bag": Argument("delete the bag once the layouts are whole", "false")}
 CONFIG = {"config": Argument("a settings file such as config/default.yaml", metavar="FILE")}

@@ -1,0 +1,1 @@
+"""Internal. Routes through a town, and driving along them. Arrays in, arrays out."""

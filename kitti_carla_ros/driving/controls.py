@@ -1,0 +1,78 @@
+"""Pedals and steering for a wished acceleration and curvature, on a vehicle that we do not know.
+
+Two integrators learn what the guesses below get wrong: slope, drag, understeer, a weak engine.
+"""
+
+import math
+from typing import NamedTuple
+
+from kitti_carla_ros.core.objects import Vector
+
+_FULL_THROTTLE_MPS2, _FULL_BRAKE_MPS2 = 4.0, 8.0
+_FULL_LOCK_RAD = math.radians(70)
+_GAIN_PER_S, _SPEEDING_UP_MPS2, _SLOWING_MPS2 = 1.5, 2.0, 4.0
+_PEDAL_LEARNING, _STEERING_LEARNING_PER_S = 0.2, 0.7
+_STANDING_MPS, _ROLLING_MPS = 0.2, 1.0
+
+
+class EgoState(NamedTuple):
+    position_map: Vector
+    yaw_rad: float
+    speed_mps: float  # negative in reverse
+    yaw_rate_radps: float
+
+
+class Wish(NamedTuple):
+    acceleration_mps2: float  # in the direction of travel
+    curvature_per_m: float  # positive with the wheels turned left
+    reverse: bool = False
+
+
+class Controls(NamedTuple):
+    throttle: float
+    brake: float
+    steer_left: float
+    reverse: bool
+
+
+STOP = Wish(-_SLOWING_MPS2, 0.0)
+
+
+def acceleration_towards(target_mps: float, speed_mps: float) -> float:
+    return min(max(_GAIN_PER_S * (target_mps - speed_mps), -_SLOWING_MPS2), _SPEEDING_UP_MPS2)
+
+
+def wish_of_twist(speed_mps: float, yaw_rate_radps: float, ego: EgoState) -> Wish:
+    """A car cannot turn on the spot, so with no speed it stands. It stops before it reverses."""
+    sign = math.copysign(1, speed_mps)
+    if not speed_mps or sign * ego.speed_mps < -_STANDING_MPS:
+        return STOP._replace(reverse=ego.speed_mps < -_STANDING_MPS)
+    curvature = yaw_rate_radps / (sign * max(abs(ego.speed_mps), abs(speed_mps) / 2))
+    return Wish(acceleration_towards(abs(speed_mps), sign * ego.speed_mps), curvature, sign < 0)
+
+
+class Controller:
+    def __init__(self, length_m: float, step_s: float) -> None:
+        self._wheelbase_m, self._step_s = 0.61 * length_m, step_s
+        self._pedal_offset = self._curvature_offset = self._last_mps = 0.0
+
+    def controls(self, wish: Wish, ego: EgoState) -> Controls:
+        speed = -ego.speed_mps if wish.reverse else ego.speed_mps
+        gained, self._last_mps = speed - self._last_mps, speed
+        if speed > _ROLLING_MPS:
+            error = wish.curvature_per_m - ego.yaw_rate_radps / ego.speed_mps
+            learnt = self._curvature_offset + _STEERING_LEARNING_PER_S * error * self._step_s
+            most = 0.002 + abs(wish.curvature_per_m)
+            self._curvature_offset = min(max(learnt, -most), most)
+        wheels_rad = math.atan(self._wheelbase_m * (wish.curvature_per_m + self._curvature_offset))
+        steer = min(max(wheels_rad / _FULL_LOCK_RAD, -0.8), 0.8)
+        if speed < _STANDING_MPS and wish.acceleration_mps2 < 0.1:
+            return Controls(0.0, 1.0, steer, wish.reverse)
+        if wish.acceleration_mps2 > -_SLOWING_MPS2 / 2:  # hard braking says nothing of the engine
+            missed_mps = wish.acceleration_mps2 * self._step_s - gained
+            self._pedal_offset = min(
+                max(self._pedal_offset + _PEDAL_LEARNING * missed_mps, -0.3), 0.7
+            )
+        pedal = wish.acceleration_mps2 / _FULL_THROTTLE_MPS2 + self._pedal_offset
+        brake = -pedal * _FULL_THROTTLE_MPS2 / _FULL_BRAKE_MPS2
+        return Controls(min(max(pedal, 0.0), 1.0), min(max(brake, 0.0), 1.0), steer, wish.reverse)

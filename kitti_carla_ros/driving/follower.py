@@ -1,0 +1,136 @@
+"""Follows a route as a careful driver would: slow in corners, and behind whatever is in the way."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.driving.controls import EgoState, Wish, acceleration_towards
+from kitti_carla_ros.driving.route import SPACING_M, Route
+
+CORNERING_MPS2 = 2.5
+_BRAKING_MPS2, _HARD_BRAKING_MPS2, _FOLLOWING_MPS2 = 2.0, 8.0, 2.5
+_REACTION_S, _HEADWAY_S, _GAP_M = 0.7, 1.0, 2.5
+_SIGNAL_MPS = 40 / 3.6  # a red light is reported only just before its line
+_BEND_POINTS = 3  # curvature is taken over this many points to either side
+_CLEARANCE_M = 0.3
+_FORESIGHT_S = (1.0, 2.0)
+_LOST_M = 5.0
+
+OBSTACLE = np.dtype(
+    [
+        ("id", "i8"),
+        ("position", "f8", 3),
+        ("yaw_rad", "f8"),
+        ("halves_m", "f8", 2),
+        ("velocity", "f8", 2),
+    ]
+)
+
+
+class Blocker(NamedTuple):
+    id: int
+    gap_m: float
+    speed_mps: float  # along the route
+    same_way: bool
+
+
+class RouteFollower:
+    """Pure pursuit for the steering, and the intelligent driver model for the gap."""
+
+    def __init__(self, route: Route, speed_mps: float, halves_m: tuple[float, float]) -> None:
+        """`halves_m` is half the ego's length and width."""
+        self.route, self._speed_mps, self._halves_m = route, speed_mps, halves_m
+        self.index = 0  # of the nearest point; it counts on over the laps of a closed route
+        self.off_route_m = 0.0
+        self.blocker: Blocker | None = None
+
+    @property
+    def at_end(self) -> bool:
+        left_m = self.route.length_m - self.index * SPACING_M
+        return not self.route.closed and left_m < self._halves_m[0] + 2 * SPACING_M
+
+    @property
+    def lost(self) -> bool:
+        return self.off_route_m > _LOST_M
+
+    def ahead_map(self, length_m: float) -> Array:
+        return self.route.points_map[self.route.indices(self.index, round(length_m / SPACING_M))]
+
+    def wish(self, ego: EgoState, obstacles: Array, *, signals: bool, red: bool) -> Wish:
+        """`signals` says that junctions may have lights to obey, and `red` that one says stop."""
+        offsets_m = np.linalg.norm(self.ahead_map(15)[:, :2] - ego.position_map[:2], axis=1)
+        self.index, self.off_route_m = self.index + int(offsets_m.argmin()), float(offsets_m.min())
+        speed = max(ego.speed_mps, 0.0)
+        count = round((30 + 2 * speed + speed**2 / (2 * _BRAKING_MPS2)) / SPACING_M)
+        indices = self.route.indices(self.index, count)
+
+        target_mps = self._speed_for(indices, speed, signals)
+        acceleration = acceleration_towards(target_mps, speed)
+        self.blocker = self._blocker(ego, indices, obstacles)
+        if self.blocker:
+            closing = speed * (speed - self.blocker.speed_mps)
+            wanted_m = _GAP_M + max(0.0, speed * _HEADWAY_S + closing / (2 * _FOLLOWING_MPS2))
+            crowding = (wanted_m / max(self.blocker.gap_m, 0.1)) ** 2
+            acceleration = min(acceleration, _FOLLOWING_MPS2 * (1 - crowding))
+        acceleration = -_HARD_BRAKING_MPS2 if red else max(acceleration, -_HARD_BRAKING_MPS2)
+        return Wish(acceleration, self._curvature(ego, speed))
+
+    def _speed_for(self, indices: Array, speed_mps: float, signals: bool) -> float:
+        """The speed from which every bend, junction and end ahead can be reached slowly enough."""
+        route, reach = self.route, _BEND_POINTS
+        line = route.points_map[route.indices(self.index - reach, len(indices) + 2 * reach), :2]
+        chords = (line[reach:] - line[:-reach]) @ (1, 1j)
+        turns = np.abs(np.angle(chords[reach:] * chords[:-reach].conj()))
+        limits = np.sqrt(CORNERING_MPS2 * reach * SPACING_M / np.maximum(turns, 1e-6))
+        if signals:
+            limits = np.where(route.in_junction[indices], np.minimum(limits, _SIGNAL_MPS), limits)
+        if not route.closed:
+            limits[indices == len(route.points_map) - 1] = 0.0
+        room_m = np.maximum(np.arange(len(indices)) * SPACING_M - speed_mps * _REACTION_S, 0)
+        return min(self._speed_mps, float(np.sqrt(limits**2 + 2 * _BRAKING_MPS2 * room_m).min()))
+
+    def _curvature(self, ego: EgoState, speed_mps: float) -> float:
+        """Of the arc from the rear axle to a point of the route ahead."""
+        heading = complex(math.cos(ego.yaw_rad), math.sin(ego.yaw_rad))
+        axle = complex(*ego.position_map[:2]) - 0.6 * self._halves_m[0] * heading
+        reach_m = 3.5 + 0.5 * speed_mps
+        goals = (self.ahead_map(reach_m + 5)[:, :2] @ (1, 1j) - axle) / heading
+        apart_m = np.maximum.accumulate(np.abs(goals))
+        goal = complex(*(np.interp(reach_m, apart_m, part) for part in (goals.real, goals.imag)))
+        return 2 * goal.imag / max(abs(goal), 1.0) ** 2
+
+    def _blocker(self, ego: EgoState, indices: Array, obstacles: Array) -> Blocker | None:
+        """The nearest obstacle that is on the route, or about to cross it."""
+        front = math.ceil(self._halves_m[0] / SPACING_M)
+        path, junction = self.route.points_map[indices], self.route.in_junction[indices]
+        line = path[:, :2] @ (1, 1j)
+        found = []
+        for item in obstacles:
+            place, velocity = complex(*item["position"][:2]), complex(*item["velocity"])
+            heading, (length_m, width_m) = np.exp(1j * item["yaw_rad"]), item["halves_m"]
+            walker = length_m < 0.6
+            if (nearest_m := np.abs(line - place).min()) > length_m + 3 + 2 * abs(velocity):
+                continue
+            # What follows us is not about to cross, and outside a junction only walkers are.
+            follows = math.cos(item["yaw_rad"] - ego.yaw_rad) > 0.5
+            foresight_s = () if (follows and not walker) or nearest_m < 0.5 else _FORESIGHT_S
+            touched = np.zeros(len(line), bool)
+            for later_s in (0.0, *foresight_s):
+                local = (line - place - velocity * later_s) / heading
+                outside = np.hypot(
+                    np.maximum(np.abs(local.real) - length_m, 0),
+                    np.maximum(np.abs(local.imag) - width_m, 0),
+                )
+                near = outside < self._halves_m[1] + _CLEARANCE_M
+                touched |= near & (junction | walker | (later_s == 0))
+            touched &= np.abs(path[:, 2] - item["position"][2]) < 3
+            behind = ((place - line[0]) / np.exp(1j * ego.yaw_rad)).real < 0
+            if touched[front:].any() and not behind:
+                at = front + int(touched[front:].argmax())
+                way = np.exp(1j * np.angle(line[at] - line[at - 1]))
+                gap_m = at * SPACING_M - self._halves_m[0] + self._halves_m[1] - SPACING_M / 2
+                along_mps = max((velocity / way).real, 0.0)
+                found.append(Blocker(int(item["id"]), gap_m, along_mps, (heading / way).real > 0.8))
+        return min(found, key=lambda blocker: blocker.gap_m, default=None)
