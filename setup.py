@@ -69,6 +69,7 @@ setup(
         "ruamel.yaml>=0.18",
         "scipy>=1.11",
         "shapely>=2.0",
+        "tabulate>=0.9",
         "tqdm>=4.66",
         "transforms3d>=0.4.2",  # for tf_transformations; Ubuntu 22.04's fails on NumPy 1.26
         "zstandard>=0.22",
@@ -98,7 +99,6 @@ setup(
             "pyquaternion",
             "scikit-learn",
             "pycocotools",
-            "tabulate",
         ],
         "lint": ["import-linter>=2.15", "mypy", "ruff"],
     },

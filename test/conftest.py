@@ -15,6 +15,7 @@ SLOW = (
     "campaign/test_campaign_runs",
     "detection/test_shipped",
     "detection/test_detector_training",
+    "driving/test_drives",
     "embedded/",
     "formats/test_damaged_bags",
     "live/test_dead_viewers",

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.route_file import is_file
 
 # These may change between a run and its rerun.
 _NOT_DATA: dict[str, Any] = {
@@ -33,6 +34,8 @@ _FORMAT_1 = {
 def data_settings(settings: Settings) -> str:
     values = settings.model_dump(exclude=_NOT_DATA) | {"format_version": 1}
     changed = settings.model_dump(exclude=_NOT_DATA, exclude_defaults=True)
+    if is_file(settings.route):  # what it holds is counted by the caller, and not where it is
+        del changed["route"]
     return to_json(_counted("", values, changed)).decode()
 
 

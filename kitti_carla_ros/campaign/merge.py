@@ -13,8 +13,9 @@ from kitti_carla_ros.datasets.inventory import Inventory, Stream
 from kitti_carla_ros.datasets.layout import DrivePart
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.manifest import NAME, inventory_of, read_manifest, stored
+from kitti_carla_ros.recording.route_files import ROUTE_FILES
 
-BAGS = "bags"
+BAGS, ROUTES = "bags", "routes"
 _FACTS = (
     "simulator",
     "frames_written",
@@ -37,6 +38,9 @@ def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
             raise KittiCarlaError(f"{source} has lost its {NAME}; delete it, and run this again.")
         entry = settings.model_dump(include={"sequence", "weather", "seed", "spawn_point"})
         entry |= {"town": Path(settings.town).name, "split": drive.split}
+        entry |= {"condition": drive.condition} if drive.condition else {}
+        for path in filter(Path.exists, (source / name for name in ROUTE_FILES)):
+            place(path, root / ROUTES / f"{drive.name}{path.suffix}")
         entry |= {key: manifest[key] for key in _FACTS}
         for layout in settings.layouts:
             parts[layout].append(DrivePart(source / layout, drive.split, entry))

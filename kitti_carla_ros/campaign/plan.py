@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +10,16 @@ from pydantic import Field, field_validator, model_validator
 
 from kitti_carla_ros.campaign.identity import data_settings
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
+from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.route_file import is_file, read_route
+from kitti_carla_ros.settings.weather import Weather
 from kitti_carla_ros.simulator.server import choose_server, parse_address, read_opendrive
 from kitti_carla_ros.simulator.session import weather_named
-from kitti_carla_ros.system.yaml_models import Model, read_yaml, suggestion, validated
+from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, suggestion, validated
 
-CAMPAIGN_FORMAT = 1
+CAMPAIGN_FORMAT = 2
 MAX_DRIVES = 10_000  # sequence numbers have four digits at most
 MAX_SAMPLES = 1_000_000  # and object samples six
 _SET_BY_CAMPAIGN = {
@@ -26,14 +30,20 @@ _SET_BY_CAMPAIGN = {
     "val_share": "val_share",
     "sequence": "order of drives",
 }
+_SAME_IN_ALL_CONDITIONS = {
+    *("town", "carla", "attach", "control", "route", "route_seed", "route_length_m", "spawn_point"),
+    *Export.model_fields,
+}
 
 
 class Campaign(Model):
     format_version: int = CAMPAIGN_FORMAT
     towns: tuple[str, ...] = Field(min_length=1)
-    weathers: tuple[str, ...] = Field(default=(Settings().weather,), min_length=1)
+    weathers: tuple[Weather, ...] = Field(default=(Settings().weather,), min_length=1)
     seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
     spawn_points: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    routes: dict[str, str] = Field(default_factory=dict)
+    conditions: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     val_towns: tuple[str, ...] = ()
     val_share: float = Field(default=0.2, ge=0, le=1)
     servers: tuple[str, ...] = ()
@@ -42,17 +52,23 @@ class Campaign(Model):
     keep_bags: bool = False
     settings: Settings = Settings()
 
+    @property
+    def drives_a_town(self) -> int:
+        return len(self.weathers) * len(self.seeds) * max(1, len(self.conditions))
+
     @field_validator("format_version")
     @classmethod
     def _known_format(cls, version: int) -> int:
-        if version != CAMPAIGN_FORMAT:
-            raise ValueError(f"this release reads format {CAMPAIGN_FORMAT}; upgrade kitti_carla")
+        if version not in range(1, CAMPAIGN_FORMAT + 1):
+            raise ValueError(
+                f"this release reads up to format {CAMPAIGN_FORMAT}; upgrade kitti_carla"
+            )
         return version
 
     @field_validator("towns", "weathers", "seeds", "val_towns", "servers", mode="before")
     @classmethod
     def _one_is_a_list(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | int) else value
+        return [value] if isinstance(value, str | int | dict) else value
 
     @field_validator("spawn_points", mode="before")
     @classmethod
@@ -75,15 +91,22 @@ class Campaign(Model):
             raise ValueError(
                 f"settings.{key} is set by the campaign's {_SET_BY_CAMPAIGN[key]}; remove it"
             )
+        for name, changes in self.conditions.items():
+            for key in sorted((changes or {}).keys() & _SAME_IN_ALL_CONDITIONS):
+                raise ValueError(f"conditions.{name}: all conditions share {key}; remove it there")
+        if settings.attach or settings.control != "auto":
+            raise ValueError(
+                "a campaign drives by itself in its own worlds; remove attach and control"
+            )
         towns = {town.lower() for town in self.towns}
-        for town in (*self.val_towns, *self.spawn_points):
+        for town in (*self.val_towns, *self.spawn_points, *self.routes):
             if town.lower() not in towns:
                 raise ValueError(f"{town} is not among the towns. {suggestion(town, self.towns)}")
         if self.val_towns and "val_share" in self.model_fields_set:
             raise ValueError("val_towns splits by town and val_share by drive; keep one of them")
         if not settings.layouts and not self.keep_bags:
             raise ValueError("with no layouts nothing would be left; set keep_bags")
-        drives = len(self.towns) * len(self.weathers) * len(self.seeds)
+        drives = len(self.towns) * self.drives_a_town
         if drives > MAX_DRIVES or drives * samples_a_drive(settings) > MAX_SAMPLES:
             raise ValueError(
                 f"KITTI's file names allow {MAX_DRIVES:,} drives and {MAX_SAMPLES:,} object "
@@ -98,6 +121,7 @@ class DriveSpec:
     split: Literal["train", "val"]
     # Hash of the settings that affect the output; excludes the server's address and the .xodr path.
     identity: str
+    condition: str = ""
 
     @property
     def name(self) -> str:
@@ -105,8 +129,8 @@ class DriveSpec:
 
     def __str__(self) -> str:
         settings = self.settings
-        town = Path(settings.town).name
-        return f"drive {self.name} ({town}, {settings.weather}, seed {settings.seed})"
+        town, condition = Path(settings.town).name, self.condition and f", {self.condition}"
+        return f"drive {self.name} ({town}, {settings.weather}, seed {settings.seed}{condition})"
 
 
 def samples_a_drive(settings: Settings) -> int:
@@ -115,51 +139,83 @@ def samples_a_drive(settings: Settings) -> int:
 
 def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
     """Refuses all that can be known to fail without a server."""
-    campaign = validated(Campaign, read_yaml(path), f"campaign {path}")
-    for weather in campaign.weathers:
-        weather_named(weather)
+    typed = read_yaml(path)
+    campaign = validated(Campaign, typed, f"campaign {path}")
     if len({parse_address(server) for server in campaign.servers}) < len(campaign.servers):
         raise KittiCarlaError(f"{path} lists one server twice; remove one.")
     if {"auto", "embedded"} & {server.lower() for server in campaign.servers}:
         raise KittiCarlaError(
             f"the servers in {path} must be HOST or HOST:PORT; for the embedded one, list none."
         )
+    folder = path.expanduser().absolute().parent
     planned = [
-        (town, *entry)
+        (_route_of(town, drive.settings), drive)
         for town in campaign.towns
-        for entry in _drives_in(town, campaign, path.expanduser().absolute().parent)
+        for drive in _drives_in(town, campaign, typed.get("settings") or {}, folder)
     ]
-    # With one seed and start, two weathers show the very same scenes; no split may part them.
-    routes = [(town.lower(), settings.seed, settings.spawn_point) for town, settings, _ in planned]
-    val_routes = _val_routes(campaign, list(dict.fromkeys(routes)))
-    return campaign, [
-        DriveSpec(settings, "val" if route in val_routes else "train", identity)
-        for route, (_, settings, identity) in zip(routes, planned, strict=True)
-    ]
+    _require_one_rig([drive for _, drive in planned[: max(1, len(campaign.conditions))]])
+    # Drives along one route show the very same scenes; no split may part them.
+    val_routes = _val_routes(campaign, list(dict.fromkeys(route for route, _ in planned)))
+    return campaign, [replace(d, split="val") if route in val_routes else d for route, d in planned]
 
 
-def _drives_in(town: str, campaign: Campaign, folder: Path) -> list[tuple[Settings, str]]:
-    first = campaign.towns.index(town) * len(campaign.weathers) * len(campaign.seeds)
+def _drives_in(
+    town: str, campaign: Campaign, typed: dict[str, Any], folder: Path
+) -> list[DriveSpec]:
+    """`typed` is the file's `settings`, over which each condition is laid."""
+    first = campaign.towns.index(town) * campaign.drives_a_town
     listed = {name.lower(): points for name, points in campaign.spawn_points.items()}
     starts = itertools.cycle(listed.get(town.lower()) or [campaign.settings.spawn_point])
+    routes = {name.lower(): route for name, route in campaign.routes.items()}
+    route = routes.get(town.lower(), campaign.settings.route)
     if town.lower().endswith(".xodr"):
         town = str(folder / Path(town).expanduser())
     place = _digest(read_opendrive(town) or town.lower())
-    common = campaign.settings.model_dump() | {"town": town, "carla": "embedded", "val_share": 0}
+    if is_file(route):
+        route = str(folder / Path(route).expanduser())
+        place += _digest(read_route(route).text())
+    common = {"town": town, "route": route, "carla": "embedded", "val_share": 0}
+    drives: list[DriveSpec] = []
+    for weather, seed in itertools.product(campaign.weathers, campaign.seeds):
+        own = common | {"weather": weather, "seed": seed, "spawn_point": next(starts)}
+        for name, changes in (campaign.conditions or {"": None}).items():
+            values = merged(typed | own, changes or {}) | {"sequence": first + len(drives)}
+            if "seed" in (changes or {}) and not route and values.get("route_seed") is None:
+                values["route_seed"] = seed  # other traffic, on the same random route
+            settings = validated(
+                Settings, values, f"campaign (condition {name})" if name else "campaign"
+            )
+            weather_named(settings.weather)
+            data = f"{place} {bool(campaign.servers)} {data_settings(settings)}"
+            drives.append(DriveSpec(settings, "train", _digest(data), name))
     if not campaign.servers:
-        choose_server(Settings.model_validate(common))
-    drives = []
-    for number, (weather, seed) in enumerate(
-        itertools.product(campaign.weathers, campaign.seeds), first
-    ):
-        own = {"weather": weather, "seed": seed, "spawn_point": next(starts), "sequence": number}
-        settings = validated(Settings, common | own, "campaign")
-        data = data_settings(settings)
-        drives.append((settings, _digest(f"{place} {bool(campaign.servers)} {data}")))
+        choose_server(drives[0].settings)
     return drives
 
 
-def _val_routes(campaign: Campaign, routes: list[tuple[str, int, int]]) -> set[Any]:
+def _route_of(town: str, settings: Settings) -> tuple[Any, ...]:
+    """The same for drives that take the same way."""
+    if is_file(settings.route):
+        return town.lower(), settings.route
+    return town.lower(), settings.way_seed, settings.spawn_point
+
+
+def _require_one_rig(drives: list[DriveSpec]) -> None:
+    """The raw layout has one calibration, and nuScenes one list of sensors, for all drives."""
+    if {"raw", "nuscenes"} & {*drives[0].settings.layouts} and len(drives) > 1:
+        rigs = [drive.settings.rig.geometry for drive in drives]
+        texts = (KittiCalibration.of(rig.calibration).object_text() for rig in rigs)
+        if (
+            len({(text, *rig.lidars, *rig.cameras) for text, rig in zip(texts, rigs, strict=True)})
+            > 1
+        ):
+            raise KittiCarlaError(
+                "the conditions have different rigs, which the raw and nuscenes layouts cannot "
+                "hold together; drop those layouts, or make a campaign for each rig."
+            )
+
+
+def _val_routes(campaign: Campaign, routes: list[tuple[Any, ...]]) -> set[Any]:
     if campaign.val_towns:
         return {route for route in routes if route[0] in map(str.lower, campaign.val_towns)}
     count, share = round(len(routes) * campaign.val_share), campaign.val_share

@@ -17,7 +17,7 @@ FURTHEST_FROM_A_LANE_M = 5.0
 _AMBIGUOUS_M = 1.0  # lanes this much further off than the nearest may be meant too
 _OTHER_LEVEL_M = 3.0
 _LANE_CHANGE_COST_M = 200.0
-_COST_A_METRE_OFF = 2000.0
+_COST_A_METRE_OFF = 20.0
 _LOOPS_TRIED = 300
 
 
@@ -70,7 +70,7 @@ class RoadNetwork:
         return self._route(lanes, spot.along_m, self._lengths_m[lanes[-1]], end)
 
     def loop(self, start: Place, length_m: float, seed: int) -> Route:
-        """Of many random ways back to the start, the one that is nearest to the length."""
+        """Of many random ways back to the start, one that is near the length and repeats little."""
         spot, random = self._start(start), np.random.default_rng([seed, 4])
         loops = []
         for share in np.linspace(0, 1, _LOOPS_TRIED):
@@ -89,7 +89,9 @@ class RoadNetwork:
             changes = sum(self.lanes[lane].changes_lane for lane in lanes)
             return float(abs(driven_m - length_m) + twice_m / 2 + _LANE_CHANGE_COST_M * changes)
 
-        return self._route(min(loops, key=cost_m), spot.along_m, spot.along_m, end="")
+        enough_m = min(map(cost_m, loops)) + length_m / 10
+        good = [lanes for lanes in loops if cost_m(lanes) <= enough_m]
+        return self._route(good[random.integers(len(good))], spot.along_m, spot.along_m, end="")
 
     def through(self, places: Sequence[Place], closed: bool) -> Route:
         """The shortest legal way through the places in turn.

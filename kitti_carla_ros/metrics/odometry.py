@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, transform_points
@@ -47,6 +48,19 @@ def drift(
         rotation_deg_per_100m=100 * float(np.mean(angle_deg / length)),
         segments=len(first),
     )
+
+
+def rpe(truth: Array, estimate: Array, step: int) -> tuple[float, float] | None:
+    """The root mean square error of every motion over `step` poses, in metres and degrees."""
+    _require_pairs(truth, estimate)
+    if len(truth) <= step:
+        return None
+    true, estimated = (np.linalg.inv(poses[:-step]) @ poses[step:] for poses in (truth, estimate))
+    error = np.linalg.inv(true) @ estimated
+    # Not by the trace, whose arc cosine turns the rounding of a file into a twentieth of a degree.
+    angles_rad = Rotation.from_matrix(error[:, :3, :3]).magnitude()
+    metres = np.linalg.norm(error[:, :3, 3], axis=1)
+    return float(np.sqrt(np.mean(metres**2))), float(np.degrees(np.sqrt(np.mean(angles_rad**2))))
 
 
 def ate_m(truth: Array, estimate: Array) -> float:

@@ -1,19 +1,20 @@
 """Reads trajectories as odometry tools write them, and pairs an estimate with the truth."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
-from kitti_carla_ros.datasets.kitti.text import read_lines
+from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
 
+_EUROC_COLUMNS = 17
 MAX_OFFSET_S = 0.01  # as in evo
 _FORMS = (
     "a pose is KITTI's 12 numbers, with or without a frame's index before them or a time after "
-    "them, or TUM's 8: time, position and quaternion"
+    "them, TUM's 8: time, position and quaternion, or a line of EuRoC's ground truth"
 )
 
 _log = logging.getLogger(__name__)
@@ -30,6 +31,9 @@ class TrajectoryFile:
 def read_trajectory(path: Path) -> TrajectoryFile:
     table = _read_table(path)
     first = table[:, 0]
+    if table.shape[1] == _EUROC_COLUMNS or (table.shape[1] == 8 and _has_euroc_heading(path)):
+        # Nanoseconds, and the quaternion's w comes first.
+        table, first = np.c_[table[:, :4], table[:, 5:8], table[:, 4]], first / 1e9
     if table.shape[1] == 8:
         if (bad := np.abs(np.linalg.norm(table[:, 4:], axis=1) - 1) > 0.05).any():
             raise KittiCarlaError(f"{path}: pose {bad.argmax() + 1} holds no rotation; {_FORMS}.")
@@ -51,11 +55,32 @@ def read_trajectory(path: Path) -> TrajectoryFile:
     return found
 
 
-def paired(truth: TrajectoryFile, estimate: TrajectoryFile) -> tuple[Array, Array]:
-    """Pairs two files' poses: by time where both have one, by index where one has one, and else
-    line by line.
+def timed(file: TrajectoryFile, times: Path | None) -> TrajectoryFile:
+    """Gives a file that has no times those of a KITTI times.txt."""
+    if times is None or file.times_s is not None:
+        return file
+    times_s = read_table(times, 1)[:, 0]
+    frames = np.arange(len(file.poses)) if file.frames is None else file.frames.astype(int)
+    if frames[0] < 0 or frames[-1] >= len(times_s) or (np.diff(times_s) <= 0).any():
+        raise KittiCarlaError(
+            f"{times} has {len(times_s)} times, which must rise and cover the {frames[-1] + 1} "
+            f"frames of {file.path}; name the times of that sequence."
+        )
+    return replace(file, times_s=times_s[frames])
+
+
+def paired(
+    truth: TrajectoryFile, estimate: TrajectoryFile, by: str | None = None
+) -> tuple[Array, Array]:
+    """Pairs two files' poses by "time" or by "index".
+
+    By default that is by time where both have one, and else by index, which is the line's number
+    in a file that has none.
     """
-    if truth.times_s is not None and estimate.times_s is not None:
+    if by == "time" and (truth.times_s is None or estimate.times_s is None):
+        path = truth.path if truth.times_s is None else estimate.path
+        raise KittiCarlaError(f"{path} has no times to pair by; give its times.txt as --times.")
+    if truth.times_s is not None and estimate.times_s is not None and by != "index":
         known, wanted, slack = truth.times_s, estimate.times_s, MAX_OFFSET_S
         match = f"within {MAX_OFFSET_S * 1000:g} ms"
     elif truth.frames is not None or estimate.frames is not None:
@@ -85,6 +110,12 @@ def paired(truth: TrajectoryFile, estimate: TrajectoryFile) -> tuple[Array, Arra
     return truth.poses[nearest[kept]], estimate.poses[kept]
 
 
+def _has_euroc_heading(path: Path) -> bool:
+    """Its short form has TUM's 8 columns in another order, which only the heading tells."""
+    heading = read_lines(path)[0].lower()
+    return "," in heading and 0 <= heading.find("q_rs_w") < heading.find("q_rs_x")
+
+
 def _read_table(path: Path) -> Array:
     rows: list[list[float]] = []
     for number, line in enumerate(read_lines(path), 1):
@@ -94,7 +125,7 @@ def _read_table(path: Path) -> Array:
             row = [float(word) for word in words]
         except ValueError:
             row = []
-        widths = (len(rows[0]),) if rows else (8, 12, 13)
+        widths = (len(rows[0]),) if rows else (8, 12, 13, _EUROC_COLUMNS)
         if len(row) not in widths or not np.isfinite(row).all():
             raise KittiCarlaError(f"{path}, line {number}: {_FORMS}; found {line[:80]!r}")
         rows.append(row)

@@ -34,7 +34,7 @@ class Commands:
         # Best effort is the one policy that every publisher serves, but lock-step must lose none.
         policy = ReliabilityPolicy.RELIABLE if lockstep else ReliabilityPolicy.BEST_EFFORT
         qos = QoSProfile(depth=_DEPTH, reliability=policy)
-        runtime.subscribe(Twist, COMMANDS, self._inbox.append, qos)
+        runtime.subscribe(Twist, COMMANDS, lambda twist: self._inbox.append(twist), qos)
         log.info("The ego obeys geometry_msgs/Twist on %s, and brakes without it.", self._topic)
 
     def before_sweep(self, sweep: int) -> tuple[float, float] | None:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import Timing
@@ -22,7 +22,7 @@ from kitti_carla_ros.settings.rig import (
 )
 from kitti_carla_ros.settings.route_file import is_file, read_route
 from kitti_carla_ros.settings.sensors import AnySensor, ImuSettings, LidarSettings, StereoSettings
-from kitti_carla_ros.settings.weather import DEFAULT_PRESET, weather_text
+from kitti_carla_ros.settings.weather import DEFAULT_PRESET, Weather
 from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
 
 SETTINGS_FORMAT = 2
@@ -67,7 +67,7 @@ class Settings(Export):
     format_version: int = SETTINGS_FORMAT
     carla: str = "auto"
     town: str = ""
-    weather: Annotated[str, BeforeValidator(weather_text)] = DEFAULT_PRESET
+    weather: Weather = DEFAULT_PRESET
     attach: bool = False
     ego_role: str = "hero"
     wipe: bool = False
@@ -128,6 +128,13 @@ class Settings(Export):
         lidar = self.sensors.get(name, self.lidar)
         assert isinstance(lidar, LidarSettings)
         return lidar
+
+    @property
+    def way_seed(self) -> int:
+        """The route's seed. A loop ignores `seed`, so that it stays the same in any traffic."""
+        if self.route_seed is not None:
+            return self.route_seed
+        return 0 if self.route else self.seed
 
     @property
     def sensor_seed(self) -> int:

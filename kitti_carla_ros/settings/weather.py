@@ -1,6 +1,8 @@
 """The weather as text: one of CARLA's presets, changes to its parameters, or both."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from kitti_carla_ros.system.yaml_models import suggestion
 
@@ -47,3 +49,6 @@ def weather_text(typed: Any) -> Any:
     if isinstance(typed, str):
         parse_weather(typed)
     return typed
+
+
+Weather = Annotated[str, BeforeValidator(weather_text)]

@@ -57,12 +57,11 @@ class Town:
         else:
             start = _place_of(ego or self.spawn_point(settings.spawn_point))
             if settings.route:
-                route = self._network.loop(start, settings.route_length_m, settings.route_seed or 0)
+                route = self._network.loop(start, settings.route_length_m, settings.way_seed)
             else:
                 seconds = settings.frames * settings.sweep_ns / 1e9
                 length_m = _ENDLESS_M if endless else seconds * settings.ego.speed_kmh / 3.6
-                seed = settings.seed if settings.route_seed is None else settings.route_seed
-                route = self._network.wander(start, length_m + _SPARE_M, seed)
+                route = self._network.wander(start, length_m + _SPARE_M, settings.way_seed)
         file = route_file_of(route, self.name, first)
         if first is not None:
             return PlannedRoute(route, self.spawn_point(first), file)
@@ -122,6 +121,11 @@ def _read_lanes(town: carla.Map) -> list[Lane]:
             points_map, onward = _follow(first)
             found[_key(first)] = points_map, sorted({*map(_key, onward)}), first.is_junction
             waiting += sorted(onward, key=_key)
+    for key, (points_map, successors, in_junction) in found.items():
+        # Up to the nearest successor, so that no place on the road lies between two lanes.
+        starts = [found[other][0][0] for other in successors]
+        ends = sorted(starts, key=lambda start: np.linalg.norm(start - points_map[-1]))[:1]
+        found[key] = np.vstack([points_map, *ends]), successors, in_junction
     pairs = [(key, key) for key in found]
     for (road, section, lane), (points_map, _, in_junction) in found.items():
         if not in_junction and distances_m(points_map)[-1] > _SHORTEST_CHANGE_M:
@@ -155,7 +159,7 @@ def _follow(first: carla.Waypoint) -> tuple[Array, list[carla.Waypoint]]:
             break
         last = onward[0]
         points.append(vector_of(last.transform.location))
-    if len(points) == 1:
+    if len(points) == 1 and not onward:  # a line needs two points
         points.append(vector_of(first.transform.transform(carla.Location(0.01, 0, 0))))
     return np.array(points), onward
 

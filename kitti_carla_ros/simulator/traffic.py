@@ -23,7 +23,7 @@ _WALKER_LIFT_M = 1.2  # its origin is at mid-height
 _CLEAR_AHEAD_M, _CLEAR_ASIDE_M = 300.0, 2.0  # of the ego's route, on which nothing is put down
 # A vehicle that has held up the ego this long is stuck: in a queue, or across its way.
 _QUEUE_S, _DEADLOCK_S = 25.0, 5.0
-_CROSSINGS_PER_S, _CROSSING_CLEAR_M, _CROSSING_CLEAR_S = 1 / 20, 8.0, 3.0
+_CROSSINGS_PER_S, _CROSSING_CLEAR_M, _CROSSING_CLEAR_S = 1 / 8, 8.0, 3.0
 # Beyond the LiDAR's range: where traffic is put back, and how far it may then stray.
 _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _FURTHEST_RETURN_M = 120.0  # no town has room for a wider ring
@@ -246,12 +246,13 @@ class Traffic:
                 blueprint, self._sidewalks.transform(index, _WALKER_LIFT_M)
             ):
                 self._truth.add(actor, "pedestrian")
+                box = actor.bounding_box
                 self._walkers[actor.id] = Walker(
                     target=self._sidewalks.waypoints[index],
                     forwards=bool(random.integers(2)),
                     speed_mps=random.uniform(*_WALKING_MPS),
                     crosses=random.random() < self._settings.crossing_share,
-                    half_height_m=actor.bounding_box.extent.z,
+                    origin_height_m=box.extent.z - box.location.z,
                 )
         self._report(len(self._walkers), wanted, "pedestrians")
 

@@ -48,7 +48,7 @@ class Walker:
     forwards: bool  # along the lane, or against it
     speed_mps: float
     crosses: bool = False  # whether it ever does
-    half_height_m: float = 0.9
+    origin_height_m: float = 0.9  # above its feet
     crossing: Crossing | None = None
     lift_m: float = 0.0  # of its origin above the sidewalk's waypoints
     start: Vector = (0.0, 0.0, 0.0)  # where this sweep's stretch begins
@@ -95,7 +95,7 @@ class Walker:
         vx, vy, vz = speed * math.cos(heading), speed * math.sin(heading), speed * slope
         if self.crossing:  # down the kerb and up again, each within a step
             down = self.crossing.on_the_road(x + vx * sweep_s, y + vy * sweep_s)
-            level = self.crossing.road_z + self.half_height_m if down else self._goal[2]
+            level = self.crossing.road_z + self.origin_height_m if down else self._goal[2]
             vz = (level - z) / max(sweep_s, _KERB_S)
         self.velocity = vx, vy, vz
 

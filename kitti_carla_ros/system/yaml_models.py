@@ -130,10 +130,11 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
         # A key typed in the wrong group is as common as a misspelt one.
         known = _keys(model)
         group, _, leaf = key.rpartition(".")
-        if moved := [k for k in known if k.rpartition(".")[2] == leaf]:
-            return f"{key} is not a setting. Did you mean {moved[0]}?"
         group = ".".join(part for part in group.split(".") if not part.isdigit())
         beside = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == group]
+        moved = [k for k in known if k.rpartition(".")[2] == leaf]
+        if moved and not difflib.get_close_matches(leaf, beside, cutoff=0.9):
+            return f"{key} is not a setting. Did you mean {moved[0]}?"
         return f"{key} is not a setting. {suggestion(leaf, beside, group)}"
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}".removeprefix(": ")

@@ -67,7 +67,7 @@ def test_a_town_file_is_found_beside_the_campaign_and_known_by_its_content(tmp_p
 @pytest.mark.parametrize(
     ("campaign", "message"),
     [
-        ({"format_version": 2}, "upgrade kitti_carla"),
+        ({"format_version": 3}, "upgrade kitti_carla"),
         ({"weather": "WetNoon"}, "weather is not a setting"),
         ({"weathers": ["WetNon"]}, "Did you mean WetNoon"),
         ({"towns": []}, "at least 1"),

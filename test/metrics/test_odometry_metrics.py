@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -30,10 +31,9 @@ def scored(capsys, *words):
 
 def test_sequence_09_scores_the_published_figures(data_dir, capsys):
     folder = data_dir / "kitti_odometry"
-    assert scored(capsys, folder / "poses/09.txt", folder / "estimates/09.txt") == pytest.approx(
-        {"translation_percent": 2.606843, "rotation_deg_per_100m": 0.287707, "ate_m": 17.919055},
-        abs=1e-6,
-    )
+    found = scored(capsys, folder / "poses/09.txt", folder / "estimates/09.txt")
+    known = {"translation_percent": 2.606843, "rotation_deg_per_100m": 0.287707, "ate_m": 17.919055}
+    assert {key: found[key] for key in known} == pytest.approx(known, abs=1e-6)
 
 
 def test_known_scale_and_heading_errors():
@@ -112,3 +112,48 @@ def test_other_tools_files_score_what_evo_gives(data_dir, tmp_path, capsys, capl
     monocular = (estimate * [1, 1, 1, 0.05]).reshape(-1, 12)
     assert ate_m(monocular) > 200 and "pass --scale" in caplog.text
     assert ate_m(monocular, "--scale") == pytest.approx(10.730, abs=1e-3)
+
+
+def circle(tmp_path):
+    """A true path of 500 m in KITTI's form, and a wobbly copy in TUM's and EuRoC's."""
+    angles, random = np.linspace(0, 5, 501), np.random.default_rng(0)
+    places = 100 * np.c_[np.sin(angles), 1 - np.cos(angles), 0 * angles]
+    turns = Rotation.from_euler("z", angles[:, None])
+    true = np.concatenate([turns.as_matrix(), places[..., None]], axis=2)
+    np.savetxt(tmp_path / "truth.txt", true.reshape(-1, 12))
+    np.savetxt(tmp_path / "times.txt", times := np.arange(501) / 10)
+    quats = (turns * Rotation.from_rotvec(random.normal(0, 0.002, (501, 3)))).as_quat()
+    places = places + random.normal(0, 0.02, (501, 3))
+    np.savetxt(tmp_path / "my_lio.txt", np.c_[times + 7, places, quats])
+    euroc = np.c_[(times + 7) * 1e9, places, np.roll(quats, 1, axis=1), np.zeros((501, 9))]
+    np.savetxt(tmp_path / "half.csv", euroc[::2], delimiter=",", header="timestamp")
+    return [str(tmp_path / name) for name in ("truth.txt", "my_lio.txt", "half.csv")]
+
+
+def test_rpe_is_evos(tmp_path, capsys):
+    from evo.core import metrics
+    from evo.tools import file_interface
+
+    truth, tum, _ = circle(tmp_path)
+    assert main(["evaluate", "odometry", truth, tum, "--rpe-step", "10", "--json"]) == 0
+    ours = json.loads(capsys.readouterr().out)
+    both = file_interface.read_kitti_poses_file(truth), file_interface.read_tum_trajectory_file(tum)
+    for key, relation in (("rpe_m", "translation_part"), ("rpe_deg", "rotation_angle_deg")):
+        theirs = metrics.RPE(metrics.PoseRelation[relation], 10, all_pairs=True)
+        theirs.process_data(both)
+        assert ours[key] == pytest.approx(theirs.get_statistic(metrics.StatisticsType.rmse))
+
+
+def test_several_estimates_give_one_table_and_one_plot(tmp_path, capsys):
+    words = ["evaluate", "odometry", *circle(tmp_path), "--times", str(tmp_path / "times.txt")]
+    words += ["--time-offset", "-7"]
+    assert main([*words, "--format", "csv", "--plot", str(tmp_path / "both.png")]) == 0
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert [(row["estimate"], row["poses"]) for row in rows] == [("my_lio", "501"), ("half", "251")]
+    assert [float(row["ate_m"]) for row in rows] == pytest.approx([0.035] * 2, abs=0.002)
+    assert float(rows[1]["rpe_deg"]) < 0.4 and (tmp_path / "both.png").exists()
+    assert main([*words, "--format", "latex", "--scale"]) == 0
+    latex = capsys.readouterr().out
+    assert r"my\_lio & 501" in latex and r"Drift (\%)" in latex and latex.count("textbf") == 5
+    assert main([*words[:4], "--pair", "time"]) == 1
+    assert "give its times.txt as --times" in capsys.readouterr().err

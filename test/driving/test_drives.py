@@ -1,0 +1,172 @@
+"""Whole drives: along a loop, in another client's world, and by topic."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import carla
+import numpy as np
+import pytest
+from drives import COMMAND, Run, manifest_of, record, server, small, start_recording
+from scipy.spatial import KDTree
+
+from kitti_carla_ros.bags.reading import open_bag
+from kitti_carla_ros.datasets.kitti.labels import read_labels
+from kitti_carla_ros.recording import cdr
+from kitti_carla_ros.recording.records import parse_frame_record
+from kitti_carla_ros.settings.route_file import read_route
+
+EXAMPLE = Path(__file__).parents[2] / "examples/follow_route.py"
+EMPTY = {"vehicles": 0, "cyclists": 0, "pedestrians": 0}
+CHEAP = {"cameras": {"enabled": False}, "lidar": {"channels": 2, "points_per_second": 2000}}
+CHEAP |= {"simulation": {"step_s": 0.05}}
+
+
+def motions(out):
+    """Position, quaternion, velocity and spin, every 10 ms."""
+    messages = open_bag(out / "bag").messages(["/kitti/ground_truth/odometry"])
+    return np.array([cdr.decode_odometry(message.data)[1] for message in messages])[::10]
+
+
+def objects(out):
+    messages = open_bag(out / "bag").messages(["/kitti/ground_truth/frames"])
+    return [parse_frame_record(cdr.decode_string(message.data)).objects for message in messages]
+
+
+@pytest.fixture(scope="module")
+def lap(tmp_path_factory):
+    settings = small(**EMPTY, **CHEAP, frames=480, ego={"speed_kmh": 70, "obey_lights": False})
+    flags = "--route", "loop", "--route-length-m", "350", "--stand-s", "1"
+    return record(tmp_path_factory.mktemp("lap") / "out", settings, *flags)
+
+
+def test_a_fast_loop_stands_first_corners_gently_and_closes(lap):
+    rows = motions(lap)
+    assert not rows[:90, 7].any() and rows[150, 7] > 0.3 and rows[:, 7].max() > 12
+    assert 2 < np.abs(rows[:, 7] * rows[:, 12]).max() < 0.35 * 9.81
+    closures = np.loadtxt(lap / "odometry/sequences/00/loop_closures.txt")
+    assert len(closures) > 30 and np.median(closures[:, 2]) < 0.5 and closures[:, 3].max() < 15
+    assert read_route(lap / "route.yaml").loop and (lap / "route.png").stat().st_size > 20_000
+
+
+def test_its_route_file_gives_the_same_lanes_in_traffic(lap, tmp_path):
+    settings = small(**CHEAP, frames=300, seed=3, vehicles=20, pedestrians=30, crossing_share=1)
+    out = record(tmp_path / "out", settings, "--route", lap / "route.yaml")
+    rows = motions(out)
+    assert manifest_of(out)["distance_m"] > 100
+    assert KDTree(motions(lap)[:, :2]).query(rows[:, :2])[0].max() < 0.5
+    walkers = [item for frame in objects(out) for item in frame if item.kind == "pedestrian"]
+    feet_m = np.array([item.centre_map[2] - item.size_lwh[2] / 2 for item in walkers])
+    assert 0.01 < np.mean(feet_m < 0.03) < 0.5 and feet_m.min() > -0.03  # down on the road
+
+
+def test_the_example_node_drives_the_lap_and_lockstep_repeats_it(lap, tmp_path):
+    flags = "--route", lap / "route.yaml", "--control", "topic", "--lockstep-topic", "cmd_vel"
+    drives = []
+    for name, frames in (("a", 600), ("b", 150)):
+        with Run(tmp_path / "log", EXAMPLE, lap / "route.yaml", command=[sys.executable]):
+            drives.append(
+                motions(record(tmp_path / name, small(**EMPTY, **CHEAP, frames=frames), *flags))
+            )
+    whole, again = drives
+    assert KDTree(whole[:, :2]).query(motions(lap)[:, :2])[0].max() < 1.5
+    np.testing.assert_array_equal(again, whole[: len(again)])
+    assert read_route(tmp_path / "a/route.yaml").waypoints
+
+
+TWISTS = """
+import rclpy, time
+from geometry_msgs.msg import Twist
+from nav_msgs.msg import Odometry
+rclpy.init(); node = rclpy.create_node("keys"); now = [0]
+node.create_subscription(Odometry, "/kitti/ground_truth/odometry", lambda m: now.append(m.header.stamp.sec), 1)
+publisher, twist = node.create_publisher(Twist, "/kitti/cmd_vel", 10), Twist()
+twist.linear.x, twist.angular.z = -2.0, 0.2
+while now[-1] < 5:
+    publisher.publish(twist); rclpy.spin_once(node, timeout_sec=0.02); time.sleep(0.02)
+"""  # noqa: E501
+
+
+def test_it_reverses_as_told_and_silence_brakes(tmp_path):
+    with Run(tmp_path / "log", "-c", TWISTS, command=[sys.executable]):
+        rows = motions(
+            record(tmp_path / "out", small(**EMPTY, **CHEAP, frames=75, control="topic"))
+        )
+    assert rows[380, 7] == pytest.approx(-2, abs=0.15) and rows[380, 12] == pytest.approx(
+        0.2, abs=0.04
+    )
+    assert abs(rows[-1, 7]) < 0.01
+
+
+@pytest.fixture
+def their_world():
+    """A server on which a script has a moving hero, a car ahead of it, and rain."""
+    with server() as address:
+        client = carla.Client("127.0.0.1", int(address.split(":")[1]))
+        client.set_timeout(60)
+        world = client.get_world()
+        world.set_weather(carla.WeatherParameters.HardRainNoon)
+        start, library = world.get_map().get_spawn_points()[4], world.get_blueprint_library()
+        hero = library.find("vehicle.audi.tt")
+        hero.set_attribute("role_name", "hero")
+        ahead = carla.Transform(start.transform(carla.Location(14, 0, 0)), start.rotation)
+        cars = (
+            world.spawn_actor(hero, start),
+            world.spawn_actor(library.find("vehicle.mercedes.sprinter"), ahead),
+        )
+        world.wait_for_tick()
+        yield address, world, cars
+
+
+def test_attach_labels_their_actors_and_leaves_their_world(their_world, tmp_path):
+    address, world, cars = their_world
+    with start_recording(tmp_path / "wiped", small(carla=address)) as run:
+        assert run.wait() == 1 and "2 actors of another client" in run.output
+    settings = small(
+        **EMPTY,
+        carla=address,
+        layouts="object",
+        lidar={"channels": 32, "points_per_second": 320_000},
+    )
+    out = record(tmp_path / "out", settings, "--attach")
+    labels = read_labels(out / "object/training/label_2/000005.txt")
+    assert [label.location_cam0[2] for label in labels if label.type == "Van"] == pytest.approx(
+        [13.7], abs=0.1
+    )
+    assert (
+        manifest_of(out)["weather"]["precipitation"] == 100 and manifest_of(out)["distance_m"] == 0
+    )
+    world.wait_for_tick()
+    assert {a.id for a in world.get_actors() if a.type_id != "spectator"} == {
+        car.id for car in cars
+    }
+    assert world.get_weather().precipitation == 100 and not world.get_settings().synchronous_mode
+
+
+def test_a_second_ticker_is_named_and_left_running(their_world, tmp_path):
+    address, world, _ = their_world
+    settings = world.get_settings()
+    settings.synchronous_mode, settings.fixed_delta_seconds = True, 0.05
+    world.apply_settings(settings)
+    stop = threading.Event()
+    ticker = threading.Thread(
+        target=lambda: [world.tick() for _ in iter(lambda: stop.wait(0.05), True)]
+    )
+    ticker.start()
+    try:
+        with start_recording(tmp_path / "out", small(**EMPTY, carla=address), "--attach") as run:
+            assert run.wait() == 1 and "only kitti_carla may tick" in run.output
+    finally:
+        stop.set()
+        ticker.join()
+    assert world.get_settings().fixed_delta_seconds == 0.05
+
+
+def test_town_shows_the_spawn_points_and_plans_a_loop(tmp_path):
+    words = ["town", "--town", "embedded-suburb", "--route", "loop", "--out", str(tmp_path)]
+    done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, env=os.environ)
+    assert done.returncode == 0 and len(done.stdout.splitlines()) > 50, done.stderr
+    assert read_route(tmp_path / "embedded-suburb_route.yaml").town == "embedded-suburb"
+    assert (tmp_path / "embedded-suburb_route.png").exists()
