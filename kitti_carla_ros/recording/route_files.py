@@ -82,7 +82,7 @@ def town_picture(title: str, plan: TownPlan, route: RouteFile | None, driven_map
         label = f"driven, {distances_m(driven_map)[-1]:,.0f} m"
         axes.plot(*driven_map[:, :2].T, color="tab:orange", linewidth=1.2, label=label)
     if route or len(driven_map):
-        axes.legend(loc="upper right")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
     axes.set(xlabel="x in the map frame (m)", ylabel="y in the map frame (m), which is CARLA's -y")
     axes.set_aspect("equal", adjustable="datalim")
     axes.autoscale_view()
