@@ -53,9 +53,9 @@ bench: .venv/has-bench
 	@touch $@
 
 EXTRAS_demo := odometry
-EXTRAS_install := odometry,foxglove,detect
+EXTRAS_install := odometry,foxglove,detect,packets
 EXTRAS_bench := bench
-EXTRAS_test := test,lint,bench,odometry,foxglove,campaign,detect
+EXTRAS_test := test,lint,bench,odometry,foxglove,campaign,detect,packets
 
 # An editable install leaves out setup.py's data files, which make .venv a prefix that ROS knows.
 links: .venv/for-$(FLAVOUR)
@@ -70,6 +70,8 @@ links: .venv/for-$(FLAVOUR)
 	@echo "Installing into .venv; the first time takes a minute or two."
 	$(call INSTALL,$(EXTRAS_$*))
 	@# TrackEval asks for the OpenCV with a GUI, which would overwrite the headless one.
-	@# The nuScenes devkit asks for NumPy 1, and works with both.
+	@# The nuScenes devkit asks for NumPy 1 and rko_lio for NumPy 2; each works with both.
+	@# Ouster's SDK asks for an old rosbags, which its decoder does not use.
+	$(if $(filter test install,$*),$(BIN)/pip install --quiet --no-deps 'rko_lio>=0.4,<0.5' 'ouster-sdk>=1,<2')
 	$(if $(filter test,$*),$(BIN)/pip install --quiet --no-deps trackeval nuscenes-devkit)
 	@touch $@

@@ -63,6 +63,7 @@ setup(
         "opencv-python-headless>=4.8",
         "pillow>=9",
         "pydantic>=2.6",
+        "pymap3d>=3",
         "pypng>=0.20220715",
         "pyyaml>=5",  # for rclpy, since the virtual environment does not see Ubuntu's packages
         "rosbags>=0.11,<0.12",
@@ -76,7 +77,8 @@ setup(
     ],
     extras_require={
         "ros": ROS_WHEELS,
-        "odometry": ["kiss-icp>=1.3,<2"],
+        "odometry": ["kiss-icp>=1.3,<2"],  # also all that rko_lio needs; see the Makefile
+        "packets": ["velodyne-decoder>=3,<4"],
         "foxglove": ["foxglove-sdk>=0.30"],
         "campaign": ["ray>=2.60,<3"],
         "detect": ["onnxruntime>=1.18"],
@@ -92,8 +94,6 @@ setup(
             "pytest>=8.4",
             "pytest-timeout",
             "pytest-xdist>=3.6",
-            "rko_lio",
-            "velodyne-decoder",
             # What TrackEval and the nuScenes devkit need; see the Makefile.
             "cachetools",
             "pyquaternion",

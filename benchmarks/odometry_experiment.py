@@ -10,23 +10,21 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections import deque
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rko_lio import rko_lio_pybind
-from rko_lio.config import LIOConfig, TimestampConfig
-from rko_lio.lio import LIO
 
-from kitti_carla_ros.bags.naming import full_name
-from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
-from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.core.sample import IMU_ROW, Sample
+from kitti_carla_ros.core.sweep import raw_points
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
+from kitti_carla_ros.estimators.rko_odometry import RkoOdometry
 from kitti_carla_ros.metrics.odometry_score import Score
 from kitti_carla_ros.recording.source import open_recording
-from kitti_carla_ros.ros.clouds import deskewed_points, raw_points
+from kitti_carla_ros.ros.clouds import deskewed_points
 from kitti_carla_ros.system.yaml_models import merged, read_yaml
 
 COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
@@ -40,36 +38,6 @@ COLUMNS = {
 }
 
 
-class RkoLio:
-    """With its defaults but one thread, and fed in the order in which its own pipeline feeds it."""
-
-    def __init__(self, bag: Bag, T_base_lidar: Array) -> None:
-        topic = full_name("/kitti", "imu")
-        self._readings = deque(bag.decode(topic, bytes(m.data)) for m in bag.messages([topic]))
-        self._T_base_lidar = T_base_lidar
-        self._lio = LIO(LIOConfig(max_num_threads=1))
-
-    def register(self, stamp_ns: int, points: Array) -> tuple[int, Array]:
-        start_ns, end_ns, stamps_ns = rko_lio_pybind._process_timestamps(
-            rko_lio_pybind._VectorDouble(points["time"].astype(float)),
-            stamp_ns,
-            TimestampConfig().to_pybind(),
-        )
-        while self._readings and (imu_ns := _stamp_ns(self._readings[0])) < end_ns:
-            reading = self._readings.popleft()
-            force, spin = reading.linear_acceleration, reading.angular_velocity
-            self._lio.add_imu_measurement(
-                np.array([force.x, force.y, force.z]), np.array([spin.x, spin.y, spin.z]), imu_ns
-            )
-        xyz = np.column_stack([points[axis] for axis in "xyz"])
-        self._lio.register_scan(xyz, np.asarray(stamps_ns), self._T_base_lidar, start_ns, end_ns)
-        return round(end_ns, -3), self._lio.pose() @ self._T_base_lidar
-
-
-def _stamp_ns(message: Any) -> int:
-    return int(message.header.stamp.sec * 1_000_000_000 + message.header.stamp.nanosec)
-
-
 def _xyz_quat(T: Array) -> Any:
     return np.concatenate([T[..., :3, 3], quat_xyzw_of(T)], axis=-1).tolist()
 
@@ -81,8 +49,10 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
     assert opened is not None
     source = opened[0]
     T_base_lidar = source.rig.calibration.T_base_lidar
-    estimators: dict[str, RkoLio | KissOdometry] = {
-        name: RkoLio(bag, T_base_lidar) if name == "rko_lio" else KissOdometry(name)
+    readings = [cdr.decode_imu(message.data) for message in bag.messages(["/kitti/imu"])]
+    imu = np.array(readings, IMU_ROW), source.rig.imus["imu"].T_base_imu
+    estimators: dict[str, RkoOdometry | KissOdometry] = {
+        name: RkoOdometry(*imu, T_base_lidar) if name == "rko_lio" else KissOdometry(name)
         for name in names
     }
     scores = {name: Score() for name in names}
@@ -94,10 +64,8 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
         for name, score in scores.items():
             for stamp_ns, truth in zip(stamps_ns.tolist(), truths, strict=True):
                 score.add_truth(stamp_ns, truth)
-            stamp_ns, T_origin_lidar = estimators[name].register(
-                *(exact if name == "exact" else raw)
-            )
-            score.add_estimate(stamp_ns, _xyz_quat(T_origin_lidar))
+            if pose := estimators[name].register(*(exact if name == "exact" else raw)):
+                score.add_estimate(pose[0], _xyz_quat(pose[1]))
             score.pair(T_base_lidar)
     return scores
 

@@ -11,8 +11,8 @@ import sys
 import time
 from typing import Any
 
+from kitti_carla_ros.bags.cdr import stamp_of
 from kitti_carla_ros.core.timing import START_NS
-from kitti_carla_ros.recording.cdr import stamp_of
 from kitti_carla_ros.ros.wheels.setup import require_ros
 from kitti_carla_ros.settings.drive import Settings, load_settings
 

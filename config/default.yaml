@@ -97,7 +97,8 @@ live:
   lockstep_topic: ""          # an Odometry topic that must answer each sweep
 
 # The output.
-layouts: [odometry]           # odometry, object, tracking, raw, kitti_carla, nuscenes; all; none
+layouts: [odometry]           # odometry, object, tracking, raw, kitti_carla (or all five);
+                              # nuscenes, rosbag; none
 sequence: 0
 skewed_scans: false           # odometry: also write skewed scans with per-point times
 object_stride: 1              # object: keep every Nth frame; nuscenes: every Nth is a key frame

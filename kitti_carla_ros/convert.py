@@ -1,4 +1,4 @@
-"""Any bag to KITTI: one of our recordings, or anyone else's."""
+"""Converts one of our recordings, anyone else's bag, or a KITTI folder."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,13 @@ from typing import Any
 from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Source
+from kitti_carla_ros.core.selection import with_merged_lidars
 from kitti_carla_ros.datasets.conversion import convert_source, require_unused
-from kitti_carla_ros.datasets.layouts import LAYOUTS, layout_named
+from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import read_manifest
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.importing.options import ImportOptions
+from kitti_carla_ros.importing.kitti_folder import KittiFolder, find_kitti
+from kitti_carla_ros.importing.options import SELECTING, ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
 from kitti_carla_ros.recording.source import open_recording
 from kitti_carla_ros.system.yaml_models import validated
@@ -44,7 +46,7 @@ def convert_bag(
         "object_stride": object_stride,
         "val_share": val_share,
     }
-    source, export = plan_conversion(open_bag(Path(bag)), changes, choices)
+    source, export = plan_conversion(open_input(bag), changes, choices)
     for line in source.plan:
         _LOG.info("%s", line)
     return convert_source(source, folder, export)
@@ -58,25 +60,36 @@ def output_folder(out: str | Path) -> Path:
     return folder
 
 
+def open_input(path: str | Path) -> Bag | KittiFolder:
+    kitti = find_kitti(Path(path).expanduser())
+    return KittiFolder(kitti) if kitti else open_bag(Path(path))
+
+
 def plan_conversion(
-    bag: Bag, export_changes: Mapping[str, Any], choices: Mapping[str, Any]
+    bag: Bag | KittiFolder, export_changes: Mapping[str, Any], choices: Mapping[str, Any]
 ) -> tuple[Source, Export]:
     """Writes nothing. In both mappings, None stands for "not given"."""
     changes = {name: value for name, value in export_changes.items() if value is not None}
     export = validated(Export, changes, "options")
     chosen = validated(ImportOptions, choices, "options")
-    recording = open_recording(bag, lidar_named=bool(chosen.lidar_topic))
-    if recording is None:
-        source = open_foreign(bag, chosen)
-        return source, _possible(export, changes, source)
-    if given := chosen.model_dump(exclude_defaults=True):
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
-        raise KittiCarlaError(
-            f"{bag.path} was recorded by kitti_carla and describes its own sensors; drop {flags}."
-        )
-    source, recorded = recording
-    export = validated(Export, recorded.model_dump() | changes, "options")
+    if isinstance(bag, KittiFolder):
+        _refuse_sensor_flags(chosen, "a KITTI folder")
+        source = bag.source(chosen.part)
+    elif recording := open_recording(bag, chosen.part, lidar_named=bool(chosen.lidar_topic)):
+        _refuse_sensor_flags(chosen, f"{bag.path} was recorded by kitti_carla and")
+        source, recorded = recording
+        export = validated(Export, recorded.model_dump() | changes, "options")
+    else:
+        any_rig = [layout_named(name).holds_any_rig for name in export.layouts]
+        source = open_foreign(bag, chosen, kitti=not all(any_rig), any_rig=any(any_rig))
+    source = with_merged_lidars(source) if chosen.merge_lidars else source
     return source, _possible(export, changes, source)
+
+
+def _refuse_sensor_flags(chosen: ImportOptions, subject: str) -> None:
+    if given := chosen.model_dump(exclude_defaults=True, exclude=set(SELECTING)):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise KittiCarlaError(f"{subject} describes its own sensors; drop {flags}.")
 
 
 def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Export:
@@ -88,11 +101,12 @@ def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Exp
             lacks[name] = "a left camera"
         elif layout.needs_poses and not source.has_poses:
             lacks[name] = "poses"
-    if not (impossible := list(lacks)):
+    if not lacks:
         return export
     what = " and ".join(dict.fromkeys(lacks.values()))
-    need = f"{' and '.join(impossible)} cannot be written without {what}"
-    if export.layouts != LAYOUTS or "all" not in str(changes.get("layouts")).lower():
-        raise KittiCarlaError(f"{need}; name the topic, or change --layouts.")
+    need = f"{' and '.join(lacks)} cannot be written without {what}"
+    if "all" not in str(changes.get("layouts")).lower() or lacks.keys() - KITTI_LAYOUTS:
+        hint = " (see --poses)" if "poses" in lacks.values() else ""
+        raise KittiCarlaError(f"{need}; name the topic{hint}, or change --layouts.")
     source.plan.append(f"warning: {need}")
-    return export.model_copy(update={"layouts": tuple(n for n in LAYOUTS if n not in impossible)})
+    return export.model_copy(update={"layouts": tuple(n for n in export.layouts if n not in lacks)})

@@ -1,5 +1,6 @@
 """Reading any bag with no ROS: ROS 1, rosbag2 in SQLite or MCAP, split, compressed or cut off."""
 
+import copy
 import functools
 import hashlib
 import shutil
@@ -13,13 +14,15 @@ import zstandard
 from rosbags.serde import SerdeError
 
 from kitti_carla_ros.bags.containers.parts import ZSTD_MAGIC, find_parts, open_part, unpack
-from kitti_carla_ros.bags.containers.records import MAX_RECORD_BYTES, RawMessage, Topic
+from kitti_carla_ros.bags.containers.records import ALL_TIME, MAX_RECORD_BYTES, RawMessage, Topic
 from kitti_carla_ros.bags.standard_types import TF_MESSAGE, typestore
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 __all__ = ["TF_MESSAGE", "Bag", "RawMessage", "Topic", "open_bag"]
 
 _SAMPLED_BYTES = 1 << 20
+_MARGIN_NS = 2_000_000_000  # holds the poses and images of a part's first and last sweep
+_MOST_LATCHED = 10  # messages on a topic that was published once, such as a calibration
 
 
 class Bag:
@@ -27,21 +30,45 @@ class Bag:
         self.path = path
         self.files, self.warnings = find_parts(path)
         self._parts = [open_part(self._plain(file)) for file in self.files]
+        self._span_ns = ALL_TIME
+        self._whole: Bag | None = None
         self.topics: dict[str, Topic] = {}
         for part in self._parts:
             self.warnings += part.warnings
             for topic in part.topics:
                 self._list(topic._replace(msgtype=_ros2_spelling(topic.msgtype)))
 
+    @property
+    def start_ns(self) -> int:
+        """The first log time."""
+        known = [part.start_ns for part in self._parts if part.start_ns is not None]
+        return min(known) if known else next(self.messages(self.topics)).log_ns
+
+    def around(self, span_ns: range) -> "Bag":
+        """The bag, reduced to what was logged in or near that span, and to latched topics."""
+        part = copy.copy(self)
+        part._whole = self  # which owns the unpacked files
+        stop_ns = min(span_ns.stop + _MARGIN_NS, ALL_TIME.stop)
+        part._span_ns = range(max(span_ns.start - _MARGIN_NS, 0), stop_ns)
+        return part
+
     def messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
         """The topics' messages, in stored order.
 
         Each call reads by itself. Damage raises `KittiCarlaError`.
         """
-        wanted = frozenset(topics)
+        latched = frozenset(filter(self._latched, topics) if self._span_ns != ALL_TIME else ())
+        yield from self._messages(latched, ALL_TIME)
+        yield from self._messages(frozenset(topics) - latched, self._span_ns)
+
+    def _latched(self, name: str) -> bool:
+        count = self.topics[name].count if name in self.topics else None
+        return name.endswith("tf_static") or (count is not None and count <= _MOST_LATCHED)
+
+    def _messages(self, wanted: frozenset[str], span_ns: range) -> Iterator[RawMessage]:
         for part in self._parts:
             if any(topic.name in wanted for topic in part.topics):
-                for message in part.messages(wanted):
+                for message in part.messages(wanted, span_ns):
                     # rosbag2 can compress each message. No CDR message begins as zstd does.
                     packed = message.data[:4] == ZSTD_MAGIC
                     if packed and self.topics[message.topic].serialization == "cdr":

@@ -21,13 +21,11 @@ from kitti_carla_ros.check.stereo import check_stereo
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.inventory import changes, losses
 from kitti_carla_ros.datasets.kitti.folders import poses_file
-from kitti_carla_ros.datasets.layouts import LAYOUTS
+from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS, LAYOUTS
 from kitti_carla_ros.datasets.manifest import NAME, inventory_of, read_manifest
 
 # From a dataset's folder to its deepest sequence, as in odometry/sequences/00.
 LEVELS = 3
-# Of any other layout, only the files are held against the manifest.
-_KITTI_LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
 
 # Each geometric check, and the streams without which it does not apply.
 _GEOMETRY: dict[str, tuple[Callable[[SequenceUnderCheck], None], tuple[str, ...]]] = {
@@ -138,7 +136,7 @@ def _compare(result: Result, root: Path, manifest: dict[str, Any], log: Log) -> 
     if root == result.folder.resolve():
         for layout in manifest.get("layouts", ()):
             found = any(drive.layout == layout for drive in result.drives)
-            if not found and layout in _KITTI_LAYOUTS:
+            if not found and layout in KITTI_LAYOUTS:  # of others, only the files are counted
                 log.fault(path, f"lists the {layout} layout, which is not there.")
     for drive in result.drives:
         alone = sum(other.layout == drive.layout for other in result.drives) == 1

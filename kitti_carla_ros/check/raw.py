@@ -1,6 +1,5 @@
 """Opens a drive of the raw layout."""
 
-import re
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +9,10 @@ from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.rig import adopt_calibration, adopt_poses, describe_calibration
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import check_times, gather, image_streams, one_per_frame
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.calib import RAW_FILES, read_calibration
 from kitti_carla_ros.datasets.kitti.oxts import oxts_poses
-from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
+from kitti_carla_ros.datasets.kitti.text import read_lines, read_stamps_ns, read_table
 
 _FILES = {
     "scan": "velodyne_points/data/*.bin",
@@ -30,7 +28,6 @@ _FILES = {
     "point_times": "velodyne_points/times/*.bin",
     "oxts": "oxts/data/*.txt",
 }
-_STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{9}")
 
 
 def open_raw(folder: Path, log: Log) -> SequenceUnderCheck:
@@ -67,26 +64,13 @@ def adopt_oxts(drive: SequenceUnderCheck, path: Path, records: Array) -> None:
         adopt_poses(drive, path, oxts_poses(records), None if imu is None else np.linalg.inv(imu))
 
 
-def _read_stamps_ns(path: Path) -> Array:
-    lines = [line.strip() for line in read_lines(path) if line.strip()]
-    try:
-        if all(map(_STAMP.fullmatch, lines)):
-            return np.array(lines, "datetime64[ns]").astype(np.int64)
-    except ValueError:
-        pass
-    raise KittiCarlaError(
-        f"{path}: every line must read YYYY-MM-DD HH:MM:SS with nine decimals; pykitti cuts off "
-        "the last three whatever they are."
-    )
-
-
 def _open_times(drive: SequenceUnderCheck) -> None:
     log, scans = drive.log, drive.folder / "velodyne_points"
     paths = [scans / f"timestamps{part}.txt" for part in ("", "_start", "_end")]
     paths = paths if drive.files["scan"] else []
     paths.append(drive.folder / "oxts/timestamps.txt")
     paths += [camera / "timestamps.txt" for camera in sorted(drive.folder.glob("image_0?"))]
-    stamps = [_read_stamps_ns(path) for path in paths]
+    stamps = [read_stamps_ns(path) for path in paths]
     seconds = [(ns - stamps[0][:1].sum()) / 1e9 for ns in stamps]
     usable = [check_times(drive, paths[0], seconds[0])]
     usable += [

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
 
@@ -18,3 +20,12 @@ def geodetic_of(
     mercator_y = math.asinh(math.tan(math.radians(origin_deg[0]))) + north / radius
     latitude_deg = math.degrees(math.atan(math.sinh(mercator_y)))
     return latitude_deg, origin_deg[1] + math.degrees(east / radius), up
+
+
+def mercator_m(geodetic: Array, origin: Array) -> Array:
+    """East, north and up (N, 3) from `origin`, as KITTI's tools project latitude and longitude."""
+    both = np.vstack([origin, geodetic])
+    lat, lon = np.radians(both[:, :2]).T
+    radius = EARTH_RADIUS_M * math.cos(lat[0])
+    position = np.column_stack([radius * lon, radius * np.arcsinh(np.tan(lat)), both[:, 2]])
+    return np.asarray(position[1:] - position[0])

@@ -25,6 +25,7 @@ class Imu:
     noise_density: tuple[float, float] = (0.0, 0.0)  # rad/s and m/s^2, over the root of 1 Hz
     random_walk: tuple[float, float] = (0.0, 0.0)  # rad/s^2 and m/s^3, over the root of 1 Hz
     first_bias: tuple[float, float] = (0.0, 0.0)  # standard deviations in rad/s and m/s^2
+    simulated: bool = True  # a real one's errors are unknown
 
     @property
     def noisy(self) -> bool:

@@ -32,6 +32,15 @@ class Rig:
     def T_base_optical(self, camera: View) -> Array:
         return np.asarray(self.calibration.T_base_lidar @ invert(camera.T_view_lidar))
 
+    def camera_matrices(self, camera: str) -> tuple[Array, Array, Array]:
+        """CameraInfo's K, R and P. They rectify as the layouts do, so image_proc agrees."""
+        view = self.cameras[camera]
+        for side, P in zip(self.shown, self.calibration.projections, strict=False):
+            name, rectifier = self.shown[side]
+            if name == camera:
+                return view.K, rectifier.R.round(14), P
+        return view.K, np.eye(3), np.c_[undistorted(view).K, np.zeros(3)]
+
     @classmethod
     def of_sensors(
         cls,
@@ -51,14 +60,14 @@ class Rig:
         return cls(lidars, cameras, calibration, shown, imus)
 
     @classmethod
-    def of_calibration(cls, calibration: Calibration) -> "Rig":
+    def of_calibration(cls, calibration: Calibration, names: Sequence[str] = SIDES) -> "Rig":
         """The rig of nothing but KITTI's sensors, whose images are rectified already."""
-        cameras = {}
-        for side, P in zip(calibration.cameras, calibration.projections, strict=False):
+        cameras, shown = {}, {}
+        for side, name, P in zip(calibration.cameras, names, calibration.projections, strict=False):
             T_view_cam0 = pose_matrix(np.linalg.solve(P[:, :3], P[:, 3]))
             T_view_lidar = T_view_cam0 @ calibration.T_cam0_lidar
-            cameras[side] = View(T_view_lidar, P[:, :3], calibration.image_size_wh)
-        shown = {side: (side, Rectifier(view, view)) for side, view in cameras.items()}
+            cameras[name] = view = View(T_view_lidar, P[:, :3], calibration.image_size_wh)
+            shown[side] = name, Rectifier(view, view)
         return cls({"velodyne": calibration.T_base_lidar}, cameras, calibration, shown)
 
     def without_cameras(self, names: Sequence[str]) -> "Rig":

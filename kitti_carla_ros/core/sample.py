@@ -13,6 +13,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import TrueObject
 
 if TYPE_CHECKING:  # so that reading the settings does not wait for Numba and SciPy to load
+    from kitti_carla_ros.core.anchor import Anchor
     from kitti_carla_ros.core.rig import Rig
     from kitti_carla_ros.core.sweep import Sweep
     from kitti_carla_ros.core.trajectory import Trajectory
@@ -62,7 +63,8 @@ class Sample:
 
     `images` holds each camera's picture under its name, as (H, W, 3) RGB or (H, W) grey uint8 and
     not rectified. Where recorded it also has NAME_depth (float32 metres along the axis),
-    NAME_semantic (uint8 `PointClass`) and NAME_instance (uint16).
+    NAME_semantic (uint8 `PointClass`) and NAME_instance (uint16). In other people's bags, a
+    sensor that the KITTI layouts do not show may be lacking in a sample.
     """
 
     stamp_ns: int  # the camera instant
@@ -73,6 +75,8 @@ class Sample:
     objects: tuple[TrueObject, ...] | None = None  # None: unknown, which is not "there are none"
     occlusion_ns: int | None = None  # of the depth image that their visibility was measured on
     other_sweeps: Mapping[str, Sweep] = field(default_factory=dict)  # by LiDAR
+    anchor: Anchor | None = None  # where the map lies on the earth, if that is known
+    imu_base: Array | None = None  # (2, 3): a real IMU's `IMU_ROW` now, in base_link's axes
 
     def sweeps(self, first_lidar: str) -> dict[str, Sweep]:
         """Every LiDAR's sweep by its name."""
@@ -109,3 +113,4 @@ class Source:
     imu: Callable[[], Mapping[str, ImuReadings]] = dict  # whole once `frames` is exhausted
     # Writes what describes the drive as a whole into the dataset's folder, at the end.
     describe: Callable[[Path], None] = lambda folder: None
+    remarks: tuple[str, ...] = ()  # what a user of the dataset must know

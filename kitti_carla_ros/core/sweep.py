@@ -24,6 +24,8 @@ UNTIMED_POINT = np.dtype(
 )
 # As slices travel and as the bag holds them. `time` is seconds after the slice's stamp.
 SLICE_POINT = np.dtype([*UNTIMED_POINT.descr, ("time", "<f4")])
+# The Velodyne driver's, which KISS-ICP, rko_lio, FAST-LIO, LIO-SAM and GLIM all parse.
+RAW_POINT = np.dtype([*UNTIMED_POINT.descr[:4], ("ring", "<u2"), ("time", "<f4")])
 
 
 def recast(points: Array, dtype: np.dtype[np.void]) -> Array:
@@ -82,6 +84,16 @@ class Sweep:
     def seconds_after(self, stamp_ns: int) -> Array:
         """Each point's time (N,), float64."""
         return np.asarray(((self.stamps_ns - stamp_ns) / 1e9)[self.instant])
+
+
+def raw_points(sweep: Sweep) -> Array:
+    """The points as measured, as `RAW_POINT`. Their time is seconds after the first column."""
+    points = np.empty(len(sweep.points_lidar), RAW_POINT)
+    points["x"], points["y"], points["z"] = sweep.points_lidar.T
+    points["intensity"] = sweep.intensity
+    points["ring"] = 0 if sweep.ring is None else sweep.ring
+    points["time"] = sweep.seconds_after(sweep.stamps_ns[0])
+    return points
 
 
 def deskew(

@@ -55,6 +55,28 @@ class Trajectory:
             held(self.angular_velocity_base),
         )
 
+    def continued(self, steps: int) -> "Trajectory":
+        """A copy that goes on at constant velocity: `steps` poses earlier, and one later."""
+        stamps_ns, poses = self.stamps_ns, self.T_map_base
+        if len(poses) < 2:
+            return self
+        for _ in range(steps):
+            stamps_ns = np.r_[2 * stamps_ns[0] - stamps_ns[1], stamps_ns]
+            poses = np.r_[[poses[0] @ invert(poses[1]) @ poses[0]], poses]
+        return Trajectory(stamps_ns, poses).extended()
+
+    def twists_base(self) -> tuple[Array, Array]:
+        """Velocity and angular velocity (N, 3): as known, or else from each pose to the next."""
+        if self.velocity_base is not None and self.angular_velocity_base is not None:
+            return self.velocity_base, self.angular_velocity_base
+        if len(self.stamps_ns) < 2:
+            return np.zeros((1, 3)), np.zeros((1, 3))
+        steps = invert(self.T_map_base[:-1]) @ self.T_map_base[1:]
+        turns = Rotation.from_matrix(steps[:, :3, :3]).as_rotvec()
+        rates = np.hstack([steps[:, :3, 3], turns]) / (np.diff(self.stamps_ns)[:, None] / 1e9)
+        rates = np.vstack([rates, rates[-1]])
+        return rates[:, :3], rates[:, 3:]
+
     def _interpolate(self, before: Array, stamps_ns: Array) -> Array:
         start_ns, end_ns = self.stamps_ns[before], self.stamps_ns[before + 1]
         share = ((stamps_ns - start_ns) / (end_ns - start_ns))[:, None]

@@ -88,6 +88,11 @@ class Files:
         with self._growing[path].open(mode) as file:
             file.write(data.encode() if isinstance(data, str) else data)
 
+    def adopt(self, path: str, written: Path) -> None:
+        """Takes over a file that another library wrote. It gets its name with the appended ones."""
+        self._growing[path] = self.root / (path + PARTIAL)
+        written.replace(self._growing[path])
+
     def folder(self, path: str) -> None:
         """A folder that readers expect even when it is empty."""
         (self.root / path).mkdir(parents=True, exist_ok=True)

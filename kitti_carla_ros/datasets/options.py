@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from kitti_carla_ros.datasets.layouts import LAYOUTS
+from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS, LAYOUTS
 from kitti_carla_ros.system.yaml_models import Model, suggestion
 
 
@@ -24,4 +24,5 @@ class Export(Model):
         names = {str(word).strip().lower() for word in words} - {"", "none"}
         for name in sorted(names - {*LAYOUTS, "all"}):
             raise ValueError(f"{name} is not a layout. {suggestion(name, LAYOUTS)}")
-        return tuple(name for name in LAYOUTS if name in names or "all" in names)
+        names.update(KITTI_LAYOUTS if "all" in names else ())
+        return tuple(name for name in LAYOUTS if name in names)

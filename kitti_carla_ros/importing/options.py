@@ -8,9 +8,12 @@ from pydantic import Field, model_validator
 
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.selection import Part
 from kitti_carla_ros.system.yaml_models import Model, suggestion
 
-NONE = "none"
+NONE, ESTIMATE = "none", "estimate"
+# These apply to any input.
+SELECTING = ("start", "end", "every", "merge_lidars")
 
 
 class ImportOptions(Model):
@@ -31,24 +34,46 @@ class ImportOptions(Model):
     pose_topic: str | None = None
     pose_frame: str | None = None
     world_frame: str | None = None
-    rig: Path | None = None
+    rig: Path | tuple[Path, ...] | None = None
     deskewed: Literal["yes", "end", "no"] | None = None
     clocks: Literal["stamps", "log"] | None = None
     image_bits: int | None = Field(default=None, ge=8, le=16)
     unrectified: bool = False
+    start: float | None = Field(default=None, ge=0, le=1e9)
+    end: float | None = Field(default=None, gt=0, le=1e9)
+    every: int | None = Field(default=None, ge=1)
+    poses: Literal["estimate"] | Path | None = None
+    imu_topic: str | None = None
+    time_offset: tuple[str, ...] = ()  # each TOPIC=SECONDS
+    merge_lidars: bool = False
 
     @model_validator(mode="after")
     def _one_state(self) -> "ImportOptions":
         if self.rectified and self.unrectified:
             raise ValueError("pass --rectified or --unrectified, not both")
+        if self.poses and (self.pose_topic or self.world_frame):
+            raise ValueError(
+                "--poses replaces the bag's poses; drop --pose-topic and --world-frame"
+            )
+        if self.end is not None and self.end <= (self.start or 0):
+            raise ValueError("--end must be later than --start; both count from the bag's start")
         return self
+
+    @property
+    def part(self) -> Part:
+        return Part(self.start, self.end, self.every or 1)
+
+    @property
+    def rig_files(self) -> tuple[Path, ...]:
+        return (self.rig,) if isinstance(self.rig, Path) else self.rig or ()
 
     @property
     def identity(self) -> str:
         """The options as text, without the unused flags that format 1 lacks, so that its folders
         can be added to.
         """
-        later = ("deskewed", "clocks", "image_bits", "unrectified")
+        names = list(type(self).model_fields)
+        later = names[names.index("rig") + 1 :]
         return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,31 @@ def by_stamp(items: Iterable[S], depth: int) -> Iterator[S]:
             yield heapq.heappop(waiting)[2]
     while waiting:
         yield heapq.heappop(waiting)[2]
+
+
+class Nearest(Generic[S]):
+    """Hands out items that come in order of time."""
+
+    def __init__(self, items: Iterator[S]) -> None:
+        self._items = items
+        self._before: S | None = None
+        self._after: S | None = None
+
+    def take(self, stamp_ns: int, within_ns: int) -> S | None:
+        """The nearest item, once only. Successive calls ask for later stamps."""
+        self._after = self._after or next(self._items, None)
+        while self._after and self._after.stamp_ns <= stamp_ns:
+            if not self._before or self._before.stamp_ns < self._after.stamp_ns:
+                self._before = self._after
+            self._after = next(self._items, None)
+        near = [item for item in (self._before, self._after) if item]
+        item = min(near, key=lambda item: abs(item.stamp_ns - stamp_ns), default=None)
+        if item is None or abs(item.stamp_ns - stamp_ns) > within_ns:
+            return None
+        self._before = None
+        if item is self._after:
+            self._after = None
+        return item
 
 
 def usual_step_ns(stamps_ns: Array) -> int | None:

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -14,7 +13,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.importing.cameras.lenses import Lens
 from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.system.yaml_models import Model, read_yaml, suggestion, validated
+from kitti_carla_ros.system.yaml_models import Model, suggestion
 
 _Triple = tuple[float, float, float]
 _Focal = Annotated[float, Field(gt=0)]
@@ -69,13 +68,10 @@ class RigFile(Model):
     cameras: tuple[RigCamera, ...] = ()
 
 
-def read_rig(path: Path | None) -> RigFile:
-    return validated(RigFile, read_yaml(path), f"rig file {path}") if path else RigFile()
-
-
-def require_joined(rig: RigFile, known: Collection[str]) -> None:
+def require_joined(rigs: Sequence[RigFile], known: Collection[str]) -> None:
     """A misspelt frame would leave in force the transform that the user meant to overrule."""
-    named = Counter(frame_name(name) for t in rig.transforms for name in (t.parent, t.child))
+    links = (link for rig in rigs for link in rig.transforms)
+    named = Counter(frame_name(name) for link in links for name in (link.parent, link.child))
     frames = {frame_name(frame) for frame in known} - {""}
     for frame, count in named.items():
         # A frame of the rig's own serves if it lies between two others.

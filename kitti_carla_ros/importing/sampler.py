@@ -1,15 +1,19 @@
 """Gives each sweep its images and poses, or says why it cannot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rectification import Rectifier
-from kitti_carla_ros.core.sample import Gap, Sample, split_stream
+from kitti_carla_ros.core.sample import SIDES, Gap, Sample, split_stream, stream_name
+from kitti_carla_ros.core.selection import Part
+from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.importing.cameras.stream import ImageStream, StampedImage
+from kitti_carla_ros.importing.inertial import Inertial
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
 from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
 from kitti_carla_ros.importing.limits import OverLimit
+from kitti_carla_ros.importing.other_sensors import OtherSensors
 from kitti_carla_ros.importing.poses.trial import CloudReading
 
 _STEREO_SLACK_NS = 10_000_000
@@ -21,14 +25,20 @@ class Sampler:
         self,
         lidar: SweepReader,
         streams: dict[str, tuple[ImageStream, Rectifier]],
+        names: Sequence[str],
         reading: CloudReading | None,
+        others: OtherSensors,
+        inertial: Inertial,
     ) -> None:
+        """`streams` are left, right and left_depth. `names` are those two cameras' in the rig."""
+        self._names = dict(zip(SIDES, names, strict=False))
+        self._others, self._inertial = others, inertial
         self._lidar, self._streams, self._reading = lidar, streams, reading
         self._last_ns: int | None = None
 
-    def frames(self, offset_ns: int) -> Iterator[Sample | Gap]:
+    def frames(self, part: Part, origin_ns: int, offset_ns: int) -> Iterator[Sample | Gap]:
         """The bag's samples and gaps, with `offset_ns` added to every time."""
-        for scan in self._lidar.scans():
+        for scan in part.of(self._lidar.scans(), origin_ns, lambda scan: scan.stamp_ns):
             yield _shifted(scan if isinstance(scan, Gap) else self._sample(scan), offset_ns)
 
     def _sample(self, scan: Scan) -> Sample | Gap:
@@ -51,7 +61,7 @@ class Sampler:
                 return Gap(scan.stamp_ns, _NO_POSES)
         try:
             images = {
-                name: rectifier(stream.pixels(stamped[name]), split_stream(name)[1])
+                self._in_rig(name): rectifier(stream.pixels(stamped[name]), split_stream(name)[1])
                 for name, (stream, rectifier) in self._streams.items()
             }
         except OverLimit:
@@ -59,8 +69,13 @@ class Sampler:
         except KittiCarlaError as error:
             return Gap(scan.stamp_ns, str(error))
         self._last_ns = stamp_ns
-        stamps_ns = {name: image.stamp_ns for name, image in stamped.items()}
-        return Sample(stamp_ns, sweep, trajectory, images, stamps_ns)
+        stamps_ns = {self._in_rig(name): image.stamp_ns for name, image in stamped.items()}
+        sample = self._inertial.added_to(Sample(stamp_ns, sweep, trajectory, images, stamps_ns))
+        return self._others.added_to(sample, (self._lidar.period_ns or USUAL_SWEEP_NS) // 2)
+
+    def _in_rig(self, stream: str) -> str:
+        side, kind = split_stream(stream)
+        return stream_name(self._names[side], kind)
 
     def _stamped_images(self, scan: Scan) -> dict[str, StampedImage] | str:
         """Each stream's image, or the reason why one is lacking."""
@@ -83,11 +98,16 @@ class Sampler:
 def _shifted(item: Sample | Gap, offset_ns: int) -> Sample | Gap:
     if isinstance(item, Gap):
         return replace(item, stamp_ns=item.stamp_ns + offset_ns)
+
+    def later(sweep: Sweep) -> Sweep:
+        return replace(sweep, stamps_ns=sweep.stamps_ns + offset_ns)
+
     poses = item.trajectory
-    return Sample(
-        item.stamp_ns + offset_ns,
-        replace(item.sweep, stamps_ns=item.sweep.stamps_ns + offset_ns),
-        poses and replace(poses, stamps_ns=poses.stamps_ns + offset_ns),
-        item.images,
-        {name: stamp_ns + offset_ns for name, stamp_ns in item.image_stamps_ns.items()},
+    return replace(
+        item,
+        stamp_ns=item.stamp_ns + offset_ns,
+        sweep=later(item.sweep),
+        trajectory=poses and replace(poses, stamps_ns=poses.stamps_ns + offset_ns),
+        image_stamps_ns={name: ns + offset_ns for name, ns in item.image_stamps_ns.items()},
+        other_sweeps={name: later(sweep) for name, sweep in item.other_sweeps.items()},
     )

@@ -1,49 +1,91 @@
 """Anyone's bag as a `Source`."""
 
-import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.core.sample import Gap, Sample, Source
+from kitti_carla_ros.core.sample import SIDES, Gap, Sample, Source
+from kitti_carla_ros.importing.calibration_files import RigReader
 from kitti_carla_ros.importing.cameras.finder import CameraFinder, LensReading
-from kitti_carla_ros.importing.cameras.stream import ImageStream, bits_used, first_timeline
+from kitti_carla_ros.importing.cameras.lenses import CAMERA_INFO
+from kitti_carla_ros.importing.cameras.stereo import SeveralCameras
+from kitti_carla_ros.importing.cameras.stream import BagImages
 from kitti_carla_ros.importing.cameras.trial import settle_cameras
-from kitti_carla_ros.importing.clocks import Clocks
-from kitti_carla_ros.importing.lidar.stream import SweepReader, choose_lidar_topic
-from kitti_carla_ros.importing.options import ImportOptions
+from kitti_carla_ros.importing.clocks import Clocks, time_offsets_ns
+from kitti_carla_ros.importing.inertial import Inertial
+from kitti_carla_ros.importing.lidar.messages import CLOUD_TYPES, first_frames
+from kitti_carla_ros.importing.lidar.packets import with_packets_decoded
+from kitti_carla_ros.importing.lidar.stream import PACKETS, SweepReader, choose_lidar_topic
+from kitti_carla_ros.importing.navigation import imus_by_rank
+from kitti_carla_ros.importing.options import ESTIMATE, NONE, ImportOptions, listed
+from kitti_carla_ros.importing.other_sensors import OtherSensors
 from kitti_carla_ros.importing.poses.placement import place_clouds
-from kitti_carla_ros.importing.rig_file import read_rig, require_joined
+from kitti_carla_ros.importing.rig_file import require_joined
 from kitti_carla_ros.importing.sampler import Sampler
 from kitti_carla_ros.importing.summary import BagSummary
 
+NOT_THE_TRUTH = "THE POSES ARE ESTIMATED FROM THE SCANS. THEY ARE NOT GROUND TRUTH."
 
-def open_foreign(bag: Bag, options: ImportOptions) -> Source:
-    rig = read_rig(options.rig)
-    summary = BagSummary(bag, choose_lidar_topic(bag, options))
+
+def open_foreign(
+    bag: Bag, options: ImportOptions, *, kitti: bool = True, any_rig: bool = False
+) -> Source:
+    """`kitti` and `any_rig` say which kinds of layout will be written.
+
+    KITTI's need one LiDAR and one pair chosen, and only the others need the remaining sensors read.
+    """
+    part, start_ns = options.part, bag.start_ns if options.part.cuts else 0
+    bag = bag.around(part.span_ns(start_ns)) if part.cuts else bag
+    bag = with_packets_decoded(bag, options.lidar_topic)
+    summary = BagSummary(bag, choose_lidar_topic(bag, options, any_will_do=not kitti))
     lidar = SweepReader(bag, summary, options)
-    clocks = Clocks(lidar.timeline, options)
+    imu_frame = next((imu.frame for imu in imus_by_rank(summary.readings, options)), "")
+    rig = RigReader(bag, summary.lidar_frame, imu_frame, options).read(options.rig_files)
+    offsets_ns = time_offsets_ns(bag, rig.time_offsets_s, options)
+    clocks = Clocks(summary.lidar_topic, lidar.timeline, offsets_ns, options)
     placement = place_clouds(lidar, summary, rig, clocks, options)
     reading = placement.reading
     finder = CameraFinder(bag, summary, rig)
-    if rig.transforms:
+    if any(own.transforms for own in rig.own):
         used = (options.world_frame, options.pose_frame, placement.base_frame if reading else None)
-        require_joined(rig, {*summary.frames, *finder.frames, *filter(None, used)})
+        known = {*summary.frames, *finder.frames, *rig.borrowed_frames, *filter(None, used)}
+        require_joined(rig.own, known | set(first_frames(bag).values()))
 
-    images = _Images(bag, lidar, clocks, options)
-    cameras, lens_reading = settle_cameras(finder, placement, images.open, options)
+    images = BagImages(bag, int(lidar.spans_ns[1][-1]), clocks, options.image_bits)
+    try:
+        cameras, lens_reading = settle_cameras(finder, placement, images.open, options)
+    except SeveralCameras:
+        if kitti:
+            raise
+        no_pair = options.model_copy(update={"left_topic": NONE})
+        cameras, lens_reading = settle_cameras(finder, placement, images.open, no_pair)
+        cameras = replace(cameras, plan=[])
     topics = [topic for topic, _ in cameras.streams.values()]
     images.share_scale(topics)
     streams = {
         name: (images.open(t), rectifier) for name, (t, rectifier) in cameras.streams.items()
     }
+    # Now, so that the written times are the same whichever other sensors are read.
+    output_offset_ns = clocks.output_offset_ns
+
+    others, main_name, names = OtherSensors(placement), "velodyne", list(SIDES)
+    if any_rig or options.merge_lidars:
+        main_name = others.add_lidars(bag, summary.lidar_topic, clocks, options)
+    if any_rig and options.left_topic != NONE:
+        shown = topics[: len(cameras.calibration.cameras)]
+        names = others.add_cameras(finder.reading(lens_reading), images, shown)
+    inertial = Inertial(summary.readings, placement, clocks, options)
+    shown_rig = Rig.of_calibration(cameras.calibration, names)
 
     deskewed = reading is not None and (lidar.timed or reading.deskewed)
-    plan = [*lidar.plan, *cameras.plan, *images.plan(topics), *placement.plan]
+    plan = [*part.plan, *lidar.plan, *cameras.plan, *images.plan(topics), *placement.plan]
     if deskewed and (streams or lidar.timed):
         plan.append(f"de-skew: to {'the left image' if streams else 'mid-sweep'}")
+    plan += [*others.plan, *inertial.plan, *clocks.plan]
+    plan += _left_out(bag, {summary.lidar_topic, *topics, *others.topics, *inertial.topics})
     unreadable = [f"{n} unusable messages on {topic!r}" for topic, n in summary.unreadable.items()]
     plan += [f"warning: {text}" for text in (*bag.warnings, *placement.tree.warnings, *unreadable)]
     facts: dict[str, Any] = {
@@ -51,6 +93,7 @@ def open_foreign(bag: Bag, options: ImportOptions) -> Source:
         "choices": options.model_dump(mode="json", exclude_defaults=True),
         "plan": plan,
         "poses": reading is not None,
+        "poses_estimated": options.poses == ESTIMATE,
         "point_times": lidar.timed,
         "deskewed": deskewed,
         "input_messages": {t: bag.topics[t].count for t in (summary.lidar_topic, *topics)},
@@ -59,50 +102,39 @@ def open_foreign(bag: Bag, options: ImportOptions) -> Source:
     overruled = [*placement.overruled, *images.overruled(topics)]
     if lens_reading != LensReading(rectified=options.rectified):
         overruled.append(repr(lens_reading))
-    decided = bag.fingerprint() + options.identity + rig.model_dump_json() + "".join(overruled)
-    frames = Sampler(lidar, streams, reading).frames(clocks.output_offset_ns)
+    decided = bag.fingerprint() + options.identity + rig.identity + "".join(overruled)
+    origin_ns = start_ns + lidar.lead_ns
+    sampler = Sampler(lidar, streams, names, reading, others, inertial)
+    frames = sampler.frames(part, origin_ns, output_offset_ns)
+    counts = {} if part.cuts else {topic: bag.topics[topic].count for topic in topics}
     return Source(
-        rig=Rig.of_calibration(cameras.calibration),
-        frames=_counted(frames, lidar, {topic: bag.topics[topic].count for topic in topics}, facts),
-        frames_expected=lidar.sweeps_expected,
+        rig=replace(
+            shown_rig,
+            lidars={main_name: cameras.calibration.T_base_lidar, **others.lidars},
+            cameras={**shown_rig.cameras, **others.cameras},
+            imus=inertial.mounted,
+        ),
+        frames=_counted(frames, lidar, counts, facts),
+        frames_expected=lidar.expected_in(part, origin_ns),
         identity=hashlib.sha256(decided.encode()).hexdigest(),
         plan=plan,
         facts=facts,
         has_poses=reading is not None,
+        imu=lambda: inertial.readings(output_offset_ns),
+        remarks=(NOT_THE_TRUTH,) * (options.poses == ESTIMATE),
     )
 
 
-class _Images:
-    """Opens image topics on the LiDAR's clock, and at the scale of their pixels."""
+def _left_out(bag: Bag, used: Collection[str]) -> list[str]:
+    def is_sensor(msgtype: str) -> bool:
+        standard = msgtype.startswith(("sensor_msgs/", "radar_msgs/", "gps_msgs/"))
+        return msgtype != CAMERA_INFO and bool(
+            standard or msgtype in CLOUD_TYPES or PACKETS.search(msgtype)
+        )
 
-    def __init__(
-        self, bag: Bag, lidar: SweepReader, clocks: Clocks, options: ImportOptions
-    ) -> None:
-        self._bag, self._end_ns = bag, int(lidar.spans_ns[1][-1])
-        self._clock = functools.cache(lambda topic: clocks.adopt(topic, first_timeline(bag, topic)))
-        self._used_bits = functools.cache(lambda topic: bits_used(bag, topic))
-        self._bits = options.image_bits
-
-    def open(self, topic: str) -> ImageStream:
-        bits = self._bits or self._used_bits(topic) or 8
-        return ImageStream(self._bag, topic, self._clock(topic)[0], self._end_ns, bits)
-
-    def share_scale(self, topics: list[str]) -> None:
-        """Gives all these topics one bit depth, so that left and right are equally bright."""
-        self._bits = self._bits or max((self._used_bits(t) or 8 for t in topics), default=8)
-
-    def plan(self, topics: list[str]) -> list[str]:
-        lines = [line for topic in topics for line in self._clock(topic)[1]]
-        if self._bits and any(map(self._used_bits, topics)):
-            lines.append(
-                f"  16-bit pixels: 0 to {2**self._bits - 1} ({self._bits} bits) becomes 0 to 255 "
-                "(see --image-bits)"
-            )
-        return lines
-
-    def overruled(self, topics: list[str]) -> list[str]:
-        scaled = self._bits != 16 and any(map(self._used_bits, topics))
-        return ["bits"] * scaled + ["clock" for topic in topics if self._clock(topic)[0]]
+    topics = [t for t in bag.topics.values() if t.count != 0 and t.name not in used]
+    names = sorted(topic.name for topic in topics if is_sensor(topic.msgtype))
+    return [f"sensor topics left out: {listed(names)}"] if names else []
 
 
 def _counted(

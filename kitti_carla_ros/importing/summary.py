@@ -14,6 +14,7 @@ from kitti_carla_ros.importing.cameras.lenses import CAMERA_INFO, Lens, read_len
 from kitti_carla_ros.importing.clocks import Timeline
 from kitti_carla_ros.importing.lidar.messages import Cloud, read_cloud
 from kitti_carla_ros.importing.limits import OverLimit
+from kitti_carla_ros.importing.navigation import FIX, IMU, Readings
 from kitti_carla_ros.importing.options import topics_of
 from kitti_carla_ros.importing.poses.links import Link
 from kitti_carla_ros.importing.poses.messages import POSE_TYPES, read_poses
@@ -23,7 +24,7 @@ _INTENSITY_FIELDS = ("intensity", "reflectivity", "reflectance", "remission", "s
 
 
 class BagSummary:
-    def __init__(self, bag: Bag, lidar_topic: str) -> None:
+    def __init__(self, bag: Bag, lidar_topic: str, *, clouds_only: bool = False) -> None:
         self.lidar_topic = lidar_topic
         self._cloud_logs_ns, self._cloud_stamps_ns = array("q"), array("q")
         self.intensity_field: str | None = None
@@ -35,23 +36,32 @@ class BagSummary:
         self._cloud_frames: Counter[str] = Counter()
         self._cloud_fault = "every cloud is empty"
         self._bag = bag
-        topics = [lidar_topic, *topics_of(bag, {*POSE_TYPES, CAMERA_INFO})]
+        self._readings = {t: Readings(t, bag.topics[t].msgtype) for t in topics_of(bag, {IMU, FIX})}
+        others = [] if clouds_only else topics_of(bag, {*POSE_TYPES, CAMERA_INFO, IMU, FIX})
+        topics = [lidar_topic, *others]
         total = sum(bag.topics[topic].count or 0 for topic in topics)
         for raw in tqdm(bag.messages(topics), "surveying", total, leave=False, disable=None):
             self._add(raw)
+        if not self._cloud_stamps_ns and not self.unreadable[lidar_topic]:
+            raise KittiCarlaError(
+                f"{lidar_topic!r} holds no whole sweep in the part that is read; check --start and "
+                "--end, which count seconds from the bag's start."
+            )
         if not self._cloud_frames:
             raise KittiCarlaError(
                 f"{lidar_topic!r} holds no usable cloud: {self._cloud_fault}. Record it again, or "
                 "name another topic with --lidar-topic."
             )
+        self.readings = [readings for readings in self._readings.values() if readings.count]
         self.lidar_frame = self._cloud_frames.most_common(1)[0][0]
         self.clouds = Timeline(np.array(self._cloud_logs_ns), np.array(self._cloud_stamps_ns))
 
     @property
     def frames(self) -> set[str]:
-        """Those that the clouds, poses and CameraInfo name."""
+        """Those that the clouds, poses, CameraInfo, IMUs and GNSS name."""
         linked = (frame for link in self.links.values() for frame in (link.parent, link.child))
-        return {*self._cloud_frames, *linked, *(lens.frame for lens in self.lenses.values())}
+        mounted = [lens.frame for lens in self.lenses.values()] + [r.frame for r in self.readings]
+        return {*self._cloud_frames, *linked, *mounted}
 
     def _add(self, raw: RawMessage) -> None:
         msgtype = self._bag.topics[raw.topic].msgtype
@@ -60,6 +70,8 @@ class BagSummary:
                 self._add_cloud(read_cloud(self._bag, raw))
             elif msgtype == CAMERA_INFO:
                 self._add_lens(raw.topic, read_lens(self._bag.decode(raw.topic, raw.data)))
+            elif raw.topic in self._readings:
+                self._readings[raw.topic].add(raw.log_ns, self._bag.decode(raw.topic, raw.data))
             else:
                 self._add_poses(raw, msgtype, self._bag.decode(raw.topic, raw.data))
         except OverLimit:

@@ -132,15 +132,20 @@ class Score:
 
     def write(self, folder: Path, facts: Mapping[str, Any]) -> None:
         for name, poses in zip(("truth", "estimate"), self.trajectories(), strict=True):
-            rows = np.hstack([poses[:, :3, 3], quat_xyzw_of(poses)])
-            tum = (
-                f"{stamp_ns / 1e9:.9f} {numbers(row)}\n"
-                for stamp_ns, row in zip(self.stamps_ns, rows, strict=True)
-            )
-            write_whole(folder / f"{name}_kitti.txt", "".join(map(pose_line, poses)).encode())
-            write_whole(folder / f"{name}_tum.txt", "".join(tum).encode())
+            write_trajectory(folder, name, self.stamps_ns, poses)
         score = {"format_version": SCORE_FORMAT, **self.figures(), "skipped": self.skipped, **facts}
         write_whole(folder / "score.json", (json.dumps(score, indent=2) + "\n").encode())
+
+
+def write_trajectory(folder: Path, name: str, stamps_ns: Sequence[int], poses: Array) -> None:
+    """Writes NAME_kitti.txt and NAME_tum.txt."""
+    rows = np.hstack([poses[:, :3, 3], quat_xyzw_of(poses)])
+    tum = (
+        f"{stamp_ns // 10**9}.{stamp_ns % 10**9:09d} {numbers(row)}\n"
+        for stamp_ns, row in zip(stamps_ns, rows, strict=True)
+    )
+    write_whole(folder / f"{name}_kitti.txt", "".join(map(pose_line, poses)).encode())
+    write_whole(folder / f"{name}_tum.txt", "".join(tum).encode())
 
 
 def summary(figures: Mapping[str, Any]) -> str:

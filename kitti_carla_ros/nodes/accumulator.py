@@ -8,19 +8,18 @@ from rclpy.node import Node
 from sensor_msgs.msg import PointCloud2, PointField
 from sensor_msgs_py.point_cloud2 import create_cloud
 
+from kitti_carla_ros.bags.cdr import POINT_FIELD_TYPES, encode_slice
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.core.sweep import Sweep
+from kitti_carla_ros.core.sweep import Sweep, raw_points
 from kitti_carla_ros.recording import topics
-from kitti_carla_ros.recording.cdr import POINT_FIELD_TYPES, encode_slice
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.recording.streams import Streams
 from kitti_carla_ros.ros.backpressure import Consumer
 from kitti_carla_ros.ros.clouds import (
     coloured_points,
     deskewed_points,
-    raw_points,
     raw_sweep_bytes,
     warm_up,
 )

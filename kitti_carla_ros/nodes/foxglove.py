@@ -10,10 +10,11 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF, TF_STATIC
 from kitti_carla_ros.bags.schemas import definition_of, is_standard
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.ros.launching.specs import VIEWING, host_and_port
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.outputs import message_class

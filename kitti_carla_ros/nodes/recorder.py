@@ -14,13 +14,14 @@ from typing import Any
 from rclpy.serialization import serialize_message
 
 import kitti_carla_ros
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF, TF_STATIC, TopicSpec, full_name
 from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.conversion import Conversion, claim, require_unused
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
 from kitti_carla_ros.recording.progress import Progress
 from kitti_carla_ros.recording.records import StartRecord

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.recording.records import (
     EndRecord,
@@ -45,8 +46,9 @@ class Player:
     def __init__(self, runtime: Runtime, bag: Bag) -> None:
         if (found := find_start(bag)) is None:
             raise KittiCarlaError(
-                f"{bag.path} is not a kitti_carla recording. `ros2 bag play` plays any bag, and "
-                "`kitti-carla convert` turns it into KITTI data."
+                f"{bag.path} is not a kitti_carla recording. `ros2 bag play` plays any bag, "
+                "`kitti-carla odometry --bag` runs KISS-ICP on it, and `kitti-carla convert` turns "
+                "it into KITTI data."
             )
         self._runtime, self._bag = runtime, bag
         self._namespace, start = found

@@ -15,8 +15,8 @@ from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.runtime import (
     Runtime,
     header_at,

@@ -12,13 +12,14 @@ from nav_msgs.msg import Odometry
 from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF_STATIC
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.conversion import claim, require_unused
 from kitti_carla_ros.metrics.odometry_score import Links, Score, T_base_of, summary
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.ros.backpressure import Consumer
 from kitti_carla_ros.ros.displays import PathDisplay

@@ -1,18 +1,9 @@
-"""A rig as TF and CameraInfo describe it."""
-
-from typing import NamedTuple
+"""A rig as TF describes it."""
 
 import numpy as np
 
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array
-from kitti_carla_ros.core.rectification import undistorted
 from kitti_carla_ros.settings.rig import RigSettings
-
-
-class CameraMatrices(NamedTuple):
-    K: Array
-    R: Array
-    P: Array
 
 
 def optical_frame(rig: RigSettings, camera: str) -> str:
@@ -34,14 +25,3 @@ def static_links(rig: RigSettings) -> list[tuple[str, str, Array]]:
         links.append(("base_link", camera.frame, camera.T_base_sensor))
         links.append((camera.frame, optical_frame(rig, name), T_BODY_OPTICAL))
     return links
-
-
-def camera_matrices(rig: RigSettings, camera: str) -> CameraMatrices:
-    """R and P rectify the camera as the layouts do, so image_proc gives the same images."""
-    geometry = rig.geometry
-    view = geometry.cameras[camera]
-    for side, P in zip(geometry.shown, geometry.calibration.projections, strict=False):
-        name, rectifier = geometry.shown[side]
-        if name == camera:
-            return CameraMatrices(view.K, rectifier.R.round(14), P)
-    return CameraMatrices(view.K, np.eye(3), np.c_[undistorted(view).K, np.zeros(3)])

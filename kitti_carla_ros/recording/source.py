@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample, Source, stream_name
+from kitti_carla_ros.core.selection import WHOLE, Part
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.recording.route_files import driven_route, write_route
 from kitti_carla_ros.recording.streams import ImuStreams, Streams
@@ -26,7 +28,7 @@ CUT_OFF = "the recording was cut off before the bridge could end it"
 class Recording:
     """Turns one run's messages into frames, and keeps the facts for its manifest."""
 
-    def __init__(self, start: StartRecord) -> None:
+    def __init__(self, start: StartRecord, part: Part = WHOLE) -> None:
         self.settings = settings = start.settings
         self.timing = start.timing
         self.streams, self.imu = Streams(start, with_images=True), ImuStreams(start)
@@ -52,6 +54,7 @@ class Recording:
             "rig": start.rig.model_dump(mode="json"),
         }
         self._start, self._index = start, 0
+        self._sweeps = part.sweeps(self.timing.sweep_ns)
         self._driven = Spool([("position_map", "f8", 3)])
 
     def write_route(self, folder: Path) -> None:
@@ -72,9 +75,11 @@ class Recording:
 
     def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
         for frame in frames:
-            if isinstance(frame, Sample):
-                self._note(frame)
-            yield frame
+            sweep = (frame.stamp_ns - START_NS) // self.timing.sweep_ns
+            if sweep in self._sweeps:
+                if isinstance(frame, Sample):
+                    self._note(frame)
+                yield frame
 
     def _note(self, sample: Sample) -> None:
         timing, facts = self.timing, self.facts
@@ -114,7 +119,9 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
     return None
 
 
-def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Export] | None:
+def open_recording(
+    bag: Bag, part: Part = WHOLE, *, lidar_named: bool = False
+) -> tuple[Source, Export] | None:
     """The source, and the `Export` that the recording was made with.
 
     None for a bag that is not ours, or that holds only part of a drive and has its LiDAR named.
@@ -122,7 +129,7 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
     if (found := find_start(bag)) is None:
         return None
     namespace, start = found
-    recording, settings, simulator = Recording(start), start.settings, start.simulator
+    recording, settings, simulator = Recording(start, part), start.settings, start.simulator
     needed = [full_name(namespace, topic) for topic in recording.streams.readers]
     if absent := [name for name in needed if name not in bag.topics]:
         if lidar_named:
@@ -133,14 +140,19 @@ def open_recording(bag: Bag, *, lidar_named: bool = False) -> tuple[Source, Expo
             f"bag, or read it as any other bag: --lidar-topic {namespace}/{sweeps}"
         )
     recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
+    recorded = bag.topics[full_name(namespace, topics.FRAMES)].count
+    wanted = part.sweeps(start.timing.sweep_ns)
     source = Source(
         rig=start.rig.geometry,
-        frames=_frames(bag, namespace, recording),
-        frames_expected=bag.topics[full_name(namespace, topics.FRAMES)].count,
-        identity=start.run,
+        frames=_frames(
+            bag.around(part.span_ns(START_NS)) if part.cuts else bag, namespace, recording
+        ),
+        frames_expected=recorded and sum(n in wanted for n in range(recorded)),
+        identity=start.run + ("" if part == WHOLE else repr(part)),
         plan=[
             f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
             f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
+            *part.plan,
             *recording.facts["warnings"],
             *bag.warnings,
         ],

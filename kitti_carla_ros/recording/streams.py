@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.recording.records import StartRecord, parse_frame_record
 from kitti_carla_ros.system.spool import Spool

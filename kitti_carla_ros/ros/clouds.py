@@ -5,22 +5,19 @@ import numpy as np
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, Sweep, deskew, recast, xyz_of
+from kitti_carla_ros.core.sweep import (
+    RAW_POINT,
+    SLICE_POINT,
+    UNTIMED_POINT,
+    Sweep,
+    deskew,
+    recast,
+    xyz_of,
+)
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.settings.rig import RigSettings
 
-# The Velodyne driver's, which KISS-ICP, rko_lio, FAST-LIO, LIO-SAM and GLIM all parse.
-RAW_POINT = np.dtype(
-    [
-        ("x", "<f4"),
-        ("y", "<f4"),
-        ("z", "<f4"),
-        ("intensity", "<f4"),
-        ("ring", "<u2"),
-        ("time", "<f4"),
-    ]
-)
 COLOURED_POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("rgb", "<u4")])
 _PACKED_RGB = COLOURS_RGB.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
 
@@ -28,16 +25,6 @@ _PACKED_RGB = COLOURS_RGB.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.
 def raw_sweep_bytes(rig: RigSettings) -> int:
     """The size of all LiDARs' raw sweeps if every ray hits."""
     return sum(rig.rays.values()) * RAW_POINT.itemsize
-
-
-def raw_points(sweep: Sweep) -> Array:
-    """Skewed and in order of time, which is seconds after the first column."""
-    points = np.empty(len(sweep.points_lidar), RAW_POINT)
-    points["x"], points["y"], points["z"] = sweep.points_lidar.T
-    points["intensity"] = sweep.intensity
-    points["ring"] = sweep.ring
-    points["time"] = sweep.seconds_after(sweep.stamps_ns[0])
-    return points
 
 
 def deskewed_points(sample: Sample, sweep: Sweep, T_base_lidar: Array) -> Array:

@@ -14,10 +14,11 @@ from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 from tf_transformations import quaternion_from_matrix
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF, TF_STATIC
 from kitti_carla_ros.core.timing import START_NS
-from kitti_carla_ros.recording import cdr, topics
-from kitti_carla_ros.recording.frames import camera_matrices, optical_frame, static_links
+from kitti_carla_ros.recording import topics
+from kitti_carla_ros.recording.frames import optical_frame, static_links
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.ros.fastdds_profile import users_history_limit
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
@@ -53,7 +54,7 @@ def static_transforms(rig: RigSettings) -> TFMessage:
 
 def camera_info(rig: RigSettings, name: str) -> CameraInfo:
     """A camera's CameraInfo, which is still to be stamped."""
-    camera, (K, R, P) = rig.cameras[name], camera_matrices(rig, name)
+    camera, (K, R, P) = rig.cameras[name], rig.geometry.camera_matrices(name)
     return CameraInfo(
         header=header_at(0, optical_frame(rig, name)),
         width=camera.width,

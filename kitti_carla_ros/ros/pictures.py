@@ -8,12 +8,13 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image
 from visualization_msgs.msg import Marker, MarkerArray
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS
 from kitti_carla_ros.core.rectification import Rectifier, undistorted
 from kitti_carla_ros.core.sample import Sample, stream_name
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.frames import optical_frame
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay

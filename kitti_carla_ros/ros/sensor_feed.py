@@ -2,9 +2,10 @@
 
 import logging
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.inertial import GnssModel, ImuModel
 from kitti_carla_ros.core.sample import split_stream
-from kitti_carla_ros.recording import cdr, topics
+from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.frames import gnss_frame, optical_frame
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.ros.outputs import Outputs, camera_info, gnss_fix

@@ -15,6 +15,13 @@ def require(extra: str, *modules: str) -> None:
         raise KittiCarlaError(f"this needs {' and '.join(missing)}. Run: {install_command(extra)}")
 
 
+def require_alone(module: str, package: str) -> None:
+    """For a package whose own pins would downgrade or upgrade what we need."""
+    if importlib.util.find_spec(module) is None:
+        command = shlex.join([sys.executable, "-m", "pip", "install", "--no-deps", package])
+        raise KittiCarlaError(f"this needs {module}. Run: {command}")
+
+
 def install_command(extra: str) -> str:
     """Names the extra's packages: `pip install .[extra]` would put a copy of us beside colcon's."""
     lines = importlib.metadata.requires("kitti_carla") or ()

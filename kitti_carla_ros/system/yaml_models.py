@@ -83,7 +83,9 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _Constructor
     try:
-        values = reader.load(read_limited(file, MAX_FILE_BYTES, "settings"))
+        # OpenCV begins its files with a line that is no YAML.
+        text = read_limited(file, MAX_FILE_BYTES, "settings").replace(b"%YAML:1.0", b"", 1)
+        values = reader.load(text)
     except OSError as error:
         raise KittiCarlaError(f"cannot read {file}: {error.strerror}. Check the path.") from error
     except (YAMLError, RecursionError, ValueError, TypeError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from kitti_carla_ros.check.folder import check_folder
-from kitti_carla_ros.datasets.layouts import LAYOUTS
+from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS
 
 inv = np.linalg.inv
 FLIP_X = np.diag([-1.0, 1, 1, 1])
@@ -115,7 +115,7 @@ KITTI_CARLA = {
 CASES = [
     pytest.param(layout, *case, id=f"{layout}: {name}")
     for layout, cases in zip(
-        LAYOUTS[:5], (ODOMETRY, OBJECT, TRACKING, RAW, KITTI_CARLA), strict=True
+        KITTI_LAYOUTS, (ODOMETRY, OBJECT, TRACKING, RAW, KITTI_CARLA), strict=True
     )
     for name, case in cases.items()
 ]

@@ -12,9 +12,9 @@ import pytest
 from drives import COMMAND, Run, manifest_of, record, server, small, start_recording
 from scipy.spatial import KDTree
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.datasets.kitti.labels import read_labels
-from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.recording.records import parse_frame_record
 from kitti_carla_ros.settings.route_file import read_route
 

@@ -167,6 +167,27 @@ class Recording:
         )  # fmt: skip
         self.add(topic, stamp_ns, message)
 
+    def imu(self, stamp_ns, gyro, accel, T_world_imu=None, topic="/imu", frame="imu"):
+        oriented = T_world_imu is not None
+        message = self.make(
+            "sensor_msgs/Imu", self.header(stamp_ns, frame),
+            self._quaternion(T_world_imu if oriented else np.eye(4)), np.full(9, oriented - 1.0),
+            self.make("geometry_msgs/Vector3", *gyro), np.zeros(9),
+            self.make("geometry_msgs/Vector3", *accel), np.zeros(9),
+        )  # fmt: skip
+        self.add(topic, stamp_ns, message)
+
+    def fix(self, stamp_ns, geodetic, status=0, topic="/fix", frame="antenna"):
+        header, state = (
+            self.header(stamp_ns, frame),
+            self.make("sensor_msgs/NavSatStatus", status, 1),
+        )
+        self.add(
+            topic,
+            stamp_ns,
+            self.make("sensor_msgs/NavSatFix", header, state, *geodetic, np.zeros(9), 0),
+        )
+
     def _pose(self, T):
         position = self.make("geometry_msgs/Point", *T[:3, 3])
         return self.make("geometry_msgs/Pose", position, self._quaternion(T))

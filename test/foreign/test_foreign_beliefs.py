@@ -27,7 +27,7 @@ from PIL import Image
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.datasets.layouts import LAYOUTS
+from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS
 from kitti_carla_ros.detection.samples import find_samples
 
 inv = np.linalg.inv
@@ -326,7 +326,10 @@ def test_layouts_that_a_bag_cannot_fill_are_settled_before_anything_is_written(t
     assert main(["convert", path, "--layouts", "object", "--out", str(out)]) == 1
     assert not out.exists() and "without a left camera" in capsys.readouterr().err
     assert main(["convert", path, "--layouts", "all", "--out", str(out)]) == 0
-    assert {p.name for p in out.iterdir() if p.is_dir()} == set(LAYOUTS) - {"object", "tracking"}
+    assert {p.name for p in out.iterdir() if p.is_dir()} == set(KITTI_LAYOUTS) - {
+        "object",
+        "tracking",
+    }
 
 
 def test_a_folder_that_got_no_frame_can_be_used_with_other_flags(tmp_path):

@@ -24,8 +24,6 @@ REFUSED = {
     "tf_odom/nav2_turtlebot.mcap": "holds no point cloud",
     "tf_odom/tf_example": "holds no point cloud",
     "tf_odom/tf_example.bag": "holds no point cloud",
-    "packets_only/vlp16": "holds only raw packets",
-    "packets_only/ouster_512x10_raw.bag": "holds only raw packets",
 }
 
 

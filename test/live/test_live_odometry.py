@@ -10,11 +10,11 @@ from live_graph import FRAMES, stamp_ms, type_named
 from live_motion import integrated_error_m
 from scipy.linalg import expm, logm
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.displays import pose_message
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
 
@@ -79,8 +79,8 @@ def test_rko_lio_tracks_the_raw_sweeps_and_the_imu(long_drive):
 @pytest.mark.parametrize(("deskew", "after_ns"), [("exact", 0), ("own", 90e6), ("none", 45e6)])
 def test_kiss_icps_pose_is_stamped_with_the_instant_it_means(deskew, after_ns):
     pytest.importorskip("kiss_icp")
+    from kitti_carla_ros.core.sweep import RAW_POINT
     from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
-    from kitti_carla_ros.ros.clouds import RAW_POINT
 
     points = np.zeros(10, RAW_POINT)
     points["x"], points["time"] = np.arange(5, 15), np.arange(10) / 100

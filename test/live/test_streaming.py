@@ -11,11 +11,11 @@ from drives import Run, record, scans_in, small, write_settings
 from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TopicSpec
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.outputs import message_class
 from kitti_carla_ros.ros.runtime import transient_local_qos
 from kitti_carla_ros.ros.share import share_file

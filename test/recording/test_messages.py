@@ -10,11 +10,11 @@ import pytest
 from rosbags.typesys import Stores, get_typestore
 
 import kitti_carla_ros.nodes
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.nodes.accumulator import cloud_of
-from kitti_carla_ros.recording import cdr
 from kitti_carla_ros.ros.outputs import message_class
 
 STAMP_NS = 12_345_000_000

@@ -53,7 +53,7 @@ def drive(tmp_path_factory):
     settings = {"carla": "embedded", "town": "embedded-suburb", "frames": FRAMES}
     settings |= {"vehicles": 0, "cyclists": 0, "pedestrians": 0, "simulation": {"step_s": 0.01}}
     settings |= {"sensors": SENSORS, "kitti": {"left": "front", "right": "front_right"}}
-    return record(tmp_path_factory.mktemp("rig") / "out", settings | {"layouts": "all"})
+    return record(tmp_path_factory.mktemp("rig") / "out", settings | {"layouts": "all,nuscenes"})
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 from mcap.records import Channel, Schema, Statistics
 
-from kitti_carla_ros.bags.containers.records import MAX_RECORD_BYTES, RawMessage, Topic
+from kitti_carla_ros.bags.containers.records import ALL_TIME, MAX_RECORD_BYTES, RawMessage, Topic
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -37,6 +37,7 @@ _LISTED = (Opcode.SCHEMA, Opcode.CHANNEL, Opcode.STATISTICS)
 class McapFile:
     def __init__(self, path: Path) -> None:
         self.warnings: list[str] = []
+        self.start_ns: int | None = None
         self._path = path
         self._end = path.stat().st_size  # of the data; fixed now, in case the file still grows
         self._closed = False
@@ -60,20 +61,21 @@ class McapFile:
             for key, channel in self._channels.items()
         ]
 
-    def messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
+    def messages(self, topics: Collection[str], span_ns: range) -> Iterator[RawMessage]:
         names = {key: c.topic for key, c in self._channels.items() if c.topic in topics}
         found = 0
         with self._path.open("rb", buffering=0) as file:
             try:
-                for opcode, body in self._records(file.fileno(), names.keys()):
+                for opcode, body in self._records(file.fileno(), names.keys(), span_ns):
                     if opcode == Opcode.MESSAGE:
                         channel, log_ns = _MESSAGE.unpack_from(body)
-                        if channel in names:
+                        if channel in names and (log_ns in span_ns or span_ns == ALL_TIME):
                             found += 1
                             yield RawMessage(names[channel], log_ns, body[_MESSAGE.size :])
             except _FAULTS as error:
                 raise self._damaged(error) from None
-        if self._counts and found != (listed := sum(self._counts.get(key, 0) for key in names)):
+        counts = self._counts if span_ns == ALL_TIME else None
+        if counts and found != (listed := sum(counts.get(key, 0) for key in names)):
             raise self._damaged(f"it lists {listed} messages where {found} can be read")
 
     def _read_summary(self, fd: int) -> None:
@@ -95,9 +97,11 @@ class McapFile:
 
     def _scan(self, fd: int) -> None:
         counts: Counter[int] = Counter()
-        for opcode, body in self._records(fd, None):
+        for opcode, body in self._records(fd, None, ALL_TIME):
             if opcode == Opcode.MESSAGE:
-                counts[_MESSAGE.unpack_from(body)[0]] += 1
+                channel, log_ns = _MESSAGE.unpack_from(body)
+                counts[channel] += 1
+                self.start_ns = log_ns if self.start_ns is None else min(self.start_ns, log_ns)
             elif opcode in _LISTED:
                 self._note(opcode, bytes(body))
         if counts.keys() - self._channels.keys():
@@ -118,7 +122,9 @@ class McapFile:
             channel = Channel.read(stream)
             self._channels[channel.id] = channel
         else:
-            self._counts = Statistics.read(stream).channel_message_counts or None
+            statistics = Statistics.read(stream)
+            self._counts = statistics.channel_message_counts or None
+            self.start_ns = statistics.message_start_time if statistics.message_count else None
 
     def _walk(self, fd: int, at: int, end: int) -> Iterator[tuple[int, int, int]]:
         """Each record's opcode, and its body's place and stated length."""
@@ -133,7 +139,9 @@ class McapFile:
             yield opcode, at, length
             at += length
 
-    def _records(self, fd: int, wanted: Collection[int] | None) -> Iterator[tuple[int, memoryview]]:
+    def _records(
+        self, fd: int, wanted: Collection[int] | None, span_ns: range
+    ) -> Iterator[tuple[int, memoryview]]:
         """The whole records of the data section, out of their chunks."""
         for opcode, at, length in self._walk(fd, len(MAGIC), self._end):
             whole = at + length <= self._end
@@ -142,6 +150,8 @@ class McapFile:
                     raise ValueError(f"no record begins at byte {at - _RECORD.size}")
                 return
             if opcode == Opcode.CHUNK:
+                if whole and span_ns != ALL_TIME and _outside(fd, at, span_ns):
+                    continue
                 if wanted is None or self._may_hold(fd, at + length, wanted):
                     yield from _unchunked(self._read(fd, at, length), length, at)
             elif whole and (opcode == Opcode.MESSAGE or opcode in _LISTED):
@@ -172,6 +182,11 @@ class McapFile:
             f"{self._path} is damaged: {cause or 'a record is too short'}. Copy it again, or "
             "save what is left with `mcap recover`."
         )
+
+
+def _outside(fd: int, chunk_at: int, span_ns: range) -> bool:
+    first_ns, last_ns = struct.unpack("<QQ", os.pread(fd, 16, chunk_at))
+    return bool(last_ns < span_ns.start or first_ns >= span_ns.stop)
 
 
 def _plausible(fd: int, opcode: int, at: int, length: int) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 MAX_RECORD_BYTES = 1 << 30
+ALL_TIME = range(2**63 - 1)  # of log times, in nanoseconds
 
 
 class Topic(NamedTuple):
@@ -22,5 +23,6 @@ class RawMessage(NamedTuple):
 class Container(Protocol):
     topics: list[Topic]  # a name may repeat, once for each publisher
     warnings: list[str]
+    start_ns: int | None  # the first log time; None in a file with no message
 
-    def messages(self, topics: Collection[str]) -> Iterator[RawMessage]: ...
+    def messages(self, topics: Collection[str], span_ns: range) -> Iterator[RawMessage]: ...

@@ -31,11 +31,13 @@ class Ros1File:
             self.topics = [
                 Topic(c.topic, c.msgtype, c.msgcount, "ros1") for c in reader.connections
             ]
+            self.start_ns: int | None = reader.start_time if reader.message_count else None
 
-    def messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
+    def messages(self, topics: Collection[str], span_ns: range) -> Iterator[RawMessage]:
         with self._reader() as reader:
             wanted = [c for c in reader.connections if c.topic in topics]
-            for connection, log_ns, data in reader.messages(wanted) if wanted else ():
+            found = reader.messages(wanted, span_ns.start, span_ns.stop) if wanted else ()
+            for connection, log_ns, data in found:
                 yield RawMessage(connection.topic, log_ns, data)
 
     @contextmanager

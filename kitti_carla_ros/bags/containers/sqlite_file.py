@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.bags.containers.records import RawMessage, Topic
+from kitti_carla_ros.bags.containers.records import ALL_TIME, RawMessage, Topic
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 MAGIC = b"SQLite format 3\0"
@@ -27,14 +27,17 @@ class SqliteFile:
             for key, name, msgtype, serialization in rows
         }
         self.topics = list(self._topics.values())
+        self.start_ns: int | None = next(self._rows("SELECT min(timestamp) FROM messages"))[0]
 
-    def messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
+    def messages(self, topics: Collection[str], span_ns: range) -> Iterator[RawMessage]:
         keys = [key for key, topic in self._topics.items() if topic.name in topics]
+        ends = () if span_ns == ALL_TIME else (span_ns.start, span_ns.stop - 1)
+        within = "AND timestamp BETWEEN ? AND ?" if ends else ""
         query = (
             "SELECT topic_id, timestamp, data FROM messages "
-            f"WHERE topic_id IN ({','.join('?' * len(keys))}) ORDER BY id"
+            f"WHERE topic_id IN ({','.join('?' * len(keys))}) {within} ORDER BY id"
         )
-        for key, log_ns, data in self._rows(query, keys):
+        for key, log_ns, data in self._rows(query, [*keys, *ends]):
             yield RawMessage(self._topics[key].name, log_ns, data)
 
     def _rows(self, query: str, values: Sequence[int] = ()) -> Iterator[Any]:

@@ -5,16 +5,19 @@ import math
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from kitti_carla_ros.core.geodesy import EARTH_RADIUS_M, geodetic_of
+from kitti_carla_ros.core.anchor import Anchor
+from kitti_carla_ros.core.geodesy import geodetic_of, mercator_m
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.kitti.text import numbers
 
 GRAVITY_MPS2 = 9.81
 
 FIELDS = {
-    "lat lon": "deg; nominal, with the map's x as east and its y as north",
-    "alt": "m, the map's z",
+    "lat lon": "deg; without GNSS nominal, with the map's x as east and its y as north",
+    "alt": "m; without GNSS the map's z",
     "roll pitch yaw": "rad; positive is left side up, nose down, and from east towards north",
     "vn ve": "m/s towards north and east",
     "vf vl vu": "m/s forward, left and up, level with the earth",
@@ -36,25 +39,35 @@ class Oxts:
     def __init__(self) -> None:
         self._start_map: Array | None = None
 
-    def line(self, trajectory: Trajectory, stamp_ns: int) -> str:
-        T_map_base = trajectory.at(stamp_ns)[0]
-        if self._start_map is None:
-            self._start_map = T_map_base[:3, 3]
-        # From the first record's place, since readers scale their projection by its latitude.
-        start_deg = geodetic_of(self._start_map)[:2]
-        lat, lon, _ = geodetic_of(T_map_base[:3, 3] - self._start_map, start_deg)
-
-        R_map_base = T_map_base[:3, :3]
-        roll, pitch, yaw = Rotation.from_matrix(R_map_base).as_euler("xyz")
-        R_level_map = Rotation.from_euler("z", -yaw).as_matrix()
-        velocity, acceleration, turn = _motion_map(trajectory, stamp_ns)
+    def line(self, sample: Sample) -> str:
+        """The record at the sample's instant. It must have poses."""
+        assert sample.trajectory is not None
+        T_map_base = sample.trajectory.at(sample.stamp_ns)[0]
+        (lat, lon, alt), R_enu_map = self._place(T_map_base[:3, 3], sample.anchor)
+        R_enu_base = R_enu_map @ T_map_base[:3, :3]
+        roll, pitch, yaw = Rotation.from_matrix(R_enu_base).as_euler("xyz")
+        R_level_enu = Rotation.from_euler("z", -yaw).as_matrix()
+        motion_map = _motion_map(sample.trajectory, sample.stamp_ns)
+        velocity, acceleration, turn = (R_enu_map @ vector for vector in motion_map)
         force = acceleration + np.array([0, 0, GRAVITY_MPS2])
+        if sample.imu_base is not None:
+            turn, force = sample.imu_base @ R_enu_base.T
         values = [
-            (T_map_base[2, 3], roll, pitch, yaw, velocity[1], velocity[0]),
-            R_level_map @ velocity,
-            *(R @ vector for vector in (force, turn) for R in (R_map_base.T, R_level_map)),
+            (alt, roll, pitch, yaw, velocity[1], velocity[0]),
+            R_level_enu @ velocity,
+            *(R @ vector for vector in (force, turn) for R in (R_enu_base.T, R_level_enu)),
         ]
         return f"{lat:.13f} {lon:.13f} {numbers(np.concatenate(values), '.9f')} {_FILLER}\n"
+
+    def _place(self, position_map: Array, anchor: Anchor | None) -> tuple[Vector, Array]:
+        if anchor:
+            return anchor.place(position_map)
+        if self._start_map is None:
+            self._start_map = position_map
+        # From the first record's place, since readers scale their projection by its latitude.
+        start_deg = geodetic_of(self._start_map)[:2]
+        lat, lon, _ = geodetic_of(position_map - self._start_map, start_deg)
+        return (lat, lon, position_map[2]), np.eye(3)
 
 
 def _motion_map(trajectory: Trajectory, stamp_ns: int) -> tuple[Array, Array, Array]:
@@ -88,10 +101,7 @@ def _motion_map(trajectory: Trajectory, stamp_ns: int) -> tuple[Array, Array, Ar
 
 def oxts_poses(records: Array) -> Array:
     """(N, 30) records to (N, 4, 4) poses of the IMU: east, north and up from the first one."""
-    lat, lon = np.radians(records[:, :2]).T
-    radius = EARTH_RADIUS_M * math.cos(lat[0])
-    position = np.column_stack([radius * lon, radius * np.arcsinh(np.tan(lat)), records[:, 2]])
     poses = np.tile(np.eye(4), (len(records), 1, 1))
     poses[:, :3, :3] = Rotation.from_euler("xyz", records[:, 3:6]).as_matrix()
-    poses[:, :3, 3] = position - position[0]
+    poses[:, :3, 3] = mercator_m(records[:, :3], records[0, :3])
     return poses

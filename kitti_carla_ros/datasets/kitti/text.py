@@ -1,5 +1,6 @@
 """KITTI's text files. Its readers split on single spaces and fail on blank lines."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.system.limited import read_limited
 
 MAX_TEXT_BYTES = 500_000_000
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{9}")
 
 
 def numbers(values: ArrayLike, spec: str = ".12e") -> str:
@@ -49,6 +51,20 @@ def read_poses(path: Path) -> Array:
             )
         poses.append(np.vstack([top, (0, 0, 0, 1)]))
     return np.array(poses).reshape(-1, 4, 4)
+
+
+def read_stamps_ns(path: Path) -> Array:
+    """A timestamps.txt of the raw layout."""
+    lines = [line.strip() for line in read_lines(path) if line.strip()]
+    try:
+        if all(map(_STAMP.fullmatch, lines)):
+            return np.array(lines, "datetime64[ns]").astype(np.int64)
+    except ValueError:
+        pass
+    raise KittiCarlaError(
+        f"{path}: every line must read YYYY-MM-DD HH:MM:SS with nine decimals; pykitti cuts off "
+        "the last three whatever they are."
+    )
 
 
 def read_table(path: Path, columns: int) -> Array:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kitti_carla_ros.datasets.layout import Layout
 
-# The order is part of a campaign's identity, so the first five keep theirs.
-_FIRST = ("odometry", "object", "tracking", "raw", "kitti_carla")
-LAYOUTS = tuple(dict.fromkeys([*_FIRST, *(m.name for m in pkgutil.iter_modules(__path__))]))
+# What `all` stands for. Their order is part of a campaign's identity.
+KITTI_LAYOUTS = ("odometry", "object", "tracking", "raw", "kitti_carla")
+LAYOUTS = tuple(dict.fromkeys([*KITTI_LAYOUTS, *(m.name for m in pkgutil.iter_modules(__path__))]))
 
 
 def layout_named(name: str) -> "type[Layout]":

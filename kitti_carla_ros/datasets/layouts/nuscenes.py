@@ -35,7 +35,7 @@ _SHARED_TABLES = ("category", "attribute", "visibility", "sensor")
 
 
 class Writer(Layout):
-    needs_poses = True
+    needs_poses = holds_any_rig = True
     bytes_a_point = 21
     bytes_an_image_byte = 0.2
 
@@ -66,7 +66,8 @@ class Writer(Layout):
         sample, put = frame.sample, self._files.put
         key_frame = frame.index % self._export.object_stride == 0
         self._labelled = sample.sweep.point_class is not None
-        for name, channel in self._lidars.items():
+        for name in frame.sweeps:
+            channel = self._lidars[name]
             path, stamp_us = self._note(frame, channel, sample.stamp_ns, key_frame)
             put(path, partial(_scan, frame, name))
             if key_frame and self._labelled:
@@ -75,8 +76,9 @@ class Writer(Layout):
                 paved = frame.deskewed(name)[_PAVED[frame.sweeps[name].point_class]]
                 self._mask.add(transform_points(frame.T_map_base @ channel.T_base_sensor, paved))
         for name, channel in self._cameras.items():
-            path, _ = self._note(frame, channel, frame.image_stamp_ns(name), key_frame)
-            put(path, partial(_jpeg, self._rectifiers[name], sample.images[name]))
+            if name in sample.images:
+                path, _ = self._note(frame, channel, frame.image_stamp_ns(name), key_frame)
+                put(path, partial(_jpeg, self._rectifiers[name], sample.images[name]))
         if key_frame:
             self._note_boxes(frame)
 
@@ -100,7 +102,11 @@ class Writer(Layout):
         append(
             f"nuscenes/maps/{tables.log_name(export.sequence)}.png", self._mask.png(positions_map)
         )
-        remarks = []
+        remarks = [
+            f"nuscenes: {channel.name} lacks {lacking} of {len(positions_map)} frames."
+            for channel, rows in data
+            if (lacking := len(positions_map) - len(rows))
+        ]
         if len(drive.scenes) == 2:
             remarks.append(
                 "nuscenes: the val scene is the end of the same drive as the train scene, so they "
@@ -130,10 +136,14 @@ class Writer(Layout):
 
     def _note(self, frame: Frame, channel: Channel, stamp_ns: int, key: bool) -> tuple[str, int]:
         """Notes a sensor's file for the tables. Returns its path and its time."""
-        assert frame.sample.trajectory is not None
-        T_map_base, sequence = frame.sample.trajectory.at(stamp_ns)[0], self._export.sequence
+        trajectory, sequence = frame.sample.trajectory, self._export.sequence
+        assert trajectory is not None
+        # A right image may be stamped a few milliseconds outside a bag's poses.
+        T_map_base = trajectory.at(np.clip(stamp_ns, *trajectory.stamps_ns[[0, -1]]))[0]
         stamp_us = stamp_ns // 1000 + sequence * _SEQUENCE_US
-        self._data[channel.name].append(stamp_us, T_map_base[:3, 3], quat_xyzw_of(T_map_base))
+        self._data[channel.name].append(
+            frame.index, stamp_us, T_map_base[:3, 3], quat_xyzw_of(T_map_base)
+        )
         return f"nuscenes/{tables.data_file(sequence, channel, stamp_us, key)}", stamp_us
 
     def _note_boxes(self, frame: Frame) -> None:

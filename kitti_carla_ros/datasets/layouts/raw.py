@@ -62,7 +62,7 @@ class Writer(Layout):
         # Also without poses, because pykitti takes the drive's length from this file.
         self._stamp("oxts/timestamps.txt", sample.stamp_ns)
         if sample.trajectory is not None:
-            record = self._oxts.line(sample.trajectory, sample.stamp_ns)
+            record = self._oxts.line(sample)
             files.put(f"{drive}/oxts/data/{name}.txt", record.encode)
 
     def add_imu(self, name: str, readings: ImuReadings) -> None:
@@ -91,15 +91,17 @@ class Writer(Layout):
         date = self._first_stamp[:10].replace("-", "_")
         self._day = f"raw/{date}"
         self._drive = f"{self._day}/{date}_drive_{self._sequence:04d}_sync"
-        trajectory = frame.sample.trajectory
-        if trajectory is None:
+        sample = frame.sample
+        if sample.trajectory is None:
             return
-        self._remarks.append(
-            f"raw: OXTS positions are the poses, with their origin at a nominal "
-            f"{ORIGIN_LAT_DEG:g} N {ORIGIN_LON_DEG:g} E; they are not GNSS fixes."
-        )
-        if trajectory.velocity_base is None:
-            self._remarks.append("raw: OXTS velocities and accelerations are differenced poses.")
+        if sample.anchor is None:
+            self._remarks.append(
+                f"raw: OXTS positions are the poses, with their origin at a nominal "
+                f"{ORIGIN_LAT_DEG:g} N {ORIGIN_LON_DEG:g} E; they are not GNSS fixes."
+            )
+        if sample.trajectory.velocity_base is None:
+            derived = "velocities" + " and accelerations" * (sample.imu_base is None)
+            self._remarks.append(f"raw: OXTS {derived} are differenced poses.")
 
     def _stamp(self, path: str, stamp_ns: int) -> None:
         self._files.append(f"{self._drive}/{path}", _stamp_text(stamp_ns) + "\n")

@@ -44,7 +44,7 @@ class Writer(Layout):
         for kind, camera, png in frame.images():
             files.put(f"{folder}/{kind}_{camera:02d}/{name}.png", png)
         if frame.sample.trajectory is not None:
-            record = self._oxts.line(frame.sample.trajectory, frame.sample.stamp_ns)
+            record = self._oxts.line(frame.sample)
             files.append(f"{folder}/oxts/{sequence}.txt", record)
         if self._part == "training":
             lines = (_line(frame.index, *pair) for pair in frame.labels)

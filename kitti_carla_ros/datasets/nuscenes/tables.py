@@ -17,7 +17,7 @@ Row = dict[str, Any]
 
 _POSE = [("position_map", "<f8", 3), ("quat_xyzw", "<f8", 4)]
 # One sensor's file of one frame, and the ego's pose at its instant.
-DATA = np.dtype([("stamp_us", "<i8"), *_POSE])
+DATA = np.dtype([("frame", "<i4"), ("stamp_us", "<i8"), *_POSE])
 BOX = np.dtype(
     [
         *((name, "<i4") for name in ("sample", "instance", "category", "attribute")),
@@ -125,15 +125,15 @@ class DriveTables:
             "scene": map(self._scene, self.scenes),
             "sample": map(self._sample, range(self._samples)),
             "ego_pose": (
-                {"token": self._own(channel.name, frame), "timestamp": int(row["stamp_us"])}
+                {"token": self._own(channel.name, row["frame"]), "timestamp": int(row["stamp_us"])}
                 | _pose(row["position_map"] - self._origin_map, row["quat_xyzw"])
                 for channel, rows in self._data
-                for frame, row in enumerate(rows)
+                for row in rows
             ),
             "sample_data": (
-                self._sample_data(channel, frame, int(stamp_us))
+                self._sample_data(channel, rows, index)
                 for channel, rows in self._data
-                for frame, stamp_us in enumerate(rows["stamp_us"])
+                for index in range(len(rows))
             ),
             "instance": map(self._instance, tracks),
             "sample_annotation": (row for track in tracks for row in self._annotations(track)),
@@ -194,7 +194,9 @@ class DriveTables:
             },
         }
 
-    def _sample_data(self, channel: Channel, frame: int, stamp_us: int) -> Row:
+    def _sample_data(self, channel: Channel, rows: Array, index: int) -> Row:
+        frames = rows["frame"]
+        frame, stamp_us = int(frames[index]), int(rows["stamp_us"][index])
         sample, key_frame = self._sample_of(frame), frame % self._stride == 0
         scene = self.scenes[self._split_of(sample)]
         return {
@@ -209,10 +211,10 @@ class DriveTables:
             "height": channel.size_wh[1],
             "filename": data_file(self._sequence, channel, stamp_us, key_frame),
             **{
-                key: self._own(channel.name, other)
-                if 0 <= other < self._frames and self._sample_of(other) in scene
+                key: self._own(channel.name, frames[other])
+                if 0 <= other < len(rows) and self._sample_of(int(frames[other])) in scene
                 else ""
-                for key, other in (("prev", frame - 1), ("next", frame + 1))
+                for key, other in (("prev", index - 1), ("next", index + 1))
             },
         }
 

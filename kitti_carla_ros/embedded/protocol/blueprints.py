@@ -94,6 +94,8 @@ MODELS: dict[str, VehicleModel | WalkerModel] = {
 def definitions() -> list[Any]:
     library = {model.id: _vehicle(model) for model in VEHICLES}
     library |= {model.id: _walker(model) for model in WALKERS}
+    # Scripts look it up even when they spawn no walker. Spawning one is refused.
+    library["controller.ai.walker"] = _attributes({"role_name": "default"})
     for name, defaults in SENSORS.items():
         library[name] = _attributes({"role_name": "front", "sensor_tick": 0.0, **defaults})
     return [
@@ -132,7 +134,7 @@ def _walker(model: WalkerModel) -> list[Any]:
     fixed: Defaults = {
         "age": "adult" if model.height > 1.5 else "child",
         "gender": "male" if model.height > 1.73 else "female",
-        "generation": 1,
+        "generation": 2,  # which CARLA's generate_traffic.py asks for
     }
     speed = ["speed", FLOAT, "0.0", ["0.0", "1.4", "2.8"], True, False]
     free = _attributes({"role_name": "pedestrian", "is_invincible": True})

@@ -13,13 +13,13 @@ from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.core.rectification import View, turned
+from kitti_carla_ros.importing.calibration_files import GivenRig
 from kitti_carla_ros.importing.cameras.images import IMAGE_TYPES, RAW_IMAGE, is_depth, read_image
 from kitti_carla_ros.importing.cameras.lenses import Lens
 from kitti_carla_ros.importing.headers import frame_name
 from kitti_carla_ros.importing.limits import OverLimit
-from kitti_carla_ros.importing.options import named_topic, topics_of
+from kitti_carla_ros.importing.options import topics_of
 from kitti_carla_ros.importing.poses.links import FrameTree
-from kitti_carla_ros.importing.rig_file import RigFile
 from kitti_carla_ros.importing.summary import BagSummary
 
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
@@ -73,7 +73,7 @@ class LensReading:
 
 
 class CameraFinder:
-    def __init__(self, bag: Bag, summary: BagSummary, rig: RigFile) -> None:
+    def __init__(self, bag: Bag, summary: BagSummary, rig: GivenRig) -> None:
         self._bag, self._summary, self._reading = bag, summary, LensReading()
         self._probe = functools.cache(self._first_image)
         # Of one camera's topics, the first is the one that needs least work and lost least.
@@ -85,7 +85,7 @@ class CameraFinder:
                 not _RECTIFIED.search(topic),
             ),
         )
-        self._rig = {named_topic(c.topic, self.topics, "--rig"): c.lens for c in rig.cameras}
+        self._rig = rig.lenses
 
     def reading(self, reading: LensReading) -> "CameraFinder":
         finder = copy.copy(self)

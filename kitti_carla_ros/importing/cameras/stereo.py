@@ -23,6 +23,10 @@ _CURE = "Supply the calibration with --rig, or leave the cameras out with --left
 _LONGEST_MOUNT_M = 20
 
 
+class SeveralCameras(KittiCarlaError):
+    """The user has to choose which of them KITTI shows."""
+
+
 @dataclass(frozen=True)
 class CameraRig:
     streams: dict[str, tuple[str, Rectifier]]  # each of `Sample.images`: its topic and treatment
@@ -125,7 +129,7 @@ def _found(
     for pair in (cameras, cameras[::-1]) if len(cameras) == 2 else ():
         if pair[0].lens.frame in tree.T_lidar and side_by_side(*_pinholes(pair, tree)):
             return pair[:1] if options.right_topic == NONE else pair
-    raise KittiCarlaError(
+    raise SeveralCameras(
         f"the bag has several cameras that are not one stereo pair: "
         f"{listed([camera.topic for camera in cameras])}. Choose with --left-topic and "
         "--right-topic, or pass --left-topic none."

@@ -1,6 +1,7 @@
 """One camera's images, handed to sweeps by stamp."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.cameras.images import read_image
-from kitti_carla_ros.importing.clocks import OTHER_CLOCK_NS, Timeline
+from kitti_carla_ros.importing.clocks import OTHER_CLOCK_NS, Clocks, Timeline
 from kitti_carla_ros.importing.headers import stamp_ns_of
-from kitti_carla_ros.importing.ordering import by_stamp
+from kitti_carla_ros.importing.ordering import Nearest, by_stamp
 
 _REORDERED_IMAGES = 4
 _TIMED_IMAGES = 30
@@ -34,12 +35,12 @@ def _decoded(bag: Bag, topic: str) -> Iterator[tuple[int, Any]]:
         yield raw.log_ns, message
 
 
-def first_timeline(bag: Bag, topic: str) -> Timeline:
+def _first_timeline(bag: Bag, topic: str) -> Timeline:
     times_ns = [(log, stamp_ns_of(m)) for log, m in islice(_decoded(bag, topic), _TIMED_IMAGES)]
     return Timeline(*np.array(times_ns, np.int64).reshape(-1, 2).T)
 
 
-def bits_used(bag: Bag, topic: str) -> int | None:
+def _bits_used(bag: Bag, topic: str) -> int | None:
     """Cameras put 10, 12 or 14 bits into 16, and do not say so. None for any other images."""
     brightest = None
     for _, message in _decoded(bag, topic):
@@ -64,25 +65,7 @@ class ImageStream:
         images = (StampedImage(stamp_ns_of(m) + offset_ns, m) for _, m in _decoded(bag, topic))
         # A few stamps far in the future would otherwise hold up all that follow them.
         usable = (image for image in images if image.stamp_ns < end_ns + OTHER_CLOCK_NS)
-        self._stamped_images = by_stamp(usable, _REORDERED_IMAGES)
-        self._before: StampedImage | None = None
-        self._after: StampedImage | None = None
-
-    def take(self, stamp_ns: int, within_ns: int) -> StampedImage | None:
-        """The nearest image, once only. Successive calls ask for later stamps."""
-        self._after = self._after or next(self._stamped_images, None)
-        while self._after and self._after.stamp_ns <= stamp_ns:
-            if not self._before or self._before.stamp_ns < self._after.stamp_ns:
-                self._before = self._after
-            self._after = next(self._stamped_images, None)
-        near = [image for image in (self._before, self._after) if image]
-        image = min(near, key=lambda image: abs(image.stamp_ns - stamp_ns), default=None)
-        if image is None or abs(image.stamp_ns - stamp_ns) > within_ns:
-            return None
-        self._before = None
-        if image is self._after:
-            self._after = None
-        return image
+        self.take = Nearest(by_stamp(usable, _REORDERED_IMAGES)).take
 
     def pixels(self, image: StampedImage) -> Array:
         """Decodes an image to 8 bits, or depth to metres."""
@@ -90,3 +73,36 @@ class ImageStream:
         if pixels.dtype == np.uint16:
             return np.asarray(np.minimum(pixels >> (self._bits - 8), 255), np.uint8)
         return pixels
+
+
+class BagImages:
+    """Opens image topics on the LiDAR's clock, and at the scale of their pixels."""
+
+    def __init__(self, bag: Bag, end_ns: int, clocks: Clocks, bits: int | None) -> None:
+        self._bag, self._end_ns = bag, end_ns
+        self._clock = functools.cache(
+            lambda topic: clocks.adopt(topic, _first_timeline(bag, topic))
+        )
+        self._used_bits = functools.cache(lambda topic: _bits_used(bag, topic))
+        self._bits = bits
+
+    def open(self, topic: str) -> ImageStream:
+        bits = self._bits or self._used_bits(topic) or 8
+        return ImageStream(self._bag, topic, self._clock(topic)[0], self._end_ns, bits)
+
+    def share_scale(self, topics: list[str]) -> None:
+        """Gives all these topics one bit depth, so that left and right are equally bright."""
+        self._bits = self._bits or max((self._used_bits(t) or 8 for t in topics), default=8)
+
+    def plan(self, topics: list[str]) -> list[str]:
+        lines = [line for topic in topics for line in self._clock(topic)[1]]
+        if self._bits and any(map(self._used_bits, topics)):
+            lines.append(
+                f"  16-bit pixels: 0 to {2**self._bits - 1} ({self._bits} bits) becomes 0 to 255 "
+                "(see --image-bits)"
+            )
+        return lines
+
+    def overruled(self, topics: list[str]) -> list[str]:
+        scaled = self._bits != 16 and any(map(self._used_bits, topics))
+        return ["bits"] * scaled + ["clock" for topic in topics if self._clock(topic)[0]]

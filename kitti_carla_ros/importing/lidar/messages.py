@@ -1,5 +1,6 @@
 """Point clouds of any layout."""
 
+import contextlib
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.headers import frame_name, stamp_ns_of
 from kitti_carla_ros.importing.limits import OverLimit, require_point_count
+from kitti_carla_ros.importing.options import topics_of
 
 POINT_CLOUD = "sensor_msgs/msg/PointCloud2"
 _LIVOX = {
@@ -63,6 +65,15 @@ def read_cloud(bag: Bag, raw: RawMessage) -> Cloud:
         raise
     except KittiCarlaError as error:
         return Cloud(*header, _NO_POINTS, str(error))
+
+
+def first_frames(bag: Bag) -> dict[str, str]:
+    """The frame of each cloud topic whose first message can be read."""
+    frames = {}
+    for topic in topics_of(bag, CLOUD_TYPES):
+        with contextlib.suppress(KittiCarlaError, StopIteration):
+            frames[topic] = read_cloud(bag, next(bag.messages([topic]))).frame
+    return frames
 
 
 def _old_fields(message: Any) -> dict[str, Array]:

@@ -13,6 +13,7 @@ from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap
+from kitti_carla_ros.core.selection import Part
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.importing.clocks import Timeline
 from kitti_carla_ros.importing.lidar.fragments import CloudFragment, sweep_of
@@ -33,7 +34,7 @@ from kitti_carla_ros.importing.summary import BagSummary
 _PROBED_CLOUDS = 8
 _PROBED_FRAGMENTS = 400
 _REORDERED_CLOUDS = 4
-_PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|Robosense|Lslidar\w*)Scan|UdpFrame", re.I)
+PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|Robosense|Lslidar\w*)Scan|UdpFrame", re.I)
 _BEAM_FIELDS = ("ring", "channel", "laser_id")
 
 
@@ -46,14 +47,15 @@ class Scan(NamedTuple):
         return int(self.sweep.stamps_ns[0] + self.sweep.stamps_ns[-1]) // 2
 
 
-def choose_lidar_topic(bag: Bag, options: ImportOptions) -> str:
+def choose_lidar_topic(bag: Bag, options: ImportOptions, any_will_do: bool) -> str:
     clouds = topics_of(bag, CLOUD_TYPES)
     if not clouds:
-        packets = [t.name for t in bag.topics.values() if _PACKETS.search(t.msgtype) and t.count]
+        packets = [t.name for t in bag.topics.values() if PACKETS.search(t.msgtype) and t.count]
         if packets:
             raise KittiCarlaError(
-                f"{bag.path} holds only raw packets ({listed(packets)}) and no point cloud. Play "
-                "it through the LiDAR's driver, and record the PointCloud2 that it publishes."
+                f"{bag.path} holds only raw packets ({listed(packets)}) and no point cloud. Only "
+                "Velodyne's and Ouster's are decoded; play it through the LiDAR's driver, and "
+                "record the PointCloud2 that it publishes."
             )
         raise KittiCarlaError(
             f"{bag.path} holds no point cloud, and KITTI needs one; record the LiDAR's PointCloud2 "
@@ -62,11 +64,11 @@ def choose_lidar_topic(bag: Bag, options: ImportOptions) -> str:
         )
     if options.lidar_topic:
         return named_topic(options.lidar_topic, clouds, "--lidar-topic")
-    if len(clouds) > 1:
+    if len(clouds) > 1 and not any_will_do:
         raise KittiCarlaError(
             f"the bag has several point clouds: {listed(clouds)}. Choose one with --lidar-topic."
         )
-    return clouds[0]
+    return min(clouds, key=lambda topic: "top" not in topic.lower())
 
 
 class SweepReader:
@@ -96,6 +98,7 @@ class SweepReader:
         start_ns, end_ns = self._usual_span_ns(probes)
         self.spans_ns = (self._stamps_ns + start_ns, self._stamps_ns + end_ns)  # of each cloud
         self.timeline = Timeline(logs_ns, stamps_ns + end_ns)
+        self.lead_ns = int(median_high((stamps_ns - logs_ns).tolist()))  # of stamps over log times
         rate = f" at {1e9 / self.period_ns:.4g} Hz" if self.period_ns else ""
         extent = f", each spanning {360 * covered:.0f} degrees" if covered <= WHOLE_TURN else ""
         if self._spin:
@@ -112,6 +115,10 @@ class SweepReader:
                 if self._spin
                 else "  so each cloud stands at its header's stamp, and is not de-skewed here"
             )
+
+    def expected_in(self, part: Part, origin_ns: int) -> int:
+        share = self.sweeps_expected / len(self._stamps_ns)
+        return round(part.count(self._stamps_ns, origin_ns) * share)
 
     def scans(self) -> Iterator[Scan | Gap]:
         self.wild_points = 0

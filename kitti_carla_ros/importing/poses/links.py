@@ -11,9 +11,7 @@ import numpy as np
 from kitti_carla_ros.bags.reading import TF_MESSAGE
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
 from kitti_carla_ros.importing.clocks import Timeline
-from kitti_carla_ros.importing.headers import frame_name
 from kitti_carla_ros.importing.options import listed
-from kitti_carla_ros.importing.rig_file import RigFile
 
 _SAMPLE = struct.Struct("<qq7d")
 _SAMPLES = np.dtype([("log_ns", "<i8"), ("stamp_ns", "<i8"), ("xyz_xyzw", "<f8", 7)])
@@ -70,16 +68,15 @@ class Link:
 
 
 class FrameTree:
-    def __init__(self, links: Iterable[Link], rig: RigFile, lidar_frame: str) -> None:
+    def __init__(
+        self, links: Iterable[Link], mounts: Iterable[tuple[str, str, Array]], lidar_frame: str
+    ) -> None:
         tf = sorted((k for k in links if k.msgtype == TF_MESSAGE), key=lambda k: -k.count)
         self.lidar_frame = lidar_frame
         self.moving = [link for link in tf if not link.rigid]
         # Where links disagree, the earlier one stands.
         self._rigid = [
-            *(
-                (frame_name(t.parent), frame_name(t.child), t.T_parent_child)
-                for t in rig.transforms
-            ),
+            *mounts,
             *((k.parent, k.child, k.T_parent_child) for k in tf if k.static),
             *((k.parent, k.child, k.T_parent_child) for k in tf if k.rigid and not k.static),
         ]

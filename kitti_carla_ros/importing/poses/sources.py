@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kitti_carla_ros.bags.reading import TF_MESSAGE
+from kitti_carla_ros.core.anchor import Anchor
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.clocks import Clocks, Timeline
@@ -22,12 +23,13 @@ _PREFERENCE = {ODOMETRY: 0, TF_MESSAGE: 1}
 @dataclass(eq=False)
 class PoseSource:
     topic: str
-    msgtype: str
+    msgtype: str  # empty for poses that we made or were given, whose clock is settled
     base_frame: str
     motion: PoseChain  # on the LiDAR's clock
     timeline: Timeline
     description: str
     covered: int = 0  # clouds
+    anchor: Anchor | None = None
 
 
 def find_poses(
@@ -56,7 +58,7 @@ def find_poses(
                 source = _from_topic(link, tree, clocks, options)
             else:
                 raise KittiCarlaError(f"its poses are not in {cloud_world!r}, as the clouds are")
-            source.covered = _covered(source, spans_ns)
+            source.covered = clouds_covered(source, spans_ns)
             usable.append(source)
         except KittiCarlaError as error:
             faults.append(f"{topic!r} is not used: {error}")
@@ -100,7 +102,7 @@ def preferred(usable: list[PoseSource]) -> PoseSource:
     return best[0]
 
 
-def _covered(source: PoseSource, spans_ns: tuple[Array, Array]) -> int:
+def clouds_covered(source: PoseSource, spans_ns: tuple[Array, Array]) -> int:
     if covered := int(source.motion.covers(*spans_ns).sum()):
         return covered
     stamps_ns = source.motion.edges[0].track.stamps_ns
@@ -117,7 +119,7 @@ def _from_topic(link: Link, tree: FrameTree, clocks: Clocks, options: ImportOpti
     if link.changes and link.parent and link.parent in tree.T_lidar:
         raise KittiCarlaError(f"its poses are in {link.parent!r}, which is fixed to the LiDAR")
     timeline = link.timeline()
-    track = Track(*link.samples(clocks.offset_ns(timeline)))
+    track = Track(*link.samples(clocks.offset_ns(link.topic, timeline)))
     assumed = "" if options.pose_frame or link.child else " (assumed; see --pose-frame)"
     description = f"{base!r}{assumed} in {link.parent!r}{_rate(track)}"
     motion = PoseChain([TfEdge(track, np.eye(4))], np.eye(4))
@@ -138,7 +140,7 @@ def _from_tf(tree: FrameTree, clocks: Clocks, named: str) -> PoseSource:
         raise KittiCarlaError(f"its transforms end at {world!r}, which is on the robot")
     # The lowest link tells the clock, since localisers stamp theirs in the future.
     timeline = chain[0][0].timeline()
-    motion = poses_along(chain, tree, world, clocks.offset_ns(timeline))
+    motion = poses_along(chain, tree, world, clocks.offset_ns(chain[0][0].topic, timeline))
     description = f"{base!r} in {world!r}{_rate(motion.edges[0].track)}"
     if len(chain) > 1:
         description += f", through {listed([upper for _, upper in ends[:-1]])} (see --world-frame)"

@@ -69,7 +69,9 @@ DRIVE_SETTINGS = {
     "carla": _setting("carla", "which server to use", "auto|embedded|HOST[:PORT]"),
 }
 EXPORT_SETTINGS = {
-    "layouts": Argument(f"from {', '.join(LAYOUTS)}; all; none (default: odometry)", "", "A,B"),
+    "layouts": Argument(
+        f"from {', '.join(LAYOUTS)}; all of KITTI's; none (default: odometry)", "", "A,B"
+    ),
     "sequence": _setting("sequence", "the sequence's number", "NN"),
 }
 # The same for the group `live`.

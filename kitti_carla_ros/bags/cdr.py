@@ -111,6 +111,7 @@ def decode_imu(data: Data) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
     return stamp_of(data), values[:3], values[3:]
 
 
+@functools.cache
 def _point_fields(dtype: np.dtype[np.void]) -> bytes:
     fields = dtype.fields
     assert fields is not None
@@ -121,15 +122,14 @@ def _point_fields(dtype: np.dtype[np.void]) -> bytes:
     return struct.pack("<I", len(fields)) + described + struct.pack("<B3xI", 0, dtype.itemsize)
 
 
-_FIELDS = {dtype: _point_fields(dtype) for dtype in (SLICE_POINT, UNTIMED_POINT)}
 _CLOUD_START = struct.Struct("<4xiII")
 
 
 def encode_slice(stamp_ns: int, frame_id: str, points: Array) -> bytes:
-    """A slice, or a de-skewed sweep."""
+    """A PointCloud2 of any packed points."""
     head = encode_clock(stamp_ns) + _string(frame_id) + struct.pack("<II", 1, len(points))
     sizes = struct.pack("<II", points.nbytes, points.nbytes)
-    return b"".join((head, _FIELDS[points.dtype], sizes, points.view(np.uint8).data, b"\x01"))
+    return b"".join((head, _point_fields(points.dtype), sizes, points.view(np.uint8).data, b"\x01"))
 
 
 def decode_slice(data: Data) -> tuple[int, Array]:
@@ -139,7 +139,7 @@ def decode_slice(data: Data) -> tuple[int, Array]:
     count, fields = struct.unpack_from("<II", data, fields_at - 4)
     timed = fields == len(SLICE_POINT.descr)
     dtype = SLICE_POINT if timed else UNTIMED_POINT
-    points = np.frombuffer(data, dtype, count, fields_at + len(_FIELDS[dtype]) + 8)
+    points = np.frombuffer(data, dtype, count, fields_at + len(_point_fields(dtype)) + 8)
     return seconds * _SECOND + nanoseconds, points if timed else recast(points, SLICE_POINT)
 
 

@@ -1,0 +1,123 @@
+"""A bag's IMUs and GNSS receiver, as the layouts get them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kitti_carla_ros.core.anchor import Anchor, fit_anchor, tells_heading
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.inertial import Imu
+from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings, Sample
+from kitti_carla_ros.importing.clocks import Clocks
+from kitti_carla_ros.importing.names import sensor_names
+from kitti_carla_ros.importing.navigation import FIX, Readings, imus_by_rank
+from kitti_carla_ros.importing.options import ImportOptions
+from kitti_carla_ros.importing.ordering import usual_step_ns
+from kitti_carla_ros.importing.poses.placement import Placement
+
+_FURTHEST_READING_NS = 60_000_000  # from a frame; OXTS units are often logged at 10 Hz
+_FITTED_FIXES = 500
+
+
+@dataclass(frozen=True)
+class _BagImu:
+    rows: Array
+    T_base_imu: Array | None
+
+
+class Inertial:
+    """Stamps are on the LiDAR's clock, until `readings` adds the output's offset."""
+
+    def __init__(
+        self,
+        found: Iterable[Readings],
+        placement: Placement,
+        clocks: Clocks,
+        options: ImportOptions,
+    ) -> None:
+        self.plan: list[str] = []
+        self.topics: list[str] = []
+        self._clocks, self._T_base = clocks, placement.tree.fixed_to(placement.base_frame)
+        found = list(found)
+        imus = imus_by_rank(found, options)
+        names = sensor_names((imu.topic for imu in imus), "imu")
+        self._imus = {names[imu.topic]: own for imu in imus if (own := self._imu(imu))}
+        fixes = [readings for readings in found if readings.msgtype == FIX]
+        self._anchor = placement.anchor
+        if self._anchor:
+            self.topics.append(placement.pose_topic)
+        elif fixes and placement.reading:
+            self._anchor = self._fitted(max(fixes, key=lambda topic: topic.count), placement)
+
+    @property
+    def mounted(self) -> dict[str, Imu]:
+        return {
+            name: Imu(imu.T_base_imu, usual_step_ns(imu.rows["stamp_ns"]) or 1, simulated=False)
+            for name, imu in self._imus.items()
+            if imu.T_base_imu is not None
+        }
+
+    def readings(self, offset_ns: int) -> dict[str, ImuReadings]:
+        readings = {}
+        for name, imu in self._imus.items():
+            rows = imu.rows[["stamp_ns", "gyro", "accel"]].astype(IMU_ROW)
+            rows["stamp_ns"] += offset_ns
+            readings[name] = ImuReadings(rows, np.empty(0, IMU_ROW))
+        return readings
+
+    def added_to(self, sample: Sample) -> Sample:
+        """The sample with its place on the earth, and the first mounted IMU's nearest reading."""
+        sample = replace(sample, anchor=self._anchor)
+        for imu in self._imus.values():
+            if imu.T_base_imu is not None:
+                after = int(np.searchsorted(imu.rows["stamp_ns"], sample.stamp_ns))
+                near = imu.rows[max(after - 1, 0) : after + 1]
+                apart_ns = np.abs(near["stamp_ns"] - sample.stamp_ns)
+                if apart_ns.min() <= _FURTHEST_READING_NS:
+                    row = near[apart_ns.argmin()]
+                    values = np.array([row["gyro"], row["accel"]])
+                    return replace(sample, imu_base=values @ imu.T_base_imu[:3, :3].T)
+        return sample
+
+    def _rows(self, readings: Readings, kind: str) -> tuple[Array, list[str]] | None:
+        try:
+            offset_ns, lines = self._clocks.adopt(readings.topic, readings.timeline)
+        except KittiCarlaError as error:
+            self.plan.append(f"{kind}: {readings.topic!r} is not used: {error}")
+            return None
+        return readings.rows(offset_ns), lines
+
+    def _imu(self, readings: Readings) -> _BagImu | None:
+        if (found := self._rows(readings, "IMU")) is None:
+            return None
+        T_base_imu = self._T_base.get(readings.frame)
+        line = f"IMU: {readings.topic!r} in frame {readings.frame!r}, {len(found[0])} readings"
+        line += "; its accelerations are in g, and are scaled" * readings.in_g
+        line += "; nothing links it to the LiDAR (see --rig)" * (T_base_imu is None)
+        self.plan += [line, *found[1]]
+        self.topics.append(readings.topic)
+        return _BagImu(found[0], T_base_imu)
+
+    def _fitted(self, readings: Readings, placement: Placement) -> Anchor | None:
+        assert placement.reading is not None
+        if (found := self._rows(readings, "GNSS")) is None:
+            return None
+        motion, (fixes, lines) = placement.reading.motion, found
+        fixes = fixes[motion.covers(fixes["stamp_ns"], fixes["stamp_ns"])]
+        if not len(fixes := fixes[:: len(fixes) // _FITTED_FIXES + 1]):
+            self.plan.append(f"GNSS: {readings.topic!r} is not used: no fix has a pose")
+            return None
+        antenna_base = self._T_base.get(readings.frame, np.eye(4))[:, 3]
+        poses = np.array([motion.at(stamp_ns) for stamp_ns in fixes["stamp_ns"].tolist()])
+        positions_map = (poses @ antenna_base)[:, :3]
+        anchor, rms_m = fit_anchor(positions_map, fixes["geodetic"])
+        self.plan += [
+            f"GNSS: OXTS holds the poses, laid onto {readings.topic!r} within {rms_m:.2f} m RMS",
+            *lines,
+        ]
+        if not tells_heading(positions_map):
+            self.plan.append("  warning: the drive is too short to tell the heading, so x is east")
+        self.topics.append(readings.topic)
+        return anchor
