@@ -23,6 +23,8 @@ lidar:
   columns:                    # a sweep, in place of points_per_second
   range_noise_m: 0.0          # standard deviation along the ray
   dropout: 0.0                # share of the returns that is dropped at random
+  effects: []                 # intensity, losses, glass, foliage, weather; or all. See docs/realism.md
+  beam_height_m: 0.0          # how far above the frame's origin the rays start
 
 cameras:
   enabled: true               # false records the LiDAR alone
@@ -103,6 +105,7 @@ sequence: 0
 skewed_scans: false           # odometry: also write skewed scans with per-point times
 object_stride: 1              # object: keep every Nth frame; nuscenes: every Nth is a key frame
 val_share: 0.2                # object, nuscenes: the end of the drive that is for validation
+boxes: exact                  # object, tracking: kitti fits them as KITTI's annotators did
 
 bag:
   compress: auto              # lossless zstd: true, false, or auto for when it does not slow the drive

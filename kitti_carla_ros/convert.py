@@ -31,6 +31,7 @@ def convert_bag(
     skewed_scans: bool | None = None,
     object_stride: int | None = None,
     val_share: float | None = None,
+    boxes: str | None = None,
     **choices: Any,
 ) -> dict[str, Any]:
     """Writes `bag` into the folder `out` as `kitti-carla convert` does, and returns the manifest.
@@ -45,6 +46,7 @@ def convert_bag(
         "skewed_scans": skewed_scans,
         "object_stride": object_stride,
         "val_share": val_share,
+        "boxes": boxes,
     }
     source, export = plan_conversion(open_input(bag), changes, choices)
     for line in source.plan:

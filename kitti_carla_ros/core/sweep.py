@@ -68,12 +68,18 @@ class Sweep:
         begins = (np.arange(len(slices)) * timing.slice_ns - offsets_ns[0]) / timing.column_ns
         columns = np.repeat(begins.astype(np.float32), [len(part) for part in slices])
         columns += points["time"] * np.float32(1e9 / timing.column_ns)
+        # Clipped, since the de-skew uses it as an index unchecked.
+        instant = np.rint(columns).astype(np.int32).clip(0, len(offsets_ns) - 1)
+        return cls.of_points(points, start_ns + offsets_ns, instant)
+
+    @classmethod
+    def of_points(cls, points: Array, stamps_ns: Array, instant: Array) -> "Sweep":
+        """A sweep whose fields are views of these `SLICE_POINT`s."""
         return cls(
             points_lidar=xyz_of(points),
             intensity=points["intensity"],
-            stamps_ns=start_ns + offsets_ns,
-            # Clipped, since the de-skew uses it as an index unchecked.
-            instant=np.rint(columns).astype(np.int32).clip(0, len(offsets_ns) - 1),
+            stamps_ns=stamps_ns,
+            instant=instant,
             ring=points["ring"],
             cos_incidence=points["cos_incidence"],
             instance=points["instance"],

@@ -72,7 +72,7 @@ class Conversion:
             )
         self._require_same_input()
         layouts = self._manifest["layouts"]
-        options = export.model_dump(exclude={"layouts"})
+        options = export.stored
         for name in export.layouts:
             if name in layouts and layouts[name].get("options") != options:
                 raise KittiCarlaError(

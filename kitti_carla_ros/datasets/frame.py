@@ -39,7 +39,8 @@ def _png(rectifier: Rectifier, pixels: Array, kind: str) -> bytes:
 class Frame:
     """A sample at its index. Layouts that pass `Files.put` the same method share one file."""
 
-    def __init__(self, index: int, sample: Sample, rig: Rig) -> None:
+    def __init__(self, index: int, sample: Sample, rig: Rig, kitti_boxes: bool = False) -> None:
+        self._kitti_boxes = kitti_boxes
         self.index = index
         self.sample = sample
         self.rig = rig
@@ -88,7 +89,8 @@ class Frame:
     def labels(self) -> list[tuple[int, Label]]:
         """What the left camera sees, each with its instance."""
         if self._labels is None:
-            self._labels = annotate(self.sample, self.calibration)
+            points_lidar = self.deskewed_lidar if self._kitti_boxes else None
+            self._labels = annotate(self.sample, self.calibration, points_lidar)
         return self._labels
 
     def scan(self) -> bytes:

@@ -1,6 +1,6 @@
 """The options of a conversion: which layouts to write, and how."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -16,6 +16,12 @@ class Export(Model):
     skewed_scans: bool = False
     object_stride: int = Field(default=1, ge=1)
     val_share: float = Field(default=0.2, ge=0, le=1)
+    boxes: Literal["exact", "kitti"] = "exact"
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """As a manifest holds them. Format 1 has no `boxes`."""
+        return self.model_dump(exclude={"layouts", *["boxes"] * (self.boxes == "exact")})
 
     @field_validator("layouts", mode="before")
     @classmethod

@@ -31,7 +31,7 @@ class DatasetWriter:
         self.frames_written = 0
         self.gaps: list[Gap] = []
         self.inventory: Inventory = {}
-        self._rig = rig
+        self._rig, self._kitti_boxes = rig, export.boxes == "kitti"
         self._files = Files(root)
         self._layouts = [layout_named(name)(self._files, rig, export) for name in export.layouts]
         self._pool = ThreadPoolExecutor(WORKERS)
@@ -43,7 +43,7 @@ class DatasetWriter:
         if isinstance(item, Gap):
             self.gaps.append(item)
             return
-        frame = Frame(self.frames_written, item, self._rig)
+        frame = Frame(self.frames_written, item, self._rig, self._kitti_boxes)
         for layout in self._layouts:
             layout.add(frame)
         batch = self._files.take_batch()

@@ -1,4 +1,10 @@
 """Names that a client can know without starting the embedded server."""
 
-TOWNS = ("embedded-city", "embedded-suburb", "embedded-highway", "embedded-hills")
+TOWNS = (
+    "embedded-city",
+    "embedded-suburb",
+    "embedded-highway",
+    "embedded-hills",
+    "embedded-village",
+)
 MAP_PREFIX = "Embedded/Maps/"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, pose_matrix
+from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.timing import START_NS, Timing
@@ -37,8 +38,15 @@ class Assembler:
     Sweeps are cut by stamp, so a doubled or reordered message changes nothing.
     """
 
-    def __init__(self, timings: Mapping[str, Timing], *, with_images: bool) -> None:
-        """`timings` has each LiDAR's, with the rig's first LiDAR first."""
+    def __init__(
+        self,
+        timings: Mapping[str, Timing],
+        *,
+        with_images: bool,
+        models: Mapping[str, ReturnModel] | None = None,
+    ) -> None:
+        """`timings` has each LiDAR's, with the rig's first LiDAR first. Some have a model."""
+        self._models = models or {}
         self.sweeps_done = 0
         self._timings = timings
         self._main, self._timing = next(iter(timings.items()))
@@ -124,11 +132,14 @@ class Assembler:
             for name, timing in self._timings.items()
         }
         outlasts = any(sweep.stamps_ns[-1] > stamps[-1] for sweep in sweeps.values())
+        trajectory = trajectory.extended() if outlasts else trajectory
+        for name, model in self._models.items():
+            sweeps[name] = model.apply(sweeps[name], trajectory, record.objects, record.camera_ns)
         image_stamps_ns = record.image_stamps_ns if self._with_images else {}
         return Sample(
             stamp_ns=record.camera_ns,
             sweep=sweeps.pop(self._main),
-            trajectory=trajectory.extended() if outlasts else trajectory,
+            trajectory=trajectory,
             images={name: parts.images[name][stamp] for name, stamp in image_stamps_ns.items()},
             image_stamps_ns=image_stamps_ns,
             occlusion_ns=record.occlusion_ns,

@@ -4,11 +4,12 @@ import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from kitti_carla_ros.core.beams import BeamGroup, beam_groups
 from kitti_carla_ros.core.geometry import Array, pose_matrix
-from kitti_carla_ros.core.quaternions import Quat, quat_of_rpy
+from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.core.quaternions import Quat, quat_of_rpy, rotate
 from kitti_carla_ros.core.sample import IMAGE_KINDS, MAX_IMAGE_SIDE_PX
 from kitti_carla_ros.settings.lidar_models import LIDAR_MODELS
 from kitti_carla_ros.system.yaml_models import Model, suggestion
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from kitti_carla_ros.core.inertial import Imu
 
 MAX_BEAM_GROUPS = 16
+EFFECTS = ("intensity", "losses", "glass", "foliage", "weather")  # of core/returns.py
 _POINTS_PER_SECOND = 1_280_000
 _FOV_DEG = 72.0
 _COEFFICIENTS = {"plumb_bob": (0, 4, 5), "equidistant": (0, 4)}
@@ -59,6 +61,14 @@ class LidarSettings(SensorSettings):
     columns: int | None = Field(default=None, gt=0)
     range_noise_m: float = Field(default=0.0, ge=0, le=1)
     dropout: float = Field(default=0.0, ge=0, lt=1)
+    effects: tuple[str, ...] = ()
+    beam_height_m: float = Field(default=0.0, ge=-1, le=1)
+
+    @property
+    def beam_origin_m(self) -> Vector:
+        """Where the rays start, in base_link."""
+        x, y, z = np.add(self.position_m, rotate(self.quat_xyzw, (0, 0, self.beam_height_m)))
+        return float(x), float(y), float(z)
 
     @property
     def columns_per_s(self) -> float:
@@ -73,6 +83,15 @@ class LidarSettings(SensorSettings):
             return beam_groups(self.elevations_deg, self.beam_tolerance_deg)
         rings = tuple(reversed(range(self.channels)))
         return (BeamGroup(self.upper_fov_deg, self.lower_fov_deg, rings, 0.0),)
+
+    @field_validator("effects", mode="before")
+    @classmethod
+    def _known_effects(cls, typed: Any) -> Any:
+        words = typed if isinstance(typed, list | tuple) else str(typed).strip("[]").split(",")
+        names = {str(word).strip().lower() for word in words} - {"", "none"}
+        for name in sorted(names - {*EFFECTS, "all"}):
+            raise ValueError(f"{name} is not an effect. {suggestion(name, EFFECTS)}")
+        return tuple(name for name in EFFECTS if names & {name, "all"})
 
     @model_validator(mode="before")
     @classmethod

@@ -27,7 +27,7 @@ class EgoTracker:
         rises = {name: abs(rotate(quat, (1, 0, 0))[2]) for name, quat in quats.items()}
         self.lidar = min(rises, key=rises.__getitem__)
         self._upright = rises[self.lidar] > _STEEPEST_RISE
-        self._lidar_base = session.rig.lidars[self.lidar].position_m
+        self._lidar_base = session.rig.lidars[self.lidar].beam_origin_m
         self._quat_sensor_base = conjugate(quats[self.lidar])
         self._origin_map: Vector = (0.0, 0.0, 0.0)
         self.centre_of_mass = CentreOfMass(settings.timing.tick_ns / 1e9)

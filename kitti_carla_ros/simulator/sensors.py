@@ -224,7 +224,7 @@ class Sensors:
             "upper_fov": group.upper_deg,
             "lower_fov": group.lower_deg,
         }
-        at = transform_of(lidar.position_m, scanner_quat(lidar, timing))
+        at = transform_of(lidar.beam_origin_m, scanner_quat(lidar, timing))
         return self._mount(_LIDAR, at, attributes)
 
     def _mount_camera(self, stream: str) -> Inbox:

@@ -54,7 +54,7 @@ class SliceMaker:
         self._rings = np.concatenate([group.rings for group in lidar.groups])
         self._none = np.empty(0)
         self._column_rad = math.tau / timing.columns_per_sweep
-        self._mount = lidar.position_m, lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing))
+        self._mount = lidar.beam_origin_m, lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing))
         slices, columns = timing.slices_per_tick, np.arange(timing.columns_per_tick)
         slice_of_column = columns * slices // len(columns)
         self._first_columns = np.searchsorted(slice_of_column, np.arange(slices + 1))
@@ -96,6 +96,8 @@ class SliceMaker:
                 "the LiDAR's counts per ring do not add up to its points, as on CARLA 0.9.11 and "
                 "before; use a 0.9.16 server."
             )
+        if lidar.beam_height_m:
+            points["z"] += lidar.beam_height_m
         edges = ends[self._first_columns].tolist()
         numbers: list[Any] = [tuple(state) for state in states.tolist()]
         return [

@@ -8,6 +8,7 @@ import numpy as np
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS, TrueObject
 from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
 from kitti_carla_ros.datasets.kitti.images import in_view
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, with_projection
 
@@ -29,8 +30,13 @@ _TYPES = {
 }
 
 
-def annotate(sample: Sample, calibration: Calibration) -> list[tuple[int, Label]]:
-    """Instances and their labels, DontCare last."""
+def annotate(
+    sample: Sample, calibration: Calibration, points_lidar: Array | None = None
+) -> list[tuple[int, Label]]:
+    """Instances and their labels, DontCare last.
+
+    Given the de-skewed points, the boxes are fitted to them in KITTI's manner.
+    """
     if not sample.objects or sample.trajectory is None:
         return []
     T_map_lidar = sample.trajectory.at(sample.stamp_ns)[0] @ calibration.T_base_lidar
@@ -48,6 +54,11 @@ def annotate(sample: Sample, calibration: Calibration) -> list[tuple[int, Label]
         else:
             seen = index in centred and hit[thing.instance] > 0
         label = with_projection(upright_label(thing, T_cam0_map), *view) if seen else None
+        if label and points_lidar is not None:
+            own = transform_points(
+                calibration.T_cam0_lidar, points_lidar[instance == thing.instance]
+            )
+            label = in_kittis_manner(label, thing.size_lwh, own, *view)
         if label is None:
             continue
         occluded = _occlusion(thing)

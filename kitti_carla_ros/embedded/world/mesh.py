@@ -22,6 +22,7 @@ class Tag(IntEnum):
     ROAD = 1
     SIDEWALK = 2
     BUILDING = 3
+    WALL = 4
     FENCE = 5
     POLE = 6
     TRAFFIC_LIGHT = 7
@@ -36,6 +37,7 @@ class Tag(IntEnum):
     BUS = 16
     MOTORCYCLE = 18
     BICYCLE = 19
+    STATIC = 20
     ROAD_LINE = 24
     GUARD_RAIL = 28
 

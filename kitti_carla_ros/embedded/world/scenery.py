@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kitti_carla_ros.embedded.jit import Array
-from kitti_carla_ros.embedded.world import mesh, props
+from kitti_carla_ros.embedded.world import clutter, mesh, props
 from kitti_carla_ros.embedded.world.catalogue import PAINTS, VEHICLES, VehicleModel
 from kitti_carla_ros.embedded.world.lanes import Lane
 from kitti_carla_ros.embedded.world.mesh import OWNER, Look, Material, Tag
 from kitti_carla_ros.embedded.world.terrain import Terrain
 from kitti_carla_ros.embedded.world.town_plans import Style
-from kitti_carla_ros.embedded.world.vehicles import vehicle_mesh
+from kitti_carla_ros.embedded.world.vehicles import any_car, vehicle_mesh
 
 # Instance images number parked cars from here, as Unreal numbers them apart from actors.
 FIRST_PARKED_ID = 40_000
@@ -46,6 +46,8 @@ class Scenery:
             if lane.kind == "parking":
                 self._kerbside_cars(lane)
         for lane in verges:
+            if style.lived_in:
+                self._car_parks(lane)
             self._furniture(lane)
             self._buildings(lane, 0.0)
             if lane.road not in with_parking:
@@ -55,6 +57,8 @@ class Scenery:
             if lane.junction >= 0 and lane.kind == "sidewalk" and straight:
                 self._buildings(lane, 0.0)
         for lane in verges:
+            if style.lived_in:
+                self._clutter(lane)
             self._planting(lane)
             if style.floors[1] > 4:
                 self._buildings(lane, 24.0)
@@ -91,7 +95,7 @@ class Scenery:
         return all(abs(self._terrain.height(x, y) - z) < 3 for x, y, z in plot)
 
     def _kerbside_cars(self, lane: Lane) -> None:
-        for distance in self._along(lane, 7.4, margin=11):
+        for distance in self._along(lane, 6.0 if self._style.lived_in else 7.4, margin=11):
             if self._rng.random() < self._style.parked_share and lane.width.min() > 1.9:
                 ends = [lane.at(lane.centre, distance + shift)[0] for shift in (-1.5, 1.5)]
                 self._park(*ends)
@@ -105,12 +109,42 @@ class Scenery:
                 ends = (plot[0] + plot[3]) / 2, (plot[1] + plot[2]) / 2
                 self._park(*(np.array([x, y, self._terrain.height(x, y)]) for x, y, _ in ends))
 
+    def _car_parks(self, lane: Lane) -> None:
+        """Rows of cars that stand across the road's direction, or aslant."""
+        rng, edge = self._rng, lane.offset(0.5)
+        for start in self._along(lane, 60, margin=14):
+            point, yaw = lane.at(edge, start)
+            bays, setback = int(rng.integers(1, 7)), rng.uniform(1.5, 7)
+            plot = _outline(point, yaw, (-2, 3.2 * bays), (setback, setback + 5.5))
+            turn = yaw + rng.choice([1.57, 1.57, 1.1, 2.0])
+            for bay in range(bays) if self._terrain.claim(plot) else ():
+                middle = _outline(point, yaw, (3.1 * bay, 0), (setback + 2.7, 0))[0]
+                ends = _outline(middle, turn, (-1.5, 1.5), (0, 0))[:2]
+                self._park(*(np.array([x, y, self._terrain.height(x, y)]) for x, y, _ in ends))
+
+    def _clutter(self, lane: Lane) -> None:
+        rng, edge = self._rng, lane.offset(0.5)
+        for distance in self._along(lane, 2.0):
+            point, yaw = lane.at(edge, distance)
+            thing, setback = clutter.roadside_thing(rng), 0.6 + rng.exponential(5)
+            x, y, _ = np.abs(mesh.corners(thing)).max(axis=(0, 1))
+            middle = _outline(point, yaw, (0, 0), (setback + y, 0))[0]
+            yaw += np.pi / 2 * (rng.random() < 0.25) + rng.normal(0, 0.05)
+            if self._terrain.claim(_outline(middle, yaw, (-x, x), (-y, y))):
+                middle[2] = self._terrain.height(middle[0], middle[1])
+                self.parts.append(mesh.placed(thing, middle, yaw))
+
     def _park(self, rear: Array, front: Array) -> None:
         models = [model for model in VEHICLES if model.base_type == "car" and model.size[0] < 5.1]
         model: VehicleModel = models[self._rng.integers(len(models))]
+        body = vehicle_mesh(model)
+        if self._style.lived_in:
+            model, body = any_car(self._rng)
+            skew = self._rng.normal(0, 0.06, 3) * (1, 1, 0)
+            rear, front = (rear + skew, front - skew)[:: self._rng.choice([1, 1, -1])]
         dx, dy, dz = (front - rear) / np.linalg.norm(front - rear)
         yaw, pitch, foot = math.atan2(dy, dx), math.asin(dz), (rear + front) / 2
-        car = mesh.painted(vehicle_mesh(model), PAINTS[self._rng.integers(len(PAINTS))])
+        car = mesh.painted(body, PAINTS[self._rng.integers(len(PAINTS))])
         c, s = math.cos(pitch), math.sin(pitch)
         tilt = np.array([[c, 0, s], [0, 1, 0], [-s, 0, c]])
         car[:, : mesh.UV] = (mesh.corners(car) @ tilt).reshape(-1, 9)

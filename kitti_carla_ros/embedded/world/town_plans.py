@@ -22,6 +22,7 @@ class Style:
     hills_m: float = 8.0
     fence_share: float = 0.0
     guard_rails: bool = False
+    lived_in: bool = False  # has clutter, car parks, and parked cars of any size and shape
 
 
 def _grid(xs: list[float], ys: list[float]) -> list[list[Point]]:
@@ -73,5 +74,12 @@ def _hills() -> tuple[RoadPlan, Style]:
     return RoadPlan(routes, lanes, bend_radius_m=55, relief_m=9.0), style
 
 
+def _village() -> tuple[RoadPlan, Style]:
+    routes = _grid([-250, -120, 0, 130, 260], [-190, -60, 60, 190])
+    lanes = (("driving", 3.0), ("parking", 2.1), ("sidewalk", 1.8))
+    style = Style(30, (1, 4), (3, 6), (0.5, 14), (2, 30), 14, 20, 0.45, 10, 0.3, lived_in=True)
+    return RoadPlan(routes, lanes, bend_radius_m=35, relief_m=2.5), style
+
+
 def layout(name: str) -> tuple[RoadPlan, Style]:
-    return (_city, _suburb, _highway, _hills)[TOWNS.index(name)]()
+    return (_city, _suburb, _highway, _hills, _village)[TOWNS.index(name)]()

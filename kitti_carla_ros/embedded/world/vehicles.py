@@ -29,6 +29,27 @@ def vehicle_mesh(model: VehicleModel) -> Array:
     return fitted(mesh.join(parts), (-length / 2, -width / 2, 0), (length / 2, width / 2, height))
 
 
+def any_car(rng: np.random.Generator) -> tuple[VehicleModel, Array]:
+    """A European car of a random size and outline, and its mesh."""
+    length = float(np.clip(rng.normal(4.15, 0.38), 3.3, 5.0))
+    width, height = rng.normal((1.87 + 0.12 * (length - 4.15), 1.45), (0.05, 0.05))
+    height += rng.uniform(0.1, 0.35) * (rng.random() < 0.25)  # a people carrier
+    long = length > 4.3
+    shape = ("saloon", "estate")[rng.integers(2)] if long else "hatchback"
+    model = VehicleModel("", "car", shape, (length, width, height))
+    car = vehicle_mesh.__wrapped__(model).copy()
+    x, y, z = np.moveaxis(mesh.corners(car) / (length / 2, width / 2, height), 2, 0)
+    mirror = (np.abs(y) > 0.96) & (z > 0.55)
+    # Its corners are rounded, its cabin slides, and its body is narrower than its mirrors.
+    x = x * (1 - rng.uniform(0.04, 0.14) * (y**2 - 0.3).clip(0))
+    x += rng.uniform(-0.12, 0.1) * (z - 0.6).clip(0) / 0.4
+    y = np.where(mirror, y, 0.92 * y)
+    z += rng.uniform(-0.04, 0.07) * np.sin(np.pi * z.clip(0, 1))
+    corners = np.stack([x.clip(-1, 1), y, z], axis=2) * (length / 2, width / 2, height)
+    car[:, : mesh.UV] = corners.reshape(-1, 9)
+    return model, car
+
+
 def _body(model: VehicleModel) -> list[Array]:
     x, y, height = model.size[0] / 2, model.size[1] / 2 * 0.95, model.size[2]
     rear, front, roof_rear, roof_front, waist, roof, windows = _CABINS[model.shape]

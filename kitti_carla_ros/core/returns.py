@@ -1,0 +1,168 @@
+"""What a real LiDAR makes of exact hits: its intensities, and the returns that it loses or adds.
+
+The intensities and losses are fitted to the HDL-64E scans of KITTI (Geiger, Lenz and Urtasun).
+The weather's figures are assumed. docs/realism.md describes each part.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kitti_carla_ros.core.classes import PointClass
+from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
+from kitti_carla_ros.core.objects import TrueObject
+from kitti_carla_ros.core.sweep import Sweep, deskew, xyz_of
+from kitti_carla_ros.core.trajectory import Trajectory
+
+# Of reflectance x sqrt(cos incidence) / range^2: what reads as 0, and what gives no return.
+_FAINT, _LOST = 1.1e-4, 2.6e-5
+_SPECKLE = 0.5  # standard deviation of the signal's logarithm
+_DARK = 0.06  # a reflectance below this reads as 0 at any range
+_WINDOWS = (0.66, 0.92)  # shares of a vehicle's height
+_LEAF_DEPTH_M = 0.35
+_ROAD = (PointClass.ROAD, PointClass.ROAD_LINE, PointClass.SIDEWALK)
+_MEANS = np.full(256, 0.32)
+_MEANS[[*_ROAD, PointClass.TERRAIN, PointClass.TRAFFIC_SIGN]] = 0.24, 0.36, 0.27, 0.32, 0.7
+
+
+class _Bodies(NamedTuple):
+    """The points that lie on cars, vans, trucks and buses."""
+
+    points: Array  # their indices
+    place: Array  # (N, 3) in the vehicle's box, from -0.5 to 0.5
+    ray: Array  # (N, 3): how a metre along the ray changes `place`
+
+
+class ReturnModel:
+    """The same sweep and seed give the same points, live and from a bag."""
+
+    def __init__(
+        self,
+        effects: Collection[str],
+        T_base_lidar: Array,
+        weather: Mapping[str, float],
+        seed: Sequence[int],
+    ) -> None:
+        """`weather` has CARLA's parameters."""
+        self._effects, self._T_base_lidar, self._seed = effects, T_base_lidar, seed
+        self._salt = int(np.random.default_rng(seed).integers(2**20))
+        weather = weather if "weather" in effects else {}
+        # The clear presets have a fog density of 2. At 100 one sees 50 m, and rain is 25 mm/h.
+        fog, rain = max(weather.get("fog_density", 0) - 2, 0), weather.get("precipitation", 0)
+        self._extinction_per_m = 6e-4 * fog + 3.3e-4 * (rain / 4) ** 0.64
+        self._wet = max(weather.get("wetness", 0), weather.get("precipitation_deposits", 0)) / 100
+
+    def apply(
+        self, sweep: Sweep, trajectory: Trajectory, objects: Sequence[TrueObject], stamp_ns: int
+    ) -> Sweep:
+        """`sweep` is made of slices, and `objects` stand as at `stamp_ns`."""
+        assert sweep.slice_points is not None
+        points, effects = sweep.slice_points.copy(), self._effects
+        random, count = np.random.default_rng([*self._seed, stamp_ns]), len(points)
+        T_map_lidar = trajectory.at(stamp_ns)[0] @ self._T_base_lidar
+        points_map = transform_points(
+            T_map_lidar, deskew(sweep, trajectory, self._T_base_lidar, stamp_ns)
+        )
+        bodies = _bodies(sweep, points_map, T_map_lidar[:3, 3], objects, stamp_ns)
+        range_m = np.linalg.norm(sweep.points_lidar, axis=1).clip(0.01)
+        deeper_m, kept = np.zeros(count), np.ones(count, bool)
+
+        dry = self._reflectance(points, points_map, bodies, random)
+        through_air = np.exp(-2 * self._extinction_per_m * range_m)
+        weathered = through_air * (1 - 0.7 * self._wet * np.isin(points["class"], _ROAD))
+        signal = dry * np.sqrt(points["cos_incidence"]) / range_m**2
+        signal *= np.exp(_SPECKLE * random.standard_normal(count))
+        if "intensity" in effects:
+            # Each laser has its own offset, which shows as stripes in real scans.
+            laser = 0.14 * (_hashed(self._salt, points["ring"]) - 0.5)
+            value = dry * weathered + laser + 0.035 * random.standard_normal(count)
+            value[(dry * weathered < _DARK) | (signal * weathered < _FAINT)] = 0
+            points["intensity"] = value.clip(0, 0.99).round(2)
+        else:
+            points["intensity"] = (points["intensity"] * weathered).round(2)
+        # Without `losses`, only what the weather pushes below the threshold is lost.
+        kept &= (signal * weathered > _LOST) | ((signal <= _LOST) & ("losses" not in effects))
+        if "glass" in effects:
+            _through_windows(bodies, random, kept, deeper_m)
+        if "foliage" in effects:
+            leaves = (points["class"] == PointClass.VEGETATION) & (points["instance"] == 0)
+            above_road_m = points_map[leaves, 2] - trajectory.at(stamp_ns)[0][2, 3]
+            depth_m = random.exponential(_LEAF_DEPTH_M, len(above_road_m))
+            deeper_m[leaves] = np.minimum(depth_m, 2 * np.abs(above_road_m))
+        if self._extinction_per_m:
+            droplet_m = 1.5 + random.exponential(4, count)
+            false = (random.random(count) < self._extinction_per_m) & (droplet_m < range_m)
+            deeper_m[false], kept[false] = (droplet_m - range_m)[false], True
+            for field in ("intensity", "cos_incidence", "instance", "class"):
+                points[field][false] = 0
+        xyz_of(points)[:] *= (1 + deeper_m / range_m).astype(np.float32)[:, None]
+        return Sweep.of_points(points[kept], sweep.stamps_ns, sweep.instant[kept])
+
+    def _reflectance(
+        self, points: Array, points_map: Array, bodies: _Bodies, random: np.random.Generator
+    ) -> Array:
+        """It varies by object or plot of land, and by patch, more than it does by class."""
+        instance = points["instance"]
+        plot, patch = (_hashed(self._salt, *np.floor(points_map / m).T) for m in (9.0, 0.7))
+        own = np.where(instance > 0, _hashed(self._salt + 1, instance), plot)
+        spread = np.where(np.isin(points["class"], _ROAD), 0.7, 1.2)
+        reflectance = _MEANS[points["class"]] * (1 + spread * (own - 0.5)) * (0.7 + 0.6 * patch)
+
+        # Paint mirrors most light away, and almost half of all cars are dark.
+        x, y, z = (bodies.place + np.array([0, 0, 0.5])).T
+        shade, cos = own[bodies.points], points["cos_incidence"][bodies.points]
+        paint = np.where(shade < 0.45, 0.04, 0.55 * shade * (0.12 + 0.88 * np.sqrt(cos)))
+        paint[(z < 0.24) | (z > _WINDOWS[0])] = 0.04  # tyres and sills; windows and roof
+        ends = np.abs(x) > 0.42
+        paint[ends & (z < _WINDOWS[0])] += 0.08
+        plate = (np.abs(y) < 0.15) & (z > 0.3) & (z < 0.39)
+        lamp = (np.abs(y) > 0.28) & (z > 0.48) & (z < 0.6) & (random.random(len(z)) < 0.25)
+        paint[ends & (plate | lamp)] = 1.2
+        reflectance[bodies.points] = paint
+        return np.asarray(reflectance)
+
+
+def _bodies(
+    sweep: Sweep, points_map: Array, lidar_map: Array, objects: Sequence[TrueObject], stamp_ns: int
+) -> _Bodies:
+    things = [thing for thing in objects if thing.kind in ("car", "van", "truck", "bus")]
+    if not things or sweep.instance is None:
+        return _Bodies(np.empty(0, int), np.empty((0, 3)), np.empty((0, 3)))
+    row_of = np.full(2**16, -1)
+    row_of[[thing.instance for thing in things]] = range(len(things))
+    index = np.flatnonzero(row_of[sweep.instance] >= 0)
+    rows = row_of[sweep.instance[index]]
+    centres = np.array([thing.centre_map for thing in things])
+    R_box_map = invert(pose_matrix(centres, [thing.quat_xyzw for thing in things]))[:, :3, :3]
+    A_place_map = (R_box_map / np.array([thing.size_lwh for thing in things])[:, :, None])[rows]
+    moved = np.array([thing.velocity_map for thing in things])[rows]
+    moved *= sweep.seconds_after(stamp_ns)[index, None]
+    rays = points_map[index] - lidar_map
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    vectors = (points_map[index] - centres[rows] - moved, rays)
+    place, ray = (np.einsum("nij,nj->ni", A_place_map, vector) for vector in vectors)
+    return _Bodies(index, place, ray)
+
+
+def _through_windows(
+    bodies: _Bodies, random: np.random.Generator, kept: Array, deeper_m: Array
+) -> None:
+    """The server's windows are opaque. Real rays hit a pillar, a seat, or nothing."""
+    height, luck = bodies.place[:, 2] + 0.5, random.random(len(bodies.points))
+    window = (height > _WINDOWS[0]) & (height < _WINDOWS[1]) & (luck > 0.3)
+    depth_m = random.uniform(0.3, 1.3, len(luck))
+    inside = (np.abs(bodies.place + depth_m[:, None] * bodies.ray) < (0.35, 0.35, 0.5)).all(axis=1)
+    seat = window & inside & (luck < 0.6)
+    deeper_m[bodies.points[seat]] = depth_m[seat]
+    kept[bodies.points[window & ~seat]] = False
+
+
+def _hashed(salt: int, *keys: Array) -> Array:
+    """A number from 0 to 1 that depends on nothing but the salt and the whole-numbered keys."""
+    state = np.full(len(keys[0]), salt, np.uint32)
+    for key in keys:
+        state = (state ^ key.astype(np.int32).view(np.uint32)) * np.uint32(0x9E3779B1)
+        state = (state ^ (state >> 15)) * np.uint32(0x85EBCA77)
+        state ^= state >> 13
+    return np.asarray(state / 2**32)
