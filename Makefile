@@ -55,7 +55,7 @@ bench: .venv/has-bench
 EXTRAS_demo := odometry
 EXTRAS_install := odometry,foxglove,detect,packets
 EXTRAS_bench := bench
-EXTRAS_test := test,lint,bench,odometry,foxglove,campaign,detect,packets
+EXTRAS_test := test,lint,bench,odometry,foxglove,campaign,detect,packets,view
 
 # An editable install leaves out setup.py's data files, which make .venv a prefix that ROS knows.
 links: .venv/for-$(FLAVOUR)

@@ -79,6 +79,7 @@ setup(
         "ros": ROS_WHEELS,
         "odometry": ["kiss-icp>=1.3,<2"],  # also all that rko_lio needs; see the Makefile
         "packets": ["velodyne-decoder>=3,<4"],
+        "view": ["rerun-sdk>=0.47,<0.48"],  # its files open only in a viewer of a near version
         "foxglove": ["foxglove-sdk>=0.30"],
         "campaign": ["ray>=2.60,<3"],
         "detect": ["onnxruntime>=1.18"],

@@ -31,6 +31,7 @@ SLOW = (
     "recording/test_signals",
     "rigs/test_any_rig",
     "rigs/test_nuscenes",
+    "rigs/test_realism",
     "simulator/",
 )
 

@@ -56,10 +56,15 @@ class Result:
         return f"{word}: {faults}, {warnings}, {counted(self.count('passed'), 'check')} passed"
 
 
-def check_folder(folder: Path) -> Result:
+def find_drives(folder: Path) -> list[SequenceUnderCheck]:
+    """Opens every sequence in or below a folder."""
     if not folder.is_dir():
         raise KittiCarlaError(f"{folder} is not a folder; name a dataset, a layout or a sequence.")
-    result = Result(folder, drives=list(_find_drives(folder, folder, LEVELS + 1)))
+    return list(_find_drives(folder, folder, LEVELS + 1))
+
+
+def check_folder(folder: Path) -> Result:
+    result = Result(folder, drives=find_drives(folder))
     for drive in result.drives:
         _check_geometry(drive)
     _check_manifest(result)

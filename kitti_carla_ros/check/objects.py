@@ -98,6 +98,8 @@ def _check_splits(drive: SequenceUnderCheck, names: list[str]) -> None:
                 log.fault(path, f"lists a frame that has no files: found {entry[:20]!r}.")
             elif drive.labels.get(known[sample_key(entry)]) == [] and not log.failed("labels"):
                 log.fault(path, f"lists {entry}, whose empty label file crashes OpenPCDet.")
+    for name in sets.keys() & {"train", "val"}:
+        drive.splits[name] = [known[key] for key in sets[name] & known.keys()]
     if sets.get("train") == set():
         log.warn(folder / "train.txt", "lists no frame, so there is nothing to train on.")
     if shared := sets.get("train", set()) & sets.get("val", set()):
@@ -166,6 +168,7 @@ def _open_tracks(drive: SequenceUnderCheck, path: Path) -> None:
             )
         seen.add((frame, track))
         drive.labels.setdefault(frame, []).append(label)
+        drive.track_ids.setdefault(frame, []).append(track)
 
 
 def _label(

@@ -3,18 +3,19 @@
 import base64
 import contextlib
 import io
-from collections import Counter, defaultdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import cv2
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 
 from kitti_carla_ros.check import pictures
 from kitti_carla_ros.check.folder import Result
 from kitti_carla_ros.check.sequence import SequenceUnderCheck, spread
+from kitti_carla_ros.check.statistics import RANGES_M, label_statistics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.version import VERSION
 from kitti_carla_ros.datasets.files import write_whole
@@ -22,6 +23,7 @@ from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, LEVELS
 
 _MARK = b'<meta name="generator" content="kitti-carla check'
 _GALLERIES = 3
+_FRAMES_SHOWN = 3  # of the first sequence
 
 
 def require_replaceable(path: Path) -> None:
@@ -45,10 +47,15 @@ def write_page(result: Result, path: Path) -> None:
         name=result.folder.resolve().name,
         version=VERSION,
         legend=pictures.LEGEND,
-        galleries=[gallery for drive in _shown(result) if (gallery := _gallery(drive))],
+        galleries=[
+            gallery
+            for n, drive in enumerate(_shown(result))
+            for gallery in _galleries(drive, 1 if n else _FRAMES_SHOWN)
+        ],
         trajectory=_trajectory(result.drives),
-        classes=_class_counts(result.drives),
+        classes=label_statistics(result.drives),
         levels=LEVELS,
+        ranges_m=RANGES_M,
     )
     write_whole(path, page.encode(errors="replace"))
 
@@ -59,16 +66,23 @@ def _shown(result: Result) -> list[SequenceUnderCheck]:
     return (drives[:1] + [drive for drive in drives[1:] if drive.log.count("fault")])[:_GALLERIES]
 
 
-def _gallery(drive: SequenceUnderCheck) -> dict[str, Any] | None:
+def _galleries(drive: SequenceUnderCheck, count: int) -> list[dict[str, Any]]:
+    """Pictures of the busiest frame in each of `count` stretches of the drive."""
     frames = drive.calibrated("scan", "left") or drive.calibrated("left") or drive.having("scan")
-    if not frames:
-        return None
 
-    def interest(frame: int) -> tuple[float, int]:
-        labels = [label for label in drive.labels.get(frame, []) if label.type != DONT_CARE]
-        return sum(min(label.height_px, 80) for label in labels), -abs(frame - frames[-1] // 2)
+    def busiest(stretch: list[int]) -> int:
+        def interest(frame: int) -> tuple[float, int]:
+            labels = [label for label in drive.labels.get(frame, []) if label.type != DONT_CARE]
+            middle = stretch[len(stretch) // 2]
+            return sum(min(label.height_px, 80) for label in labels), -abs(frame - middle)
 
-    frame = max(spread(frames, 500), key=interest)
+        return max(spread(stretch, 500), key=interest)
+
+    stretches = [part.tolist() for part in np.array_split(frames, count) if len(part)]
+    return [_gallery(drive, busiest(stretch)) for stretch in stretches]
+
+
+def _gallery(drive: SequenceUnderCheck, frame: int) -> dict[str, Any]:
     seen, scanned = frame in drive.calibrated("left"), frame in drive.files["scan"]
     images = {}
     for key, draw, possible in (
@@ -104,23 +118,6 @@ def _trajectory(drives: list[SequenceUnderCheck]) -> str | None:
     png = io.BytesIO()
     figure.savefig(png, format="png")
     return _data_uri("png", png.getvalue())
-
-
-def _class_counts(
-    drives: list[SequenceUnderCheck],
-) -> dict[str, list[tuple[str, Counter[str | None]]]]:
-    """Counts each type's objects by their easiest level, for each layout with labels."""
-    layouts: dict[str, dict[str, Counter[str | None]]] = defaultdict(lambda: defaultdict(Counter))
-    # Tracking's truncation is a grade, on which the object benchmark's levels are not defined.
-    has_object = any(drive.layout == "object" and drive.labels for drive in drives)
-    for drive in drives:
-        if drive.layout == "object" or not has_object:
-            for label in (label for labels in drive.labels.values() for label in labels):
-                layouts[drive.layout][label.type][label.level] += 1
-    return {
-        layout: sorted(types.items(), key=lambda row: (row[0] == DONT_CARE, -row[1].total()))
-        for layout, types in layouts.items()
-    }
 
 
 def _data_uri(kind: str, data: bytes) -> str:

@@ -59,6 +59,8 @@ class SequenceUnderCheck:
     image_sizes_wh: dict[int, tuple[int, int]] = field(default_factory=dict)
     calibrations: dict[int, KittiCalibration] = field(default_factory=dict)
     labels: dict[int, list[Label]] = field(default_factory=dict)
+    track_ids: dict[int, list[int]] = field(default_factory=dict)  # of each frame's labels
+    splits: dict[str, list[int]] = field(default_factory=dict)  # the frames of train and val
     times_s: Array | None = None  # one a frame, as are the poses
     T_world_lidar: Array | None = None
     poses_path: Path | None = None

@@ -8,7 +8,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.detection.results import RESULT_SCORE, write_results
 from kitti_carla_ros.detection.runtime import PROVIDERS, SHIPPED_NOTICE, Detector
 from kitti_carla_ros.detection.samples import find_samples
-from kitti_carla_ros.detection.settings import SHIPPED_MODEL
+from kitti_carla_ros.detection.settings import model_file
 
 _log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a recording, or a folder like object/training")
     add("--out", type=Path, required=True, metavar="RESULTS", help="for KITTI result files")
-    add("--model", type=Path, metavar="FILE", help="from `export` (default: the shipped model)")
+    add("--model", metavar="FILE|kitti", help="from `export`; kitti is shipped, for real KITTI")
     add("--provider", choices=PROVIDERS, default="cpu", help="of ONNX Runtime (default: cpu)")
     add("--split", type=Path, metavar="FILE", help="only these samples, such as ImageSets/val.txt")
     add("--min-score", type=float, default=RESULT_SCORE, metavar="S", help="default: %(default)s")
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     samples = find_samples(args.folder, args.split)
     if not args.model:
         _log.info(SHIPPED_NOTICE)
-    detector = Detector(args.model or SHIPPED_MODEL, args.provider)
+    detector = Detector(model_file(args.model or "shipped", ".onnx"), args.provider)
     boxes = write_results(detector.detect, samples, args.out, args.min_score)
     print(f"Wrote {boxes} boxes for {len(samples)} samples to {args.out}")
     return 0

@@ -2,11 +2,18 @@
 
 import argparse
 
-from kitti_carla_ros.cli import evaluate_detection, evaluate_odometry
+from kitti_carla_ros.cli import (
+    evaluate_detection,
+    evaluate_odometry,
+    evaluate_segmentation,
+    evaluate_tracking,
+)
 
 _TASKS = {
     "odometry": (evaluate_odometry, "drift, ATE and RPE"),
     "detection": (evaluate_detection, "average precision"),
+    "segmentation": (evaluate_segmentation, "SemanticKITTI's IoU"),
+    "tracking": (evaluate_tracking, "HOTA, CLEAR and IDF1"),
 }
 
 

@@ -8,14 +8,18 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.detection.runtime import Precision
 from kitti_carla_ros.detection.samples import find_samples
-from kitti_carla_ros.detection.settings import SHIPPED_WEIGHTS
+from kitti_carla_ros.detection.settings import model_file
 from kitti_carla_ros.detection.toolboxes import TOOLBOXES, toolbox_files
 from kitti_carla_ros.system.extras import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a run's model.pt or `shipped`; for a toolbox, a dataset")
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a run's model.pt, `shipped` or `kitti`; for a toolbox, a dataset",
+    )
     add("--out", type=Path, required=True, metavar="PATH", help="a file; for a toolbox, a folder")
     add(
         "--format",
@@ -59,5 +63,5 @@ def _onnx(args: argparse.Namespace) -> bytes:
     from kitti_carla_ros.detection.checkpoint import load_checkpoint
     from kitti_carla_ros.detection.export import onnx_bytes
 
-    checkpoint = load_checkpoint(SHIPPED_WEIGHTS if args.source == "shipped" else Path(args.source))
+    checkpoint = load_checkpoint(model_file(args.source, ".pt"))
     return onnx_bytes(checkpoint, args.precision, calibration, args.for_tensorrt)

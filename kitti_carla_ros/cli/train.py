@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.detection.settings import PRESETS, SHIPPED_WEIGHTS, changed
+from kitti_carla_ros.detection.settings import PRESETS, changed, model_file
 from kitti_carla_ros.system.extras import require
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N")
     add("--batch-size", type=int, metavar="N")
     add("--seed", type=int, metavar="N")
-    add("--init", metavar="FILE|shipped", help="fine-tune these weights")
+    add("--init", metavar="FILE|shipped|kitti", help="fine-tune these weights")
     add("--resume", action="store_true", help="continue the run in --out")
     add("--wandb", metavar="PROJECT", help="also log to Weights & Biases")
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
 
     initial = None
     if args.init:
-        initial = load_checkpoint(SHIPPED_WEIGHTS if args.init == "shipped" else Path(args.init))
+        initial = load_checkpoint(model_file(args.init, ".pt"))
     base = initial.settings if initial and not args.preset else PRESETS[args.preset or "small"]
     settings = changed(
         base, args.config, epochs=args.epochs, batch_size=args.batch_size, seed=args.seed

@@ -25,7 +25,7 @@ PROVIDERS = {
 }
 SHIPPED_NOTICE = (
     "Using the shipped model, which knows only the embedded towns and the default LiDAR. "
-    "For CARLA's towns or real data, train one with `kitti-carla train`."
+    "For real KITTI, the model `kitti` is shipped too; for CARLA's towns, train your own."
 )
 
 Precision = Literal["fp32", "fp16", "int8"]

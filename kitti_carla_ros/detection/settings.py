@@ -14,9 +14,16 @@ MAX_SIDE_CELLS = 4096
 
 SHIPPED_MODEL = Path(__file__).with_name("embedded_towns.onnx")
 SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
+# For the default rig with exact returns, and for real KITTI and config/kitti_car.yaml.
+_SHIPPED = {"shipped": SHIPPED_MODEL, "kitti": SHIPPED_MODEL.with_name("kitti_car.onnx")}
 
 _Count = Annotated[int, Field(ge=1, le=32)]
 _Width = Annotated[int, Field(ge=1, le=2048)]
+
+
+def model_file(name: str, suffix: str) -> Path:
+    """A shipped model's .onnx or .pt file, or else the file of that name."""
+    return _SHIPPED[name].with_suffix(suffix) if name in _SHIPPED else Path(name).expanduser()
 
 
 class Grid(Model):

@@ -5,7 +5,6 @@ import math
 import os
 import time
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 from geometry_msgs.msg import Vector3
@@ -19,7 +18,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.detection.results import DISPLAY_SCORE
 from kitti_carla_ros.detection.runtime import SHIPPED_NOTICE, Detector
-from kitti_carla_ros.detection.settings import SHIPPED_MODEL
+from kitti_carla_ros.detection.settings import model_file
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.ros.displays import pose_message
 from kitti_carla_ros.ros.runtime import Runtime, run_node
@@ -66,7 +65,7 @@ def _work(runtime: Runtime) -> int:
     # Half the cores stay with the simulator, but one thread alone is too slow on older processors.
     cores = len(os.sched_getaffinity(0))
     threads = max(min(2, cores), cores // 2)
-    detector = Detector(Path(model).expanduser() if model else SHIPPED_MODEL, provider, threads)
+    detector = Detector(model_file(model or "shipped", ".onnx"), provider, threads)
     if not model:
         log.info(SHIPPED_NOTICE)
     # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.

@@ -92,7 +92,9 @@ VIEWING = {
         "where Foxglove connects (default: 127.0.0.1:8765)", "127.0.0.1:8765", "HOST:PORT"
     ),
     "detector": Argument("run the 3D detector on the sweeps", "false"),
-    "model": Argument("the detector's ONNX file (default: the shipped one)", metavar="FILE"),
+    "model": Argument(
+        "the detector's ONNX file, or kitti (default: the shipped one)", metavar="FILE"
+    ),
     "provider": Argument("what the detector runs on (default: cpu)", "cpu", "cpu|cuda|tensorrt"),
 }
 

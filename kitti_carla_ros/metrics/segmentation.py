@@ -1,0 +1,95 @@
+"""SemanticKITTI's score: the intersection over union of 19 classes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.datasets.kitti.folders import frames_in
+from kitti_carla_ros.datasets.kitti.scans import MAX_SCAN_BYTES
+from kitti_carla_ros.datasets.kitti.semantic import MOVING, NAMES
+from kitti_carla_ros.system.limited import read_limited
+
+# The benchmark's classes in its order, and the others that count as one of them.
+SCORED = (10, 11, 15, 18, 20, 30, 31, 32, 40, 44, 48, 49, 50, 51, 70, 71, 72, 80, 81)
+_COUNTS_AS = {13: 20, 16: 20, 60: 40}
+_IGNORED, _UNKNOWN = len(SCORED), len(SCORED) + 1
+
+
+@dataclass(frozen=True)
+class SegmentationScore:
+    confusion: Array  # points by true class, and by predicted class with "ignored" last
+
+    @property
+    def points(self) -> Array:
+        return np.asarray(self.confusion.sum(axis=1))
+
+    @property
+    def iou(self) -> Array:
+        """0 for a class that is neither present nor predicted, as in the benchmark's mean."""
+        hits = np.diag(self.confusion)
+        union = self.points + self.confusion.sum(axis=0)[:_IGNORED] - hits
+        return np.asarray(hits / np.maximum(union, 1))
+
+    @property
+    def accuracy(self) -> float:
+        """The benchmark leaves out the points that are predicted as unlabelled."""
+        return float(np.trace(self.confusion) / max(self.confusion[:, :_IGNORED].sum(), 1))
+
+
+def score_segmentation(labels: Path, predictions: Path) -> SegmentationScore:
+    """Both are folders of .label files, or both hold a folder `sequences`."""
+    confusion, rows = np.zeros((_UNKNOWN, _UNKNOWN), np.int64), _rows()
+    for true_path, found_path in _pairs(labels, predictions):
+        true, found = _read(true_path, rows), _read(found_path, rows)
+        if len(true) != len(found):
+            raise KittiCarlaError(
+                f"{found_path} has {len(found)} points and {true_path} has {len(true)}; write one "
+                "uint32 for each point of the scan, in its order."
+            )
+        counts = np.bincount(true * _UNKNOWN + found, minlength=confusion.size)
+        confusion += counts.reshape(confusion.shape)
+    return SegmentationScore(confusion[:_IGNORED])
+
+
+def _rows() -> Array:
+    """Each class number's place in `SCORED`."""
+    rows = np.full(2**16, _UNKNOWN)
+    rows[list(NAMES)], rows[list(SCORED)] = _IGNORED, range(len(SCORED))
+    rows[list(_COUNTS_AS)] = rows[list(_COUNTS_AS.values())]
+    rows[list(MOVING.values())] = rows[list(MOVING)]
+    return rows
+
+
+def _pairs(labels: Path, predictions: Path) -> list[tuple[Path, Path]]:
+    folders = [
+        (labels / "sequences" / found.parent.name / "labels", found)
+        for found in sorted(predictions.glob("sequences/*/predictions"))
+    ]
+    pairs = []
+    for true_folder, found_folder in folders or [(labels, predictions)]:
+        true, found = (frames_in(folder / "*.label") for folder in (true_folder, found_folder))
+        if not true:
+            raise KittiCarlaError(f"{true_folder} holds no .label file; name a labels folder.")
+        if odd := true.keys() ^ found.keys():
+            raise KittiCarlaError(
+                f"{true_folder} and {found_folder} differ in {len(odd)} frames, first in frame "
+                f"{min(odd)}; predict every labelled scan, and no other."
+            )
+        pairs += [(path, found[frame]) for frame, path in true.items()]
+    return pairs
+
+
+def _read(path: Path, rows: Array) -> Array:
+    data = read_limited(path, MAX_SCAN_BYTES, "point labels")
+    if len(data) % 4:
+        raise KittiCarlaError(f"{path} is cut short, or is not uint32; write it again.")
+    numbers = np.frombuffer(data, "<u4") & 0xFFFF
+    if (unknown := rows[numbers] == _UNKNOWN).any():
+        raise KittiCarlaError(
+            f"{path} has the class {numbers[unknown][0]}, which SemanticKITTI lacks. Map a "
+            "network's own numbers back first, as learning_map_inv does."
+        )
+    return np.asarray(rows[numbers])

@@ -1,0 +1,119 @@
+"""The LiDAR's effects and KITTI's manner of boxes, against one drive's exact hits."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from drives import record
+
+from kitti_carla_ros.bags.reading import open_bag
+from kitti_carla_ros.check.folder import check_folder
+from kitti_carla_ros.convert import convert_bag
+from kitti_carla_ros.core.classes import PointClass
+from kitti_carla_ros.core.geometry import transform_points
+from kitti_carla_ros.core.returns import ReturnModel
+from kitti_carla_ros.core.sweep import deskew
+from kitti_carla_ros.detection.samples import find_samples
+from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.system.yaml_models import merged, read_yaml
+
+CAR = read_yaml(Path(__file__).parents[2] / "config/kitti_car.yaml")
+DRIVE = {
+    "carla": "embedded",
+    "town": "embedded-village",
+    "spawn_point": 31,
+    "frames": 4,
+    "vehicles": 10,
+    "layouts": "odometry,object",
+    "simulation": {"step_s": 0.01},
+}
+
+
+@pytest.fixture(scope="module")
+def drive(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("car") / "out", CAR | DRIVE)
+
+
+@pytest.fixture(scope="module")
+def exact(tmp_path_factory):
+    settings = merged(CAR | DRIVE, {"lidar": {"effects": [], "range_noise_m": 0}})
+    source, _ = open_recording(
+        open_bag(record(tmp_path_factory.mktemp("exact") / "out", settings) / "bag")
+    )
+    return source.rig.calibration.T_base_lidar, next(source.frames)
+
+
+def modelled(exact, effects, **weather):
+    T_base_lidar, sample = exact
+    model = ReturnModel(effects, T_base_lidar, weather, (0,))
+    return model.apply(sample.sweep, sample.trajectory, sample.objects, sample.stamp_ns)
+
+
+def ranges_m(sweep):
+    return np.linalg.norm(sweep.points_lidar, axis=1)
+
+
+def test_scans_are_like_real_ones_and_pass_the_check(drive):
+    scan = find_samples(drive)[-1].points()
+    assert 110_000 < len(scan) < 130_000
+    assert 0.11 < scan[:, 3].std() < 0.17 and 0.04 < (scan[:, 3] == 0).mean() < 0.2
+    assert not check_folder(drive).count("fault")
+
+
+def test_the_bag_gives_the_same_points_and_can_give_exact_boxes(drive, tmp_path):
+    convert_bag(drive / "bag", tmp_path, layouts="object", boxes="exact")
+    fitted, true = (find_samples(folder)[-1] for folder in (drive, tmp_path))
+    assert fitted.scan_path.read_bytes() == true.scan_path.read_bytes()
+    widths = [
+        [box.size_hwl[1] for box in own.labels if box.type == "Car"] for own in (fitted, true)
+    ]
+    assert 1.55 < np.median(widths[0]) < 1.72 < np.median(widths[1])
+
+
+def test_raised_beams_leave_the_frame_where_it_is(exact):
+    T_base_lidar, sample = exact
+    x, y, z = sample.sweep.points_lidar.T
+    lowest = sample.sweep.ring == 0
+    assert np.allclose(np.degrees(np.arctan2(z - 0.18, np.hypot(x, y)))[lowest], -24.33, atol=0.05)
+    points_base = transform_points(T_base_lidar, sample.sweep.points_lidar)
+    assert (
+        abs(np.median(points_base[lowest & (sample.sweep.point_class == PointClass.ROAD), 2]))
+        < 0.03
+    )
+
+
+def test_each_effect_does_its_own_part(exact):
+    T_base_lidar, sample = exact
+    plain, lit = sample.sweep, modelled(exact, ["intensity"])
+    assert np.array_equal(lit.points_lidar, plain.points_lidar)
+    lossy = modelled(exact, ["losses"])
+    near, far = ([(ranges_m(s) > m).sum() for s in (lossy, plain)] for m in (0, 70))
+    assert near[0] / near[1] > 0.9 and far[0] / far[1] < 0.8
+
+    glazed = modelled(exact, ["glass"])
+    cars = [(sweep.point_class == PointClass.CAR).sum() for sweep in (glazed, plain)]
+    assert 0.6 < cars[0] / cars[1] < 0.97
+    assert len(plain.intensity) - len(glazed.intensity) <= (plain.instance > 0).sum()
+    T_map_lidar = sample.trajectory.at(sample.stamp_ns)[0] @ T_base_lidar
+    points_lidar = deskew(glazed, sample.trajectory, T_base_lidar, sample.stamp_ns)
+    for car in (thing for thing in sample.objects if thing.scenery):
+        T_box_lidar = np.linalg.inv(car.T_map_box) @ T_map_lidar
+        own = transform_points(T_box_lidar, points_lidar[glazed.instance == car.instance])
+        assert (np.abs(own) < np.array(car.size_lwh) / 2 + 0.01).all()
+
+    moved = ranges_m(modelled(exact, ["foliage"])) - ranges_m(plain) > 1e-4
+    assert set(plain.point_class[moved]) == {PointClass.VEGETATION}
+
+
+def test_fog_shortens_the_range_and_adds_false_returns(exact):
+    plain = exact[1].sweep
+    clear = modelled(exact, ["weather"], fog_density=2.0)
+    assert np.array_equal(clear.points_lidar, plain.points_lidar)
+    for weather, most in (({"fog_density": 60.0}, 0.5), ({"precipitation": 100.0}, 0.95)):
+        sweep = modelled(exact, ["losses", "weather"], **weather)
+        assert (ranges_m(sweep) > 45).sum() < most * (
+            ranges_m(modelled(exact, ["losses"])) > 45
+        ).sum()
+        false = sweep.point_class == PointClass.UNLABELLED
+        assert false.sum() > 50 and np.median(ranges_m(sweep)[false]) < 6
+        assert not sweep.instance[false].any()
