@@ -46,7 +46,7 @@ def choose_drive(folder: Path) -> SequenceUnderCheck:
 
 
 def show(drive: SequenceUnderCheck, frames: list[int], save: Path | None) -> None:
-    stream = rr.RecordingStream(f"kitti_carla {drive.log.name}")
+    stream = rr.RecordingStream("kitti_carla")
     if save:
         save.parent.mkdir(parents=True, exist_ok=True)
         stream.save(save)
@@ -150,6 +150,7 @@ def _log_boxes(
         centers=T[:, :3, 3],
         sizes=[box.size_hwl[::-1] for box, _ in shown],
         quaternions=quat_xyzw_of(T),
+        fill_mode="MajorWireframe",
         colors=colours,
         labels=[box.type + f" {track}" * (track >= 0) for box, track in shown],
         show_labels=False,
