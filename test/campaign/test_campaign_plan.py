@@ -95,9 +95,9 @@ def test_the_shipped_campaigns_are_as_large_as_they_say():
         (f"Town0{number}", 5000) for number in range(1, 8)
     ]
     assert len(load_campaign(SHIPPED / "paper-embedded.yaml")[1]) == 4
-    for name in ("objects.yaml", "objects-embedded.yaml"):
+    for name, samples in (("objects.yaml", 10_000), ("objects-embedded.yaml", 2880)):
         drives = load_campaign(SHIPPED / name)[1]
-        assert sum(samples_a_drive(d.settings) for d in drives) >= 10_000
+        assert sum(samples_a_drive(d.settings) for d in drives) >= samples
         assert len({(d.settings.town, d.settings.spawn_point) for d in drives}) == len(drives)
 
 

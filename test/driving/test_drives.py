@@ -37,7 +37,7 @@ def objects(out):
 
 @pytest.fixture(scope="module")
 def lap(tmp_path_factory):
-    settings = small(**EMPTY, **CHEAP, frames=480, ego={"speed_kmh": 70, "obey_lights": False})
+    settings = small(**EMPTY, **CHEAP, frames=510, ego={"speed_kmh": 70, "obey_lights": False})
     flags = "--route", "loop", "--route-length-m", "350", "--stand-s", "1"
     return record(tmp_path_factory.mktemp("lap") / "out", settings, *flags)
 

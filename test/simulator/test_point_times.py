@@ -34,12 +34,12 @@ def test_columns_fill_the_sweep_and_the_camera_is_at_its_middle(step_ns, columns
 
 @pytest.fixture(scope="module", params=[0.001, 0.01])
 def drive(request, carla_address):
-    """7 s with a turn. The step, the samples, the rig and the buildings' boxes."""
+    """8 s with a turn. The step, the samples, the rig and the buildings' boxes."""
     with stage(carla_address, **DRIVE, simulation={"step_s": request.param}) as staged:
         boxes = [
             item.bounding_box for item in staged.session.world.get_environment_objects(BUILDINGS)
         ]
-        return request.param, staged.samples(70), staged.session.rig.geometry, boxes
+        return request.param, staged.samples(80), staged.session.rig.geometry, boxes
 
 
 def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):

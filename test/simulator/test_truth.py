@@ -74,7 +74,7 @@ def send_across(staged, forward_m, speed_mps):
 def test_a_crossing_car_is_off_by_its_own_motion_alone(carla_address, tmp_path):
     ego = {"speed_kmh": 30, "obey_lights": False}
     with stage(carla_address, ego=ego, simulation={"step_s": 0.001}) as staged:
-        staged.samples(20)
+        staged.samples(24)
         send_across(staged, 12, 10)
         sample = staged.samples(4)[-1]
     car, sweep, rig = (
@@ -164,9 +164,10 @@ def test_traffic_lives_stays_near_and_keeps_its_ids(carla_address):
     assert moved >= {"car", "van", "bicycle", "pedestrian"}
     ego_map = [sample.trajectory.T_map_base[0, :3, 3] for sample in samples]
     assert np.linalg.norm(ego_map[-1] - ego_map[0]) > 100
-    actors = np.array([item.centre_map for item in samples[-1].objects if not item.scenery])
-    assert len(actors) == 66
-    assert (np.linalg.norm(actors - ego_map[-1], axis=1) < 125).mean() > 0.8
+    actors = np.array([[o.centre_map for o in s.objects if not o.scenery] for s in samples])
+    assert actors.shape[1] == 66
+    near = np.linalg.norm(actors - np.array(ego_map)[:, None], axis=2) < 125
+    assert near[100:].mean() > 0.8, near.mean(axis=1)[::20]
 
 
 def test_visibility_of_a_box_behind_half_a_wall():
