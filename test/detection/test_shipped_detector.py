@@ -227,3 +227,12 @@ def test_the_node_answers_a_sweep_with_its_boxes(drive, shipped, tmp_path):
         assert box == pytest.approx(one.box_lidar, abs=1e-3)
         assert (marker.header, marker.type, marker.ns) == (cloud.header, Marker.CUBE, one.type)
         assert float(marker.text) == pytest.approx(one.score, abs=0.006)
+
+
+def test_the_kitti_model_finds_real_cars(data_dir, tmp_path, capsys):
+    real = data_dir / "kitti_real_frames/training"
+    assert main(["detect", str(real), "--model", "kitti", "--out", str(tmp_path)]) == 0
+    capsys.readouterr()
+    assert main(["evaluate", "detection", str(real / "label_2"), str(tmp_path), "--json"]) == 0
+    car = json.loads(capsys.readouterr().out)["Car"]
+    assert car["bev"][1] > 60 and car["3d"][1] > 35
