@@ -72,6 +72,6 @@ links: .venv/for-$(FLAVOUR)
 	@# TrackEval asks for the OpenCV with a GUI, which would overwrite the headless one.
 	@# The nuScenes devkit asks for NumPy 1 and rko_lio for NumPy 2; each works with both.
 	@# Ouster's SDK asks for an old rosbags, which its decoder does not use.
-	$(if $(filter test install,$*),$(BIN)/pip install --quiet --no-deps 'rko_lio>=0.4,<0.5' 'ouster-sdk>=1,<2')
+	$(if $(filter test install,$*),$(BIN)/pip install --quiet --no-deps 'rko_lio==0.4.*' 'ouster-sdk==1.*')
 	$(if $(filter test,$*),$(BIN)/pip install --quiet --no-deps trackeval nuscenes-devkit)
 	@touch $@
