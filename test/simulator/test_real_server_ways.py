@@ -174,7 +174,9 @@ def test_traffic_is_not_put_down_within_a_fast_cars_braking_distance(carla_addre
     with stage(carla_address, **LIGHT, vehicles=1) as staged:
         lanes, ego = staged.drive.scene.traffic._lanes, staged.drive.scene.ego.get_transform()
     random, fast = np.random.default_rng(0), lanes.xyz[:1]
-    chosen = [lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random) for _ in range(300)]
+    chosen = [
+        lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random) for _ in range(300)
+    ]
     assert np.linalg.norm(lanes.xyz[chosen] - fast, axis=1).min() > 57
 
 
