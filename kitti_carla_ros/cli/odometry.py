@@ -31,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     values, choices = plan_values(args, ODOMETRY), bag_choices(args)
     path = Path(values["bag"]).expanduser()
-    if values["bag"] and (find_kitti(path) or not find_start(open_drive_bag(path))):
+    if (
+        values["bag"]
+        and path.exists()
+        and (find_kitti(path) or not find_start(open_drive_bag(path)))
+    ):
         return _run_offline(values, choices)
     _refuse([name for name, value in choices.items() if value], "is for other people's bags")
     status = run_plan(ODOMETRY, values)

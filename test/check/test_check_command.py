@@ -28,7 +28,7 @@ def test_a_recording_passes_every_check_and_gets_its_page(recording, tmp_path, c
     assert not [line for line in output if "not checked" in line]
     assert last == str(page)
     html = page.read_text()
-    assert [link[:10] for link in re.findall(r'(?:src|href)="([^"]*)', html)] == ["data:image"] * 4
+    assert [link[:10] for link in re.findall(r'(?:src|href)="([^"]*)', html)] == ["data:image"] * 10
     for words in ("scans against poses", "left against right", "LiDAR against depth", "Moderate"):
         assert words in html
 

@@ -34,6 +34,7 @@ DRIVE = {
     "vehicles": 15,
     "cyclists": 40,
     "pedestrians": 60,
+    "ego": {"speed_kmh": 40, "obey_lights": False},  # as in detector-test-drives.yaml
     "lidar": {"rotation_hz": 2, "points_per_second": 256_000},
     "cameras": {"width": 348, "height": 256},
     "simulation": {"step_s": 0.1},
@@ -192,7 +193,7 @@ def test_the_node_answers_a_sweep_with_its_boxes(drive, shipped, tmp_path):
     scan = find_samples(drive)[-1].points()
     points = np.zeros(len(scan), SLICE_POINT)
     points["x"], points["y"], points["z"], points["intensity"] = scan.T
-    cloud, answers = cloud_of(points, 1_250_000_000), []
+    cloud, answers = cloud_of(points, 1_250_000_000, "velodyne"), []
 
     context = rclpy.Context()
     context.init()

@@ -64,8 +64,9 @@ def test_kiss_icp_is_scored_live_over_dds(long_drive, tmp_path, graph, capsys):
     assert score["translation_percent"] < 1 and 0 < drifts[-1].data < 1
     files = [str(out / f"{name}_kitti.txt") for name in ("truth", "estimate")]
     assert main(["evaluate", "odometry", *files, "--json"]) == 0
-    for name, value in json.loads(capsys.readouterr().out).items():
-        assert value == pytest.approx(score[name], rel=1e-4)
+    figures = json.loads(capsys.readouterr().out)
+    for name in ("translation_percent", "rotation_deg_per_100m", "ate_m"):
+        assert figures[name] == pytest.approx(score[name], rel=1e-4)
 
 
 def test_rko_lio_tracks_the_raw_sweeps_and_the_imu(long_drive):

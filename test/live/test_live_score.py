@@ -99,9 +99,9 @@ def test_frames_are_found_above_and_below_base_link():
 
 
 def readings(settings, motion_of, ticks):
-    imu = ImuModel(settings)
+    imu = ImuModel(settings.imu.model, [settings.sensor_seed])
     found = [imu.read(ms * 10**6, motion_of(ms / 1000)) for ms in range(ticks + 1)]
-    return [(r.angular_velocity_base, r.specific_force_base) for r in found if r]
+    return [reading.values for reading in found if reading]
 
 
 def test_the_imu_integrates_back_to_the_motion():
@@ -128,9 +128,9 @@ def test_noise_and_bias_are_as_set_and_seeded():
 
 def test_gnss_is_the_position_with_the_noise_asked_for():
     motion = motion_at(3)
-    exact = GnssModel(Settings()).read(motion)
+    exact = GnssModel(0, 0, [0]).read(motion)
     assert exact == geodetic_of(np.array(motion.position_map))
-    noisy = GnssModel(Settings(gnss={"noise_m": 2.0}))
+    noisy = GnssModel(2.0, 0, [0])
     errors = np.array([noisy.read(motion) for _ in range(1000)]) - exact
     metres_per_unit = (111_319, 111_319 * np.cos(np.radians(49)), 1)
     np.testing.assert_allclose((errors * metres_per_unit).std(axis=0), 2, rtol=0.1)

@@ -173,8 +173,9 @@ def test_points_land_on_the_right_pixels(bag, lidar, camera):
 
 @pytest.mark.parametrize("camera", CAMERAS)
 def test_paint_is_where_the_colour_and_class_images_show_it(bag, camera):
-    points_map, _, records = cloud(bag, "nose_low", range(21))
-    _, u, v, z = projected(bag, camera, points_map[records["class"] == ROAD_LINE], 20)
+    clouds = (cloud(bag, lidar, range(21)) for lidar in LIDARS)
+    paint_map = np.vstack([points[own["class"] == ROAD_LINE] for points, _, own in clouds])
+    _, u, v, z = projected(bag, camera, paint_map, 20)
     depth = pixels_of(bag[f"camera/{camera}/depth"][20], "<f4")
     seen = (z < 10) & (np.abs(depth[v, u] - z) < 0.3)
     classes = pixels_of(bag[f"camera/{camera}/semantic"][20], "u1")
