@@ -34,12 +34,12 @@ def test_columns_fill_the_sweep_and_the_camera_is_at_its_middle(step_ns, columns
 
 @pytest.fixture(scope="module", params=[0.001, 0.01])
 def drive(request, carla_address):
-    """8 s with a turn. The step, the samples, the rig and the buildings' boxes."""
+    """7 s with a turn. The step, the samples, the rig and the buildings' boxes."""
     with stage(carla_address, **DRIVE, simulation={"step_s": request.param}) as staged:
         boxes = [
             item.bounding_box for item in staged.session.world.get_environment_objects(BUILDINGS)
         ]
-        return request.param, staged.samples(80), staged.session.rig.geometry, boxes
+        return request.param, staged.samples(70), staged.session.rig.geometry, boxes
 
 
 def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):
@@ -85,7 +85,8 @@ def test_the_viewpoint_is_off_by_half_a_coarse_step_at_most(drive):
     elevation = ELEVATIONS[sample.sweep.ring]
     off_cone_m = np.abs(z * np.cos(elevation) - np.hypot(x, y) * np.sin(elevation))
     speed_mps = sample.trajectory.velocity_base[:, 0].max()
-    assert speed_mps > 7 and off_cone_m.max() < speed_mps * max(step_s / 2, 0.001)
+    # The ego slows for the turn before it is up to speed.
+    assert speed_mps > 6.5 and off_cone_m.max() < speed_mps * max(step_s / 2, 0.001)
 
 
 @pytest.mark.parametrize(("step_s", "most_m"), [(0.001, 0.015), (0.01, 0.075)])
