@@ -22,6 +22,7 @@ from kitti_carla_ros.datasets.kitti.labels import (
 LABELS = 400
 FRAMES = 16
 REACH_M = 45.0
+_FLOOR_M = 0.5
 MARGIN_M = 0.15
 
 
@@ -190,6 +191,7 @@ def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, 
             clouds[f"each label file belongs to the scan {word} its own"] = standing(frame + step)
     clouds = {cause: transform_points(T_cam0_lidar, points) for cause, points in clouds.items()}
     as_given = clouds.pop("")
+    whole = transform_points(T_cam0_lidar, drive.points_lidar(frame))
 
     counts = []
     for label in _judged(drive, frame):
@@ -197,7 +199,9 @@ def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, 
         # Only repairs that keep the volume, because a larger box always holds more.
         for cause, repair in list(_REPAIRS.items())[:-1]:
             repaired[cause] = _count(repair(label), as_given)
-        counts.append((_count(label, as_given), repaired))
+        # A lone ring on an object is the lowest thing in its square, and so passes for ground.
+        clear_of_the_floor = whole[whole[:, 1] < label.location_cam0[1] - _FLOOR_M]
+        counts.append((_count(label, as_given) or _count(label, clear_of_the_floor), repaired))
     return counts
 
 

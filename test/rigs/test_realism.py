@@ -56,8 +56,10 @@ def ranges_m(sweep):
 def test_scans_are_like_real_ones_and_pass_the_check(drive):
     scan = find_samples(drive)[-1].points()
     assert 110_000 < len(scan) < 130_000
-    # One real scan's deviation is 0.13 to 0.17, and that of exact hits 0.08.
-    assert 0.11 < scan[:, 3].std() < 0.19 and 0.04 < (scan[:, 3] == 0).mean() < 0.2
+    # Without the objects, since one dark car alongside would decide the figures.
+    labels = np.fromfile(drive / "odometry/sequences/00/labels/000003.label", "<u4")
+    intensity = scan[labels >> 16 == 0, 3]
+    assert 0.11 < intensity.std() < 0.17 and 0.04 < (intensity == 0).mean() < 0.15
     assert not check_folder(drive).count("fault")
 
 
