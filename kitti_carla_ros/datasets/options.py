@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS, LAYOUTS
-from kitti_carla_ros.system.yaml_models import Model, suggestion
+from kitti_carla_ros.system.yaml_models import Model, chosen_names
 
 
 class Export(Model):
@@ -26,9 +26,4 @@ class Export(Model):
     @field_validator("layouts", mode="before")
     @classmethod
     def _known_layouts(cls, value: Any) -> Any:
-        words = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
-        names = {str(word).strip().lower() for word in words} - {"", "none"}
-        for name in sorted(names - {*LAYOUTS, "all"}):
-            raise ValueError(f"{name} is not a layout. {suggestion(name, LAYOUTS)}")
-        names.update(KITTI_LAYOUTS if "all" in names else ())
-        return tuple(name for name in LAYOUTS if name in names)
+        return chosen_names(value, LAYOUTS, "a layout", KITTI_LAYOUTS)

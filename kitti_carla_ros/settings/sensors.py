@@ -12,7 +12,7 @@ from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import Quat, quat_of_rpy, rotate
 from kitti_carla_ros.core.sample import IMAGE_KINDS, MAX_IMAGE_SIDE_PX
 from kitti_carla_ros.settings.lidar_models import LIDAR_MODELS
-from kitti_carla_ros.system.yaml_models import Model, suggestion
+from kitti_carla_ros.system.yaml_models import Model, chosen_names, suggestion
 
 if TYPE_CHECKING:
     from kitti_carla_ros.core.inertial import Imu
@@ -87,11 +87,7 @@ class LidarSettings(SensorSettings):
     @field_validator("effects", mode="before")
     @classmethod
     def _known_effects(cls, typed: Any) -> Any:
-        words = typed if isinstance(typed, list | tuple) else str(typed).strip("[]").split(",")
-        names = {str(word).strip().lower() for word in words} - {"", "none"}
-        for name in sorted(names - {*EFFECTS, "all"}):
-            raise ValueError(f"{name} is not an effect. {suggestion(name, EFFECTS)}")
-        return tuple(name for name in EFFECTS if names & {name, "all"})
+        return chosen_names(typed, EFFECTS, "an effect", EFFECTS)
 
     @model_validator(mode="before")
     @classmethod

@@ -3,7 +3,7 @@
 import difflib
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -124,6 +124,17 @@ def suggestion(word: str, known: typing.Iterable[str], group: str = "") -> str:
     return (
         f"Did you mean {names[close[0]]}?" if close else f"Choose from {', '.join(names.values())}."
     )
+
+
+def chosen_names(
+    typed: Any, known: Sequence[str], noun: str, every: Sequence[str]
+) -> tuple[str, ...]:
+    """The names in a list or in `a,b`, in the order of `known`. `all` stands for `every`."""
+    words = typed if isinstance(typed, list | tuple) else str(typed).strip("[]").split(",")
+    names = {str(word).strip().lower() for word in words} - {"", "none"}
+    for name in sorted(names - {*known, "all"}):
+        raise ValueError(f"{name} is not {noun}. {suggestion(name, known)}")
+    return tuple(name for name in known if name in names or ("all" in names and name in every))
 
 
 def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:

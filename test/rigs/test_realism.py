@@ -15,6 +15,7 @@ from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sweep import deskew
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.settings.sensors import LidarSettings
 from kitti_carla_ros.system.yaml_models import merged, read_yaml
 
 CAR = read_yaml(Path(__file__).parents[2] / "config/kitti_car.yaml")
@@ -71,6 +72,12 @@ def test_the_bag_gives_the_same_points_and_can_give_exact_boxes(drive, tmp_path)
         [box.size_hwl[1] for box in own.labels if box.type == "Car"] for own in (fitted, true)
     ]
     assert 1.55 < np.median(widths[0]) < 1.72 < np.median(widths[1])
+
+
+def test_a_misspelt_effect_is_refused():
+    assert LidarSettings(effects="Glass, losses").effects == ("losses", "glass")
+    with pytest.raises(ValueError, match="Did you mean foliage"):
+        LidarSettings(effects=["folliage"])
 
 
 def test_raised_beams_leave_the_frame_where_it_is(exact):

@@ -1,7 +1,7 @@
 """Boxes as KITTI's annotators drew them, for models that are to be scored on KITTI.
 
 They fitted each box to the points that they saw, and left the unseen sides near a usual size.
-The figures are from the labels of the KITTI object and tracking benchmarks.
+The figures are from the labels of KITTI's object benchmark.
 """
 
 import dataclasses
