@@ -4,8 +4,10 @@ python benchmarks/detector.py DIR [DIR ...] [--weights RUN/model.pt] [--calibrat
 """
 
 import argparse
+import contextlib
 import importlib.util
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +32,7 @@ from kitti_carla_ros.detection.settings import SHIPPED_WEIGHTS
 PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 WARM_UP_SWEEPS = 3
 MAX_SECONDS = 300  # for one runtime; a slower one is timed on a few sweeps, and not scored
+TVM_TRIALS_A_ROUND = 8  # few, so that a short search reaches every layer
 
 
 def main() -> None:
@@ -40,6 +43,7 @@ def main() -> None:
     add("--calibrate", type=Path, help="scans for INT8 (default: the first folder)")
     add("--samples", type=int, help="use only so many, evenly spread")
     add("--threads", type=int, default=1, help="CPU threads of each runtime (default: 1)")
+    add("--tvm-trials", type=int, default=256, help="bounds TVM's tuning search (default: 256)")
     args = parser.parse_args()
 
     samples = [sample for folder in args.folders for sample in find_samples(folder)]
@@ -51,7 +55,8 @@ def main() -> None:
     print(f"{len(samples)} sweeps, {args.threads} thread(s); moderate AP R40, BEV / 3D\n")
     print(f"| Runtime | Median ms | 95th percentile ms | {' | '.join(CLASSES)} |")
     print("|---" * (3 + len(CLASSES)) + "|")
-    for name, detect in runtimes(load_checkpoint(args.weights), calibration, args.threads):
+    checkpoint = load_checkpoint(args.weights)
+    for name, detect in runtimes(checkpoint, calibration, args.threads, args.tvm_trials):
         cells = [f"not run: {detect}"] if isinstance(detect, str) else measure(detect, samples)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
@@ -80,7 +85,7 @@ def measure(detect: Detect, samples: Sequence[ObjectSample]) -> list[str]:
 
 
 def runtimes(
-    checkpoint: Checkpoint, calibration: Sequence[ObjectSample], threads: int
+    checkpoint: Checkpoint, calibration: Sequence[ObjectSample], threads: int, tvm_trials: int
 ) -> Iterator[tuple[str, Detect | str]]:
     """Each one's name, with its detector or the reason why there is none."""
     torch.set_num_threads(threads)
@@ -100,9 +105,9 @@ def runtimes(
     if importlib.util.find_spec("tvm") is None:
         yield "TVM", "needs apache-tvm"
         return
-    network, grid = _compiled_by_tvm(fp32, threads), checkpoint.settings.grid
+    network, grid = _tuned_by_tvm(fp32, threads, tvm_trials), checkpoint.settings.grid
     yield (
-        "TVM, CPU, FP32, untuned",
+        f"TVM, CPU, FP32, {tvm_trials} trials",
         lambda points, lowest: decode(network(bird_eye_map(points, grid)), grid, lowest),
     )
 
@@ -117,13 +122,39 @@ def _opened(data: bytes, provider: str, threads: int) -> Detect | str:
             return str(error)
 
 
-def _compiled_by_tvm(data: bytes, threads: int) -> Callable[[Array], Array]:
+def _tuned_by_tvm(data: bytes, threads: int, trials: int) -> Callable[[Array], Array]:
+    """The network, with the fastest code for each layer that MetaSchedule finds in `trials`."""
     os.environ["TVM_NUM_THREADS"] = str(threads)
     import tvm
     from tvm.relax.frontend.onnx import from_onnx
+    from tvm.s_tir.meta_schedule.builder import LocalBuilder
+    from tvm.s_tir.meta_schedule.relax_integration import tune_relax
 
-    target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
-    program = tvm.compile(from_onnx(onnx.load_from_string(data)), target)
+    cpu = tvm.target.codegen.llvm_get_system_cpu()
+    target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": threads})
+    module = tvm.relax.get_pipeline("zero")(from_onnx(onnx.load_from_string(data)))
+    # The default build first loads every processor's intrinsics, which outlasts its own timeout.
+    builder = LocalBuilder(
+        max_workers=threads, f_build=lambda layer, cpu, _: tvm.tirx.build(layer, cpu)
+    )
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        found = tune_relax(
+            module,
+            params={},
+            target=target,
+            work_dir=folder,
+            max_trials_global=trials,
+            num_trials_per_iter=TVM_TRIALS_A_ROUND,
+            builder=builder,
+            # Random schedules: so few trials would teach a cost model little.
+            strategy="replay-trace",
+            cost_model="random",
+            seed=1,
+        )
+    # Not compile_relax, which fuses the layers again and then recognises none of them.
+    with target, found:
+        tuned = tvm.relax.transform.MetaScheduleApplyDatabase(enable_warning=True)(module)
+    program = tvm.compile(tuned, target)
     run = tvm.relax.VirtualMachine(program, tvm.cpu())["main"]
     return lambda bev: np.asarray(run(tvm.runtime.tensor(bev[None])).numpy()[0])
 
