@@ -94,7 +94,7 @@ setup(
             "pykitti",
             "pytest>=8.4",
             "pytest-timeout",
-            "pytest-xdist>=3.6",
+            "pytest-xdist>=3.8",
             # What TrackEval and the nuScenes devkit need; see the Makefile.
             "cachetools",
             "pyquaternion",

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shlex
 import shutil
@@ -57,6 +58,7 @@ def pytest_configure(config):
         workers = len(config.option.tx) if os.environ.get(ISOLATED) else 0
         config.option.tx = [f"popen//python={python}"] * workers
         config.option.dist = "loadfile" if workers else "no"
+        config.option.loadscopereorder = False
 
 
 def isolation():
@@ -83,6 +85,9 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item.get_closest_marker("simulator")]
     if config.getoption("--quick"):
         items[:] = [item for item in items if not is_slow(item)]
+    # Slow files first, so that the workers end together.
+    slow_files = {item.path for item in items if is_slow(item)}
+    items.sort(key=lambda item: item.path not in slow_files)
 
 
 def is_slow(item):
@@ -106,13 +111,20 @@ def private_state(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def recording(tmp_path_factory):
+def recording(tmp_path_factory, worker_id):
     """A finished drive of 20 frames in traffic, with every layout and image kind. Read only."""
     from drives import record
 
     cameras = {"width": 696, "height": 512, "depth": True, "semantic": True, "instance": True}
     settings = {"carla": "embedded", "frames": 20, "layouts": "all", "cameras": cameras}
-    return record(tmp_path_factory.mktemp("recording") / "drive", settings | {"skewed_scans": True})
+    # The first worker that needs it records it for all.
+    own = tmp_path_factory.getbasetemp()
+    out = (own if worker_id == "master" else own.parent) / "drive"
+    with out.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not out.with_suffix(".done").exists():
+            record(out, settings | {"skewed_scans": True}).with_suffix(".done").touch()
+    return out
 
 
 @pytest.fixture(scope="module")
