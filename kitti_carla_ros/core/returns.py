@@ -21,6 +21,7 @@ _SPECKLE = 0.5  # standard deviation of the signal's logarithm
 _DARK = 0.06  # a reflectance below this reads as 0 at any range
 _WINDOWS = (0.66, 0.92)  # shares of a vehicle's height
 _LEAF_DEPTH_M = 0.35
+_TRUNK_WIDTH_M, _PLANT_GAP_M = 0.7, 0.5
 _ROAD = (PointClass.ROAD, PointClass.ROAD_LINE, PointClass.SIDEWALK)
 _MEANS = np.full(256, 0.32)
 _MEANS[[*_ROAD, PointClass.TERRAIN, PointClass.TRAFFIC_SIGN]] = 0.24, 0.36, 0.27, 0.32, 0.7
@@ -86,7 +87,7 @@ class ReturnModel:
         if "glass" in effects:
             _through_windows(bodies, random, kept, deeper_m)
         if "foliage" in effects:
-            leaves = (points["class"] == PointClass.VEGETATION) & (points["instance"] == 0)
+            leaves = _leaves(points, sweep.instant, points_map)
             above_road_m = points_map[leaves, 2] - trajectory.at(stamp_ns)[0][2, 3]
             depth_m = random.exponential(_LEAF_DEPTH_M, len(above_road_m))
             deeper_m[leaves] = np.minimum(depth_m, 2 * np.abs(above_road_m))
@@ -156,6 +157,20 @@ def _through_windows(
     seat = window & inside & (luck < 0.6)
     deeper_m[bodies.points[seat]] = depth_m[seat]
     kept[bodies.points[window & ~seat]] = False
+
+
+def _leaves(points: Array, instant: Array, points_map: Array) -> Array:
+    """The indices of the points on leaves.
+
+    The server gives trunks the same class, so a plant that a beam crosses in a short run is solid.
+    """
+    plants = np.flatnonzero((points["class"] == PointClass.VEGETATION) & (points["instance"] == 0))
+    plants = plants[np.lexsort((instant[plants], points["ring"][plants]))]
+    xyz = points_map[plants]
+    step_m = np.linalg.norm(np.diff(xyz, axis=0, prepend=np.inf), axis=1)
+    begins = (step_m > _PLANT_GAP_M) | (np.diff(points["ring"][plants], prepend=0) != 0)
+    width_m = np.linalg.norm(xyz[np.roll(begins, -1)] - xyz[begins], axis=1)
+    return np.asarray(plants[width_m[np.cumsum(begins) - 1] > _TRUNK_WIDTH_M])
 
 
 def _hashed(salt: int, *keys: Array) -> Array:

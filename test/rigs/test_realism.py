@@ -12,7 +12,9 @@ from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import transform_points
 from kitti_carla_ros.core.returns import ReturnModel
-from kitti_carla_ros.core.sweep import deskew
+from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew
+from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
+from kitti_carla_ros.datasets.kitti.labels import Label
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.recording.source import open_recording
 from kitti_carla_ros.settings.sensors import LidarSettings
@@ -113,6 +115,42 @@ def test_each_effect_does_its_own_part(exact):
 
     moved = ranges_m(modelled(exact, ["foliage"])) - ranges_m(plain) > 1e-4
     assert set(plain.point_class[moved]) == {PointClass.VEGETATION}
+
+
+def test_leaves_let_rays_in_and_trunks_do_not(exact):
+    """Two beams cross a hedge 4 m wide and a trunk 0.4 m wide, each 10 m ahead."""
+    T_base_lidar, sample = exact
+    y = np.tile(np.r_[np.linspace(-5, -1, 100), np.linspace(0, 0.4, 10)], 2)
+    points = np.zeros(len(y), SLICE_POINT)
+    points["x"], points["y"], points["cos_incidence"] = 10, y, 1
+    points["ring"], points["class"] = np.repeat([40, 41], 110), PointClass.VEGETATION
+    instant = np.tile(np.arange(110, dtype=np.int32), 2)
+    order = np.random.default_rng(0).permutation(len(y))
+    plain = Sweep.of_points(points[order], sample.sweep.stamps_ns, instant[order])
+    model = ReturnModel(["foliage"], T_base_lidar, {}, (0,))
+    deeper_m = ranges_m(model.apply(plain, sample.trajectory, [], sample.stamp_ns)) - ranges_m(
+        plain
+    )
+    trunk = y[order] >= 0
+    assert not deeper_m[trunk].any()
+    assert deeper_m[~trunk].mean() == pytest.approx(0.35, abs=0.07)
+
+    points["class"] = PointClass.BUILDING
+    bare = Sweep.of_points(points, sample.sweep.stamps_ns, instant)
+    unchanged = model.apply(bare, sample.trajectory, [], sample.stamp_ns)
+    assert np.array_equal(unchanged.points_lidar, bare.points_lidar)
+
+
+@pytest.mark.parametrize(
+    ("true_hwl", "drawn_hwl"),
+    [((1.76, 0.5, 0.4), (1.76, 0.66, 0.84)), ((0.88, 0.3, 0.6), (0.88, 0.33, 0.6))],
+)
+def test_a_pedestrians_box_is_at_least_as_roomy_as_kittis(true_hwl, drawn_hwl):
+    P = np.array([[720.0, 0, 620, 0], [0, 720, 180, 0], [0, 0, 1, 0]])
+    true = Label("Pedestrian", size_hwl=true_hwl, location_cam0=(1, 1.65, 12), rotation_y=0)
+    drawn = in_kittis_manner(true, true_hwl[::-1], np.empty((0, 3)), P, (1242, 375))
+    assert drawn.size_hwl == pytest.approx(drawn_hwl)
+    assert drawn.location_cam0 == true.location_cam0
 
 
 def test_fog_shortens_the_range_and_adds_false_returns(exact):

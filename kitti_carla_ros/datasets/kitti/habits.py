@@ -19,6 +19,7 @@ _BODY_SHARES = np.array([1.0, 0.88])  # of the true box, without the mirrors
 _MARGIN_M = 0.02
 _LEAST_POINTS = 30
 _MIRRORS_FROM = 0.58  # share of the height
+_PEDESTRIAN_WL_SHARES = np.array([0.66, 0.84]) / 1.76  # of the height, with room for arms and legs
 # A pedestrian's 2D box is drawn round the body, and not round the 3D box.
 _BODY_FOOTPRINT = 0.66
 
@@ -31,10 +32,13 @@ def in_kittis_manner(
         return with_projection(_car(label, true_lwh, own_cam0), P, size_wh)
     if label.type != "Pedestrian":
         return label
-    height, width, length = label.size_hwl
+    height = label.size_hwl[0]
+    width, length = np.maximum(label.size_hwl[1:], height * _PEDESTRIAN_WL_SHARES).tolist()
     slim = (height, width * _BODY_FOOTPRINT, length * _BODY_FOOTPRINT)
     seen = image_box(dataclasses.replace(label, size_hwl=slim).corners_cam0(), P, size_wh)
-    return seen and dataclasses.replace(label, box_2d=seen[0], truncated=seen[1])
+    return seen and dataclasses.replace(
+        label, size_hwl=(height, width, length), box_2d=seen[0], truncated=seen[1]
+    )
 
 
 def _car(label: Label, true_lwh: Vector, own_cam0: Array) -> Label:

@@ -20,7 +20,7 @@ _BLOCKS = [
 
 def roadside_thing(rng: np.random.Generator) -> Array:
     """It stands on the origin, and is longest along x."""
-    kind = rng.integers(len(_BLOCKS) + 5)
+    kind = rng.integers(len(_BLOCKS) + 8)
     if kind < len(_BLOCKS):
         tag, least, most = _BLOCKS[kind]
         length, width, height = rng.uniform(least, most)
@@ -33,5 +33,24 @@ def roadside_thing(rng: np.random.Generator) -> Array:
         stretched = mesh.corners(bush) * rng.uniform((0.4, 0.4, 0.5), (2.8, 1.4, 2.4))
         bush[:, : mesh.UV] = stretched.reshape(-1, 9)
         return bush
-    top, radius = rng.uniform((0.8, 0.04), (3.0, 0.2))
-    return mesh.tube((0, 0, -0.5), (0, 0, top), radius, props.STEEL)
+    if kind < len(_BLOCKS) + 5:
+        return _young_tree(rng)
+    return _post(rng)
+
+
+def _young_tree(rng: np.random.Generator) -> Array:
+    """The scan often ends below its crown, and then shows something of a person's size."""
+    top = np.r_[rng.normal(0, 0.1, 2), rng.uniform(1.2, 3.0)]
+    trunk = mesh.tube((0, 0, -0.5), top, rng.uniform(0.05, 0.3), props.BARK)
+    crown = props.foliage(rng, top + np.array([0, 0, 0.3]), rng.uniform(0.4, 1.0))
+    return mesh.join([trunk, crown])
+
+
+def _post(rng: np.random.Generator) -> Array:
+    """A bollard, a pillar or a pole. Every other one carries a sign or a box."""
+    top, radius = rng.uniform((0.8, 0.03), (3.0, 0.2))
+    parts = [mesh.tube((0, 0, -0.5), (0, 0, top), radius, props.STEEL)]
+    if rng.random() < 0.5:
+        x, y, z = rng.uniform((0.15, 0.02, 0.3), (0.4, 0.2, 0.9))
+        parts.append(mesh.box((-x, -y, top - z), (x, y, top), props.STEEL))
+    return mesh.join(parts)

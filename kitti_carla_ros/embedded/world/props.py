@@ -8,6 +8,7 @@ from kitti_carla_ros.embedded.world.mesh import COLOUR, MATERIAL, UV, Look, Mate
 
 BAY_M = 3.2  # The width of a window bay and the height of a floor, as in the facade textures.
 STEEL = Look(Tag.POLE, Material.PLAIN, (120, 124, 128))
+BARK = Look(Tag.VEGETATION, Material.FOLIAGE, (96, 76, 58))
 
 _WALLS = {
     Material.PLASTER: [(222, 208, 178), (205, 170, 135), (190, 200, 205), (228, 224, 214)],
@@ -41,8 +42,7 @@ def building(rng: np.random.Generator, width: float, depth: float, floors: int) 
 
 
 def tree(rng: np.random.Generator, conifer: bool) -> Array:
-    bark = Look(Tag.VEGETATION, Material.FOLIAGE, (96, 76, 58))
-    parts = [mesh.tube((0, 0, -1), (0, 0, 4), (0.26, 0.14), bark, 5)]
+    parts = [mesh.tube((0, 0, -1), (0, 0, 4), (0.26, 0.14), BARK, 5)]
     if conifer:
         needles = Look(Tag.VEGETATION, Material.FOLIAGE, (52, 92, 58))
         for z, radius in (2.6, 2.0), (4.6, 1.55), (6.5, 1.05):
@@ -50,15 +50,15 @@ def tree(rng: np.random.Generator, conifer: bool) -> Array:
         return mesh.join(parts)
     for size in 1.9, 1.4, 1.3:
         centre = (0, 0, 5.1) + rng.uniform((-1, -1, -0.3), (1, 1, 1.3)) * (2.0 - size) * 1.6
-        parts.append(_foliage(rng, centre, size))
+        parts.append(foliage(rng, centre, size))
     return mesh.join(parts)
 
 
 def bush(rng: np.random.Generator) -> Array:
-    return _foliage(rng, np.array([0, 0, 0.35]), 0.85)
+    return foliage(rng, np.array([0, 0, 0.35]), 0.85)
 
 
-def _foliage(rng: np.random.Generator, centre: Array, size: float) -> Array:
+def foliage(rng: np.random.Generator, centre: Array, size: float) -> Array:
     angles = np.arange(7) * (2 * np.pi / 7)
     circle = np.stack([np.cos(angles), np.sin(angles), np.zeros(7)], axis=1)
     profile = (0.45, -0.85), (1.0, -0.25), (0.85, 0.5), (0.3, 0.95)
