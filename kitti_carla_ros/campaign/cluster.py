@@ -28,6 +28,9 @@ def quiet_ray() -> Iterator[Any]:
     """Yields the `ray` module, which must not have been imported before."""
     require("campaign", "ray")
     os.environ.update(_QUIET)
+    # At Ray's low default, other work starves a drive until its Traffic Manager seems to have
+    # stalled. Waking it adds a step, and the drive can then not be repeated.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     import ray
 
     # Even with no dashboard and no usage reports, Ray starts its API server, which asks three

@@ -68,6 +68,7 @@ def undisturbed(tmp_path_factory, env):
     out = tmp_path_factory.mktemp("campaign") / "my data"
     with generate(out, CAMPAIGN, env) as run:
         run.until(lambda: any(out.glob(".drives/attempt_*/out/bag")), PATIENCE_S)
+        assert {launcher.nice() for launcher in launchers(run)} == {psutil.Process().nice()}
         commands, listening = [], set()
         for process in [psutil.Process(run.process.pid), *run.family()]:
             with suppress(psutil.Error):
