@@ -2,6 +2,7 @@ import fcntl
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +53,10 @@ def pytest_configure(config):
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if not os.environ.get(ISOLATED) and not config.getoption("--carla"):
         restart_with_loopback_only(config)
+    # Under nohup or `&` these are ignored, which a child inherits. A handler it does not inherit.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     # Only with a network each can workers share ports and ROS domains. Otherwise they take turns.
     if getattr(config.option, "tx", None):
         python = shlex.join([*isolation(), sys.executable])

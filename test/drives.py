@@ -45,13 +45,6 @@ def of_process(method, *arguments):
         return method(*arguments)
 
 
-def as_a_terminals_job():
-    """Gives it a process group, and the signals that pytest ignores under nohup or `&`."""
-    os.setpgrp()
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_DFL)
-
-
 class Run:
     """A `kitti-carla` command in the background, with its output in a file."""
 
@@ -63,7 +56,7 @@ class Run:
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 env=os.environ | (env or {}),
-                preexec_fn=as_a_terminals_job,
+                preexec_fn=os.setpgrp,
             )
         self._family = {}
 
