@@ -3,6 +3,7 @@
 import queue
 import signal
 import subprocess
+import time
 
 import carla
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from embedded_stage import COMMAND, PAPER_LIDAR, Stage, at, points, serving
 
 from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.embedded.protocol.server import SILENCE_AFTER_LOAD_S
 from kitti_carla_ros.embedded.world.opendrive import to_opendrive
 from kitti_carla_ros.embedded.world.town_plans import layout
 
@@ -57,7 +59,9 @@ def test_bad_requests_are_refused_and_the_server_carries_on(embedded_port):
         results = stage.client.apply_batch_sync([carla.command.DestroyActor(ego)] * 2)
         assert [result.has_error() for result in results] == [False, True]
         stage.ego()
-        world = stage.client.reload_world()
+        asked = time.monotonic()
+        world = stage.client.reload_world()  # returns at the new world's first frame
+        assert time.monotonic() - asked >= SILENCE_AFTER_LOAD_S
         assert not world.get_settings().synchronous_mode
         assert world.wait_for_tick().frame < world.wait_for_tick().frame
         assert len(world.get_actors().filter("vehicle.*")) == 0

@@ -20,6 +20,8 @@ from kitti_carla_ros.embedded.world.town import Town
 
 HOST = "127.0.0.1"
 _SEND_TIMEOUT_S = 30.0
+# CARLA's client renews its stream after a load, and can crash if a frame arrives just then.
+SILENCE_AFTER_LOAD_S = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -50,8 +52,11 @@ class Server:
             timeout: float | None = max(0.0, due - time.monotonic())
             if world.synchronous:
                 timeout = 0.0 if world.cues.waiting else None
+            episode = world.episode
             for key, _ in self._selector.select(timeout):
                 key.data()
+            if world.episode != episode:
+                due = time.monotonic() + SILENCE_AFTER_LOAD_S
             if world.synchronous and world.cues.waiting:
                 world.cues.waiting -= 1
                 world.tick()
