@@ -150,7 +150,8 @@ def test_carlas_own_road_networks(tmp_path, data_dir, town):
 def test_other_tools_open_networks_are_driven_to_a_dead_end(tmp_path, data_dir, name, least_m):
     """The first has lanes without a road mark."""
     ego = {"speed_kmh": 50, "obey_lights": False}
-    settings = small(frames=2000, vehicles=0, cyclists=0, ego=ego)
+    cheap = {"cameras": {"width": 32, "height": 32}, "simulation": {"step_s": 0.05}}
+    settings = small(frames=2000, vehicles=0, cyclists=0, ego=ego, **cheap)
     town = data_dir / f"towns/other-tools/{name}.xodr"
     manifest = manifest_of(record(tmp_path / "out", settings, "--town", town))
     assert (manifest["outcome"], manifest["gaps"]) == ("complete", [])
