@@ -24,11 +24,19 @@ def test_settings_bag_and_manifest_of_format_1(tmp_path):
     np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_1.bin", "<f4"), atol=1e-5)
 
 
-def test_a_bag_of_format_2(tmp_path):
-    manifest = convert_bag(HERE / "bag_2", tmp_path, layouts="object")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_bag_of_a_later_format(tmp_path, version):
+    manifest = convert_bag(HERE / f"bag_{version}", tmp_path, layouts="object")
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 200, [])
     scan = np.fromfile(tmp_path / "object/training/velodyne/000001.bin", "<f4")
-    np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_2.bin", "<f4"), atol=1e-5)
+    np.testing.assert_allclose(scan, np.fromfile(HERE / f"scan_{version}.bin", "<f4"), atol=1e-5)
+
+
+def test_a_bag_of_format_3_keeps_its_rig(tmp_path):
+    convert_bag(HERE / "bag_3", tmp_path, layouts="nuscenes")
+    (table,) = tmp_path.glob("nuscenes/*/calibrated_sensor.json")
+    places_m = {tuple(np.round(row["translation"], 6)) for row in json.loads(table.read_text())}
+    assert places_m == {(0, 0, 2.0), (2.6, 0, 1.1), (0.4, 0, 1.8)}
 
 
 def test_a_later_dataset_format_asks_for_an_upgrade(tmp_path):
