@@ -34,7 +34,7 @@ COMMAND = [sys.executable, "-m", "kitti_carla_ros"]
 CAMPAIGN = Path(__file__).parents[1] / "config/campaigns/objects-embedded.yaml"
 SHORTER = {"seeds": [0], "val_share": 0, "settings": {"frames": 240}}
 EPOCHS = 7
-EFFECTS = ("intensity", "losses", "glass", "foliage")  # the campaign's weather is clear
+EFFECTS = ("losses", "glass", "foliage")
 # Each one's change to the campaign's settings.
 VARIANTS: dict[str, dict[str, Any]] = {
     "everything": {},

@@ -23,7 +23,8 @@ lidar:
   columns:                    # a sweep, in place of points_per_second
   range_noise_m: 0.0          # standard deviation along the ray
   dropout: 0.0                # share of the returns that is dropped at random
-  effects: []                 # intensity, losses, glass, foliage, weather; or all. See docs/realism.md
+  effects: []                 # losses, glass, foliage; or all, as for training. See docs/realism.md
+  weatherproof: false         # true keeps fog and rain out of the scans
   beam_height_m: 0.0          # how far above the frame's origin the rays start
 
 cameras:

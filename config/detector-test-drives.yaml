@@ -1,5 +1,6 @@
 # For `kitti-carla record`: the drives that the shipped detector is scored on. They differ from
-# detector-train-drives.yaml in having the default cameras, which the difficulty levels depend on.
+# detector-train-drives.yaml in having the default LiDAR's exact geometry, and the default cameras,
+# which the difficulty levels depend on.
 carla: embedded
 layouts: [object]
 frames: 80

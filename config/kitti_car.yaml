@@ -6,7 +6,7 @@ lidar:
   position_m: [0.0, 0.0, 1.73]
   beam_height_m: 0.18         # its lasers lie 0.12 and 0.2 m above the origin of KITTI's scans
   range_noise_m: 0.015
-  effects: all                # [] gives exact hits
+  effects: all                # [] leaves every hit where it is
 
 cameras:                      # the colour pair
   position_m: [0.27, 0.06, 1.65]

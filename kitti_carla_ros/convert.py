@@ -16,6 +16,7 @@ from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.importing.kitti_folder import KittiFolder, find_kitti
 from kitti_carla_ros.importing.options import SELECTING, ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
+from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, sensor_model_of
 from kitti_carla_ros.recording.source import open_recording
 from kitti_carla_ros.system.yaml_models import validated
 
@@ -48,7 +49,7 @@ def convert_bag(
         "val_share": val_share,
         "boxes": boxes,
     }
-    source, export = plan_conversion(open_input(bag), changes, choices)
+    source, export = plan_conversion(open_input(bag), changes, choices, folder)
     for line in source.plan:
         _LOG.info("%s", line)
     return convert_source(source, folder, export)
@@ -68,16 +69,24 @@ def open_input(path: str | Path) -> Bag | KittiFolder:
 
 
 def plan_conversion(
-    bag: Bag | KittiFolder, export_changes: Mapping[str, Any], choices: Mapping[str, Any]
+    bag: Bag | KittiFolder,
+    export_changes: Mapping[str, Any],
+    choices: Mapping[str, Any],
+    folder: Path | None = None,
 ) -> tuple[Source, Export]:
-    """Writes nothing. In both mappings, None stands for "not given"."""
+    """Chooses the source and the options for a conversion into `folder`, and writes nothing.
+
+    In both mappings, None stands for "not given".
+    """
     changes = {name: value for name, value in export_changes.items() if value is not None}
     export = validated(Export, changes, "options")
     chosen = validated(ImportOptions, choices, "options")
     if isinstance(bag, KittiFolder):
         _refuse_sensor_flags(chosen, "a KITTI folder")
         source = bag.source(chosen.part)
-    elif recording := open_recording(bag, chosen.part, lidar_named=bool(chosen.lidar_topic)):
+    elif recording := open_recording(
+        bag, chosen.part, lidar_named=bool(chosen.lidar_topic), sensor_model=_sensor_model(folder)
+    ):
         _refuse_sensor_flags(chosen, f"{bag.path} was recorded by kitti_carla and")
         source, recorded = recording
         export = validated(Export, recorded.model_dump() | changes, "options")
@@ -86,6 +95,14 @@ def plan_conversion(
         source = open_foreign(bag, chosen, kitti=not all(any_rig), any_rig=any(any_rig))
     source = with_merged_lidars(source) if chosen.merge_lidars else source
     return source, _possible(export, changes, source)
+
+
+def _sensor_model(folder: Path | None) -> int:
+    """The version that the folder's scans were made with, or today's if it has none."""
+    manifest = read_manifest(folder) if folder else None
+    if manifest is None or manifest["status"] == "empty":
+        return SENSOR_MODEL
+    return sensor_model_of(manifest)
 
 
 def _refuse_sensor_flags(chosen: ImportOptions, subject: str) -> None:

@@ -1,6 +1,6 @@
 # After Collabora's article "3D Perception in Carla Simulator": 10,000 object samples over towns and
 # weathers, aiming at about 10,000 each of Car, Pedestrian and Cyclist.
-format_version: 1
+format_version: 2
 servers: [localhost:2000]
 towns: [Town01, Town02, Town03, Town05, Town10HD]
 weathers: [ClearNoon, CloudyNoon, WetNoon, SoftRainSunset, ClearSunset]
@@ -20,4 +20,14 @@ settings:
   cyclists: 25
   pedestrians: 10
   layouts: [object]
-  simulation: {step_s: 0.01}  # ten slices a sweep: these scans are de-skewed anyway
+  simulation: {step_s: 0.01}  # a tenth of the ticks: these scans are de-skewed anyway
+  # The rest is kitti_car.yaml.
+  boxes: kitti
+  ego: {model: vehicle.audi.tt}
+  lidar:
+    model: velodyne-hdl64e
+    position_m: [0.0, 0.0, 1.73]
+    beam_height_m: 0.18
+    range_noise_m: 0.015
+    effects: all
+  cameras: {position_m: [0.27, 0.06, 1.65], baseline_m: 0.532, width: 1242, height: 375, fov_deg: 81.435}

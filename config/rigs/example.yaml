@@ -6,11 +6,15 @@ sensors:
     type: lidar
     model: velodyne-hdl64e
     position_m: [0, 0, 1.9]   # forward, left and up from the road under the vehicle's middle
+    range_noise_m: 0.015
+    effects: all              # lost returns, glass and foliage; see docs/realism.md
   nose:
     type: lidar
     model: velodyne-vlp16
     position_m: [2.6, 0, 0.9]
     rpy_deg: [0, 15, 0]       # a positive pitch looks down
+    range_noise_m: 0.015
+    effects: all
   front:
     type: camera
     position_m: [0.3, 0, 1.7]

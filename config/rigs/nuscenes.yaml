@@ -4,7 +4,15 @@
 format_version: 2
 
 sensors:
-  top: {type: lidar, model: velodyne-hdl32e, rotation_hz: 20, range_m: 70, position_m: [-0.46, 0, 1.84], rpy_deg: [0, 0, -90]}
+  top:
+    type: lidar
+    model: velodyne-hdl32e
+    rotation_hz: 20
+    range_m: 70
+    position_m: [-0.46, 0, 1.84]
+    rpy_deg: [0, 0, -90]
+    range_noise_m: 0.015
+    effects: all
   front:       {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.30, 0, 1.65]}
   front_right: {type: camera, width: 1600, height: 900, fx: 1266, position_m: [0.15, -0.6, 1.65], rpy_deg: [0, 0, -55]}
   back_right:  {type: camera, width: 1600, height: 900, fx: 1266, position_m: [-0.38, -0.6, 1.65], rpy_deg: [0, 0, -110]}

@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         bag,
         {name: getattr(args, name) for name in Export.model_fields},
         bag_choices(args),
+        Path(args.out).expanduser() if args.out else None,
     )
     say([*source.plan, f"layouts: {', '.join(export.layouts) or 'none'}"])
     if folder:

@@ -39,39 +39,38 @@ class PointClass(IntEnum):
     GUARD_RAIL = 28
 
 
-# Each class's reflectivity in the intensity model, and its Cityscapes colour.
-_LOOKS = {
-    PointClass.UNLABELLED: (0.30, (0, 0, 0)),
-    PointClass.ROAD: (0.35, (128, 64, 128)),
-    PointClass.SIDEWALK: (0.50, (244, 35, 232)),
-    PointClass.BUILDING: (0.40, (70, 70, 70)),
-    PointClass.WALL: (0.40, (102, 102, 156)),
-    PointClass.FENCE: (0.35, (190, 153, 153)),
-    PointClass.POLE: (0.40, (153, 153, 153)),
-    PointClass.TRAFFIC_LIGHT: (0.35, (250, 170, 30)),
-    PointClass.TRAFFIC_SIGN: (0.99, (220, 220, 0)),
-    PointClass.VEGETATION: (0.45, (107, 142, 35)),
-    PointClass.TERRAIN: (0.55, (152, 251, 152)),
-    PointClass.SKY: (0.0, (70, 130, 180)),
-    PointClass.PEDESTRIAN: (0.30, (220, 20, 60)),
-    PointClass.RIDER: (0.30, (255, 0, 0)),
-    PointClass.CAR: (0.20, (0, 0, 142)),
-    PointClass.TRUCK: (0.30, (0, 0, 70)),
-    PointClass.BUS: (0.30, (0, 60, 100)),
-    PointClass.TRAIN: (0.30, (0, 80, 100)),
-    PointClass.MOTORCYCLE: (0.25, (0, 0, 230)),
-    PointClass.BICYCLE: (0.25, (119, 11, 32)),
-    PointClass.STATIC: (0.35, (110, 190, 160)),
-    PointClass.DYNAMIC: (0.35, (170, 120, 50)),
-    PointClass.OTHER: (0.35, (55, 90, 80)),
-    PointClass.WATER: (0.05, (45, 60, 150)),
-    PointClass.ROAD_LINE: (0.85, (157, 234, 50)),
-    PointClass.GROUND: (0.45, (81, 0, 81)),
-    PointClass.BRIDGE: (0.40, (150, 100, 100)),
-    PointClass.RAIL_TRACK: (0.35, (230, 150, 140)),
-    PointClass.GUARD_RAIL: (0.50, (180, 165, 180)),
+_CITYSCAPES_RGB = {
+    PointClass.UNLABELLED: (0, 0, 0),
+    PointClass.ROAD: (128, 64, 128),
+    PointClass.SIDEWALK: (244, 35, 232),
+    PointClass.BUILDING: (70, 70, 70),
+    PointClass.WALL: (102, 102, 156),
+    PointClass.FENCE: (190, 153, 153),
+    PointClass.POLE: (153, 153, 153),
+    PointClass.TRAFFIC_LIGHT: (250, 170, 30),
+    PointClass.TRAFFIC_SIGN: (220, 220, 0),
+    PointClass.VEGETATION: (107, 142, 35),
+    PointClass.TERRAIN: (152, 251, 152),
+    PointClass.SKY: (70, 130, 180),
+    PointClass.PEDESTRIAN: (220, 20, 60),
+    PointClass.RIDER: (255, 0, 0),
+    PointClass.CAR: (0, 0, 142),
+    PointClass.TRUCK: (0, 0, 70),
+    PointClass.BUS: (0, 60, 100),
+    PointClass.TRAIN: (0, 80, 100),
+    PointClass.MOTORCYCLE: (0, 0, 230),
+    PointClass.BICYCLE: (119, 11, 32),
+    PointClass.STATIC: (110, 190, 160),
+    PointClass.DYNAMIC: (170, 120, 50),
+    PointClass.OTHER: (55, 90, 80),
+    PointClass.WATER: (45, 60, 150),
+    PointClass.ROAD_LINE: (157, 234, 50),
+    PointClass.GROUND: (81, 0, 81),
+    PointClass.BRIDGE: (150, 100, 100),
+    PointClass.RAIL_TRACK: (230, 150, 140),
+    PointClass.GUARD_RAIL: (180, 165, 180),
 }
 # Indexed by any uint8; a number that a custom CARLA build adds looks unlabelled.
-_ROWS = [_LOOKS[PointClass(i if i < len(PointClass) else 0)] for i in range(256)]
-REFLECTIVITY = np.array([row[0] for row in _ROWS], np.float32)
-COLOURS_RGB = np.array([row[1] for row in _ROWS], np.uint8)
+COLOURS_RGB = np.array(
+    [_CITYSCAPES_RGB[PointClass(i if i < len(PointClass) else 0)] for i in range(256)], np.uint8
+)

@@ -7,12 +7,13 @@ The weather's figures are assumed. docs/realism.md describes each part.
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import TrueObject
-from kitti_carla_ros.core.sweep import Sweep, deskew, xyz_of
+from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.core.trajectory import Trajectory
 
 # Of reflectance x sqrt(cos incidence) / range^2: what reads as 0, and what gives no return.
@@ -22,7 +23,9 @@ _DARK = 0.06  # a reflectance below this reads as 0 at any range
 _WINDOWS = (0.66, 0.92)  # shares of a vehicle's height
 _LEAF_DEPTH_M = 0.35
 _TRUNK_WIDTH_M, _PLANT_GAP_M = 0.7, 0.5
+CLEAR_FOG_DENSITY = 2.0  # of CARLA's clear presets
 _ROAD = (PointClass.ROAD, PointClass.ROAD_LINE, PointClass.SIDEWALK)
+_IS_ROAD = np.isin(np.arange(256), _ROAD)
 _MEANS = np.full(256, 0.32)
 _MEANS[[*_ROAD, PointClass.TERRAIN, PointClass.TRAFFIC_SIGN]] = 0.24, 0.36, 0.27, 0.32, 0.7
 
@@ -45,12 +48,14 @@ class ReturnModel:
         weather: Mapping[str, float],
         seed: Sequence[int],
     ) -> None:
-        """`weather` has CARLA's parameters."""
+        """`weather` has CARLA's parameters, as far as they reach the LiDAR."""
         self._effects, self._T_base_lidar, self._seed = effects, T_base_lidar, seed
         self._salt = int(np.random.default_rng(seed).integers(2**20))
-        weather = weather if "weather" in effects else {}
-        # The clear presets have a fog density of 2. At 100 one sees 50 m, and rain is 25 mm/h.
-        fog, rain = max(weather.get("fog_density", 0) - 2, 0), weather.get("precipitation", 0)
+        # Each laser has its own offset, which shows as stripes in real scans.
+        self._laser_offsets = 0.14 * (_hashed(self._salt, np.arange(256.0)[:, None], 1.0) - 0.5)
+        # At 100 one sees 50 m through the fog, and the rain is 25 mm/h.
+        fog = max(weather.get("fog_density", 0) - CLEAR_FOG_DENSITY, 0)
+        rain = weather.get("precipitation", 0)
         self._extinction_per_m = 6e-4 * fog + 3.3e-4 * (rain / 4) ** 0.64
         self._wet = max(weather.get("wetness", 0), weather.get("precipitation_deposits", 0)) / 100
 
@@ -59,31 +64,28 @@ class ReturnModel:
     ) -> Sweep:
         """`sweep` is made of slices, and `objects` stand as at `stamp_ns`."""
         assert sweep.slice_points is not None
-        points, effects = sweep.slice_points.copy(), self._effects
+        points, effects = sweep.slice_points.view(np.uint8).copy().view(SLICE_POINT), self._effects
         random, count = np.random.default_rng([*self._seed, stamp_ns]), len(points)
         T_map_lidar = trajectory.at(stamp_ns)[0] @ self._T_base_lidar
         points_map = transform_points(
             T_map_lidar, deskew(sweep, trajectory, self._T_base_lidar, stamp_ns)
         )
         bodies = _bodies(sweep, points_map, T_map_lidar[:3, 3], objects, stamp_ns)
-        range_m = np.linalg.norm(sweep.points_lidar, axis=1).clip(0.01)
-        deeper_m, kept = np.zeros(count), np.ones(count, bool)
+        x, y, z = sweep.points_lidar.T
+        range_m, deeper_m = np.sqrt(x * x + y * y + z * z).clip(0.01), np.zeros(count)
 
         dry = self._reflectance(points, points_map, bodies, random)
         through_air = np.exp(-2 * self._extinction_per_m * range_m)
-        weathered = through_air * (1 - 0.7 * self._wet * np.isin(points["class"], _ROAD))
+        weathered = through_air * (1 - 0.7 * self._wet * _IS_ROAD.take(points["class"]))
         signal = dry * np.sqrt(points["cos_incidence"]) / range_m**2
         signal *= np.exp(_SPECKLE * random.standard_normal(count))
-        if "intensity" in effects:
-            # Each laser has its own offset, which shows as stripes in real scans.
-            laser = 0.14 * (_hashed(self._salt, points["ring"]) - 0.5)
-            value = dry * weathered + laser + 0.035 * random.standard_normal(count)
-            value[(dry * weathered < _DARK) | (signal * weathered < _FAINT)] = 0
-            points["intensity"] = value.clip(0, 0.99).round(2)
-        else:
-            points["intensity"] = (points["intensity"] * weathered).round(2)
-        # Without `losses`, only what the weather pushes below the threshold is lost.
-        kept &= (signal * weathered > _LOST) | ((signal <= _LOST) & ("losses" not in effects))
+        apparent = dry * weathered
+        value = apparent + self._laser_offsets.take(points["ring"])
+        value += 0.035 * random.standard_normal(count)
+        value[(apparent < _DARK) | (signal * weathered < _FAINT)] = 0
+        points["intensity"] = value.clip(0, 0.99).round(2)
+        # Without `losses` the weakest hits return too, until the weather takes half their light.
+        kept = (signal if "losses" in effects else signal.clip(2 * _LOST)) * weathered > _LOST
         if "glass" in effects:
             _through_windows(bodies, random, kept, deeper_m)
         if "foliage" in effects:
@@ -97,18 +99,23 @@ class ReturnModel:
             deeper_m[false], kept[false] = (droplet_m - range_m)[false], True
             for field in ("intensity", "cos_incidence", "instance", "class"):
                 points[field][false] = 0
-        xyz_of(points)[:] *= (1 + deeper_m / range_m).astype(np.float32)[:, None]
-        return Sweep.of_points(points[kept], sweep.stamps_ns, sweep.instant[kept])
+        moved = np.flatnonzero(deeper_m)
+        xyz_of(points)[moved] *= (1 + deeper_m[moved] / range_m[moved]).astype(np.float32)[:, None]
+        if kept.all():
+            return Sweep.of_points(points, sweep.stamps_ns, sweep.instant)
+        return Sweep.of_points(points.compress(kept), sweep.stamps_ns, sweep.instant[kept])
 
     def _reflectance(
         self, points: Array, points_map: Array, bodies: _Bodies, random: np.random.Generator
     ) -> Array:
         """It varies by object or plot of land, and by patch, more than it does by class."""
         instance = points["instance"]
-        plot, patch = (_hashed(self._salt, *np.floor(points_map / m).T) for m in (9.0, 0.7))
-        own = np.where(instance > 0, _hashed(self._salt + 1, instance), plot)
-        spread = np.where(np.isin(points["class"], _ROAD), 0.7, 1.2)
-        reflectance = _MEANS[points["class"]] * (1 + spread * (own - 0.5)) * (0.7 + 0.6 * patch)
+        own, patch = (_hashed(self._salt, points_map, cell_m) for cell_m in (9.0, 0.7))
+        on_object = np.flatnonzero(instance)
+        own[on_object] = _hashed(self._salt + 1, instance[on_object, None].astype(float), 1.0)
+        point_class = points["class"].astype(np.intp)
+        spread = np.where(_IS_ROAD, 0.7, 1.2)[point_class]
+        reflectance = _MEANS[point_class] * (1 + spread * (own - 0.5)) * (0.7 + 0.6 * patch)
 
         # Paint mirrors most light away, and almost half of all cars are dark.
         x, y, z = (bodies.place + np.array([0, 0, 0.5])).T
@@ -173,11 +180,16 @@ def _leaves(points: Array, instant: Array, points_map: Array) -> Array:
     return np.asarray(plants[width_m[np.cumsum(begins) - 1] > _TRUNK_WIDTH_M])
 
 
-def _hashed(salt: int, *keys: Array) -> Array:
-    """A number from 0 to 1 that depends on nothing but the salt and the whole-numbered keys."""
-    state = np.full(len(keys[0]), salt, np.uint32)
-    for key in keys:
-        state = (state ^ key.astype(np.int32).view(np.uint32)) * np.uint32(0x9E3779B1)
-        state = (state ^ (state >> 15)) * np.uint32(0x85EBCA77)
-        state ^= state >> 13
-    return np.asarray(state / 2**32)
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _hashed(salt: int, places: Array, cell: float) -> Array:
+    """For each row, a number from 0 to 1 that depends only on the salt and its cell of a grid."""
+    numbers = np.empty(len(places))
+    for row in range(len(places)):
+        state = salt
+        for axis in range(places.shape[1]):
+            key = int(np.floor(places[row, axis] / cell))
+            state = ((state ^ key) * 0x9E3779B1) & 0xFFFFFFFF
+            state = ((state ^ (state >> 15)) * 0x85EBCA77) & 0xFFFFFFFF
+            state ^= state >> 13
+        numbers[row] = state / 2**32
+    return numbers

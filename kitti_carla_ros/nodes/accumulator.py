@@ -15,6 +15,7 @@ from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep, raw_points
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import StartRecord
+from kitti_carla_ros.recording.sensor_model import SensorModel
 from kitti_carla_ros.recording.streams import Streams
 from kitti_carla_ros.ros.backpressure import Consumer
 from kitti_carla_ros.ros.clouds import (
@@ -65,6 +66,9 @@ class LidarPublishers:
     def awaited(self) -> bool:
         return bool(self._points.get_subscription_count() or self._raw.get_subscription_count())
 
+    def watched(self) -> bool:
+        return self.awaited() or bool(self._coloured.get_subscription_count())
+
     def publish(self, sample: Sample, sweep: Sweep, frame_id: str, T_base_lidar: Array) -> None:
         if self._points.get_subscription_count():
             points = deskewed_points(sample, sweep, T_base_lidar)
@@ -92,7 +96,7 @@ class Accumulator:
         self._risk = ""  # of best effort, until it has been told
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
-        rig, streams = start.rig, Streams(start, with_images=False)
+        rig, streams, sensors = start.rig, Streams(start, with_images=False), SensorModel(start)
         for name in rig.lidars.keys() - self._lidars.keys():
             self._lidars[name] = LidarPublishers(self._runtime.node, name)
         self._displays.show_cameras(rig)
@@ -106,13 +110,13 @@ class Accumulator:
         nap_s = _LONG_NAP_S
         while consumer.listen(assembler.sweeps_done, nap_s):
             for frame in assembler.ready():
-                self._publish(frame, rig)
+                self._publish(frame, rig, sensors)
             awaited = assembler.progress > _NEARLY and any(
                 p.awaited() for p in self._lidars.values()
             )
             nap_s = _SHORT_NAP_S if awaited else _LONG_NAP_S
         for frame in assembler.finish(consumer.end.sweeps if consumer.end else 0):
-            self._publish(frame, rig)
+            self._publish(frame, rig, sensors)
         for publishers in self._lidars.values():
             publishers.flush()
         if self._lost and not self._runtime.interrupted:
@@ -122,7 +126,7 @@ class Accumulator:
                 f"--qos-profile-overrides-path {share_file('config/bag_play_qos.yaml')}"
             )
 
-    def _publish(self, frame: Sample | Gap, rig: RigSettings) -> None:
+    def _publish(self, frame: Sample | Gap, rig: RigSettings, sensors: SensorModel) -> None:
         if self._risk and (names := best_effort_subscribers(self._runtime.node, rig.lidars)):
             log.warning("%s subscribes best-effort, and may lose sweeps. %s", names[0], self._risk)
             self._risk = ""
@@ -131,9 +135,11 @@ class Accumulator:
             log.warning("No sweep at %.3f s: %s.", frame.stamp_ns / 1e9, frame.reason)
         else:
             self._whole += 1
-            for name, sweep in frame.sweeps(rig.kitti.lidar).items():
-                mount = rig.lidars[name].frame, rig.geometry.lidars[name]
-                self._lidars[name].publish(frame, sweep, *mount)
+            if self._displays.draws_sweeps() or any(p.watched() for p in self._lidars.values()):
+                frame = sensors.measure(frame)
+                for name, sweep in frame.sweeps(rig.kitti.lidar).items():
+                    mount = rig.lidars[name].frame, rig.geometry.lidars[name]
+                    self._lidars[name].publish(frame, sweep, *mount)
             self._displays.publish(frame)
         if (self._whole + self._lost) % _REPORT_EVERY_SWEEPS == 1:
             values: dict[str, object] = {"whole_sweeps": self._whole, "lost_sweeps": self._lost}

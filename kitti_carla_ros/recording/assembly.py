@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, pose_matrix
-from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.timing import START_NS, Timing
@@ -33,20 +32,13 @@ class _Parts:
 
 
 class Assembler:
-    """Joins slices, poses and images into samples.
+    """Joins slices, poses and images into samples of exact hits.
 
     Sweeps are cut by stamp, so a doubled or reordered message changes nothing.
     """
 
-    def __init__(
-        self,
-        timings: Mapping[str, Timing],
-        *,
-        with_images: bool,
-        models: Mapping[str, ReturnModel] | None = None,
-    ) -> None:
-        """`timings` has each LiDAR's, with the rig's first LiDAR first. Some have a model."""
-        self._models = models or {}
+    def __init__(self, timings: Mapping[str, Timing], *, with_images: bool) -> None:
+        """`timings` has each LiDAR's, with the rig's first LiDAR first."""
         self.sweeps_done = 0
         self._timings = timings
         self._main, self._timing = next(iter(timings.items()))
@@ -133,8 +125,6 @@ class Assembler:
         }
         outlasts = any(sweep.stamps_ns[-1] > stamps[-1] for sweep in sweeps.values())
         trajectory = trajectory.extended() if outlasts else trajectory
-        for name, model in self._models.items():
-            sweeps[name] = model.apply(sweeps[name], trajectory, record.objects, record.camera_ns)
         image_stamps_ns = record.image_stamps_ns if self._with_images else {}
         return Sample(
             stamp_ns=record.camera_ns,

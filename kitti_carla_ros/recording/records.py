@@ -12,7 +12,7 @@ from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.settings.route_file import RouteFile
 
-BAG_FORMAT = 3
+BAG_FORMAT = 4
 Outcome = Literal["complete", "interrupted", "failed"]
 
 

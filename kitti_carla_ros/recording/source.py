@@ -18,17 +18,25 @@ from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.recording.route_files import driven_route, write_route
+from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, SensorModel
 from kitti_carla_ros.recording.streams import ImuStreams, Streams
 from kitti_carla_ros.system.spool import Spool
 
 EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
 CUT_OFF = "the recording was cut off before the bridge could end it"
+_EARLIER_MODEL = (
+    "The folder keeps the earlier sensor model that it was made with, whose intensity may give "
+    "the class away. For today's, convert into a new folder."
+)
 
 
 class Recording:
     """Turns one run's messages into frames, and keeps the facts for its manifest."""
 
-    def __init__(self, start: StartRecord, part: Part = WHOLE) -> None:
+    def __init__(
+        self, start: StartRecord, part: Part = WHOLE, sensor_model: int = SENSOR_MODEL
+    ) -> None:
+        self._sensors = SensorModel(start, sensor_model)
         self.settings = settings = start.settings
         self.timing = start.timing
         self.streams, self.imu = Streams(start, with_images=True), ImuStreams(start)
@@ -37,6 +45,7 @@ class Recording:
         self.facts: dict[str, Any] = {
             "simulator": dataclasses.asdict(start.simulator),
             "seed": settings.seed,
+            "sensor_model": sensor_model,
             "outcome": "cut off",
             "reason": CUT_OFF,
             "warnings": [
@@ -79,6 +88,7 @@ class Recording:
             if sweep in self._sweeps:
                 if isinstance(frame, Sample):
                     self._note(frame)
+                    frame = self._sensors.measure(frame)
                 yield frame
 
     def _note(self, sample: Sample) -> None:
@@ -120,7 +130,7 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
 
 
 def open_recording(
-    bag: Bag, part: Part = WHOLE, *, lidar_named: bool = False
+    bag: Bag, part: Part = WHOLE, *, lidar_named: bool = False, sensor_model: int = SENSOR_MODEL
 ) -> tuple[Source, Export] | None:
     """The source, and the `Export` that the recording was made with.
 
@@ -129,7 +139,8 @@ def open_recording(
     if (found := find_start(bag)) is None:
         return None
     namespace, start = found
-    recording, settings, simulator = Recording(start, part), start.settings, start.simulator
+    recording = Recording(start, part, sensor_model)
+    settings, simulator = start.settings, start.simulator
     needed = [full_name(namespace, topic) for topic in recording.streams.readers]
     if absent := [name for name in needed if name not in bag.topics]:
         if lidar_named:
@@ -153,6 +164,7 @@ def open_recording(
             f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
             f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
             *part.plan,
+            *[_EARLIER_MODEL] * (sensor_model < SENSOR_MODEL),
             *recording.facts["warnings"],
             *bag.warnings,
         ],

@@ -7,7 +7,6 @@ import numpy as np
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.assembly import Assembler
@@ -21,13 +20,7 @@ class Streams:
     """Decodes the messages that samples are made of, and feeds them to an assembler."""
 
     def __init__(self, start: StartRecord, *, with_images: bool) -> None:
-        seed = start.settings.sensor_seed
-        models = {
-            name: ReturnModel(lidar.effects, lidar.T_base_sensor, start.weather, (seed, number))
-            for number, (name, lidar) in enumerate(start.rig.lidars.items())
-            if lidar.effects
-        }
-        self.assembler = Assembler(start.timings, with_images=with_images, models=models)
+        self.assembler = Assembler(start.timings, with_images=with_images)
         self.seam_deg = 0.0
         self.warnings: list[str] = []  # that came up during the drive
         self.readers: Readers = {

@@ -4,6 +4,7 @@ import numpy as np
 
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.sweep import (
     RAW_POINT,
@@ -49,7 +50,8 @@ def coloured_points(points: Array) -> Array:
 
 
 def warm_up() -> None:
-    """Loads the compiled de-skew, so that the first sweep is not a second late."""
+    """Loads the compiled de-skew and sensor model, so that the first sweep is not a second late."""
+    ReturnModel((), np.eye(4), {}, (0,))
     stamps_ns = np.zeros(1, np.int64)
     sweep = Sweep.from_slices(0, [np.zeros(2, SLICE_POINT)], Timing(1, 1, 1, 1))
     for out in None, xyz_of(np.zeros(2, UNTIMED_POINT)):

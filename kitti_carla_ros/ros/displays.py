@@ -60,6 +60,9 @@ class Displays:
         kinds = Overlay, Segmentation
         self._pictures = [kind(self._node, rig, name) for name in rig.cameras for kind in kinds]
 
+    def draws_sweeps(self) -> bool:
+        return any(isinstance(p, Overlay) and p.watched() for p in self._pictures)
+
     def publish(self, sample: Sample) -> None:
         assert sample.trajectory is not None
         T_map_base = sample.trajectory.at(sample.stamp_ns)[0]

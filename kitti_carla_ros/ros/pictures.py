@@ -55,8 +55,11 @@ class Overlay:
             ),
         ]
 
+    def watched(self) -> bool:
+        return bool(self._publisher.get_subscription_count())
+
     def add(self, sample: Sample) -> None:
-        if not self._publisher.get_subscription_count():
+        if not self.watched():
             for tap, _ in self._taps:
                 tap.close()
             self._samples.clear()

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from kitti_carla_ros.core.inertial import Imu
 
 MAX_BEAM_GROUPS = 16
-EFFECTS = ("intensity", "losses", "glass", "foliage", "weather")  # of core/returns.py
+# Of core/returns.py. `intensity` and `weather` apply unlisted too; stored settings name them.
+EFFECTS = ("intensity", "losses", "glass", "foliage", "weather")
 _POINTS_PER_SECOND = 1_280_000
 _FOV_DEG = 72.0
 _COEFFICIENTS = {"plumb_bob": (0, 4, 5), "equidistant": (0, 4)}
@@ -62,6 +63,7 @@ class LidarSettings(SensorSettings):
     range_noise_m: float = Field(default=0.0, ge=0, le=1)
     dropout: float = Field(default=0.0, ge=0, lt=1)
     effects: tuple[str, ...] = ()
+    weatherproof: bool = False
     beam_height_m: float = Field(default=0.0, ge=-1, le=1)
 
     @property

@@ -18,6 +18,8 @@ RANGES = {
     **dict.fromkeys(("scattering_intensity", "mie_scattering_scale"), (0.0, 100.0)),
     "rayleigh_scattering_scale": (0.0, 100.0),
 }
+# The `sun_altitude_angle` and `fog_density` of each of CARLA's presets.
+PRESET_FOGS = {(-90, 60), (-90, 100), *((sun, fog) for sun in (15, 45) for fog in (2, 3, 7))}
 
 
 def parse_weather(text: str) -> tuple[str, dict[str, float]]:

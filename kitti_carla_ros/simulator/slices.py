@@ -14,7 +14,6 @@ import carla
 import numba
 import numpy as np
 
-from kitti_carla_ros.core.classes import REFLECTIVITY
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
@@ -29,8 +28,6 @@ from kitti_carla_ros.simulator.sensors import lidar_yaw
 _CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
 )
-_ATTENUATION_PER_M = 0.004  # that of CARLA's plain LiDAR
-_GRAZING_SHARE = 0.5  # of the head-on return, that is left at grazing incidence
 _kernel = numba.njit(cache=True, nogil=True)
 _rotate, _multiply, _conjugate = map(_kernel, (rotate, multiply, conjugate))
 
@@ -144,16 +141,13 @@ def _convert(
                 instance = instance_containing(scenery, px + dx, py + dy, pz + dz)
             range_m = math.sqrt(x * x + y * y + z * z)
             cos = min(abs(hit["cos"]), 1.0)
-            strength = REFLECTIVITY[point_class] * (_GRAZING_SHARE + (1 - _GRAZING_SHARE) * cos)
             scale = max(1 + noise_m[i] / range_m, 0.0) if len(noise_m) and range_m else 1.0
             m = moves[column]
             x, y, z = _rotate((m[3], m[4], m[5], m[6]), (x * scale, y * scale, z * scale))
             point = points[places[column]]
             places[column] += 1
             point["x"], point["y"], point["z"] = x + m[0], y + m[1], z + m[2]
-            point["intensity"] = (
-                round(100 * strength * math.exp(-_ATTENUATION_PER_M * range_m)) / 100
-            )
+            point["intensity"] = 0  # the server gives none; the sensor model makes it
             point["cos_incidence"] = cos
             point["instance"] = instance
             point["ring"] = rings[channel]
