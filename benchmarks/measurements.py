@@ -175,7 +175,9 @@ def _same(*paths: Path) -> bool:
     if paths[0].suffix == ".png":
         return np.array_equal(np.asarray(Image.open(paths[0])), np.asarray(Image.open(paths[1])))
     if paths[0].suffix == ".bin":
-        (a, b), tolerance = (np.fromfile(path, "<f4") for path in paths), _POINT_TOLERANCE_M
+        # The script has no sensor model, and so no intensities.
+        a, b = (np.fromfile(path, "<f4").reshape(-1, 4)[:, :3] for path in paths)
+        tolerance = _POINT_TOLERANCE_M
     else:
         words = (path.read_text().split() for path in paths)
         (a, b), tolerance = (np.array([w for w in t if ":" not in w], float) for t in words), 1e-8

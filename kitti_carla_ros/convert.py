@@ -13,6 +13,7 @@ from kitti_carla_ros.datasets.conversion import convert_source, require_unused
 from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import read_manifest
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.splits import split_notices
 from kitti_carla_ros.importing.kitti_folder import KittiFolder, find_kitti
 from kitti_carla_ros.importing.options import SELECTING, ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
@@ -90,6 +91,7 @@ def plan_conversion(
         _refuse_sensor_flags(chosen, f"{bag.path} was recorded by kitti_carla and")
         source, recorded = recording
         export = validated(Export, recorded.model_dump() | changes, "options")
+        source.plan.extend(split_notices(export, source.frames_expected))
     else:
         any_rig = [layout_named(name).holds_any_rig for name in export.layouts]
         source = open_foreign(bag, chosen, kitti=not all(any_rig), any_rig=any(any_rig))

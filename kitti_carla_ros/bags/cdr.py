@@ -85,7 +85,8 @@ def encode_tf(stamp_ns: int, xyz_quat: tuple[float, ...]) -> bytes:
 
 _DIAGONAL = "d24xd24xd"
 _IMU = struct.Struct(f"<4dd64x3d{_DIAGONAL}3d{_DIAGONAL}")
-_IMU_VALUES = struct.Struct("<3d72x3d72x")
+_FIX = struct.Struct(f"<3d{_DIAGONAL}")
+_FIX_STATUS_BYTES = 3  # where it has a fourth for padding, the doubles still begin at one place
 
 
 @functools.cache
@@ -97,8 +98,9 @@ def encode_imu(
     stamp_ns: int, frame_id: str, quat_xyzw: Quat | None, values: Array, variances: Sequence[float]
 ) -> bytes:
     """`values` and `variances` are the gyroscope's, then the accelerometer's."""
-    # A first covariance of -1 is how the message says that it has no orientation.
-    orientation = (*quat_xyzw, 0.0) if quat_xyzw else (0.0, 0.0, 0.0, 1.0, -1.0)
+    # A first covariance of -1 is how the message says that it has no orientation. LIO-SAM ignores
+    # that, and would take the identity for a level vehicle; it does refuse zeros.
+    orientation = (*quat_xyzw, 0.0) if quat_xyzw else (0.0, 0.0, 0.0, 0.0, -1.0)
     (gyro, accel), (gyro_variance, accel_variance) = values.tolist(), variances
     body = _IMU.pack(*orientation, *gyro, *[gyro_variance] * 3, *accel, *[accel_variance] * 3)
     return encode_clock(stamp_ns) + _imu_frame(frame_id) + body
@@ -106,9 +108,38 @@ def encode_imu(
 
 def decode_imu(data: Data) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
     """The stamp, the angular velocity and the specific force."""
-    (length,) = struct.unpack_from("<I", data, 12)
-    values = _IMU_VALUES.unpack_from(data, 4 + (12 + length + 7) // 8 * 8 + 13 * 8)
+    values = _IMU.unpack_from(data, _doubles_at(data))
+    return stamp_of(data), values[5:8], values[11:14]
+
+
+def decode_orientation(data: Data) -> tuple[float, ...]:
+    """An Imu's quaternion, or zeros if it has none."""
+    values = _IMU.unpack_from(data, _doubles_at(data))
+    return values[:4] if values[4] >= 0 else (0.0,) * 4
+
+
+def with_zero_orientation(data: Data) -> bytes:
+    """The same Imu, with zeros for its quaternion."""
+    at = _doubles_at(data)
+    return b"".join((data[:at], bytes(32), data[at + 32 :]))
+
+
+def decode_fix(data: Data) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
+    """A NavSatFix's stamp; latitude, longitude and altitude; and variances."""
+    values = _FIX.unpack_from(data, _doubles_at(data, _FIX_STATUS_BYTES))
     return stamp_of(data), values[:3], values[3:]
+
+
+def with_position(data: Data, geodetic: Sequence[float]) -> bytes:
+    """The same NavSatFix, at another place."""
+    at = _doubles_at(data, _FIX_STATUS_BYTES)
+    return b"".join((data[:at], struct.pack("<3d", *geodetic), data[at + 24 :]))
+
+
+def _doubles_at(data: Data, skipped: int = 0) -> int:
+    """Where the first double lies, after the header and so many more bytes."""
+    (length,) = struct.unpack_from("<I", data, 12)
+    return int(4 + (12 + length + skipped + 7) // 8 * 8)
 
 
 @functools.cache

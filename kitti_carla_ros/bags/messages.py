@@ -7,8 +7,9 @@ import numpy as np
 
 from kitti_carla_ros.bags.standard_types import typestore
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
-from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.rectification import View
+
+_DIAGONAL_KNOWN = 2
 
 
 def encode_links(stamp_ns: int, links: Iterable[tuple[str, str, Array]]) -> bytes:
@@ -42,11 +43,11 @@ def encode_camera_info(stamp_ns: int, frame: str, view: View, R: Array, P: Array
     )
 
 
-def encode_fix(stamp_ns: int, frame: str, geodetic: Vector) -> bytes:
-    """A GPS fix of unknown covariance."""
-    status = _make("sensor_msgs/NavSatStatus", 0, 1)
-    header = _header(stamp_ns, frame)
-    return _encode("sensor_msgs/NavSatFix", header, status, *geodetic, np.zeros(9), 0)
+def encode_fix(stamp_ns: int, frame: str, geodetic: Array, variances_m2: Array) -> bytes:
+    """A GPS fix. Variances of zero are unknown ones."""
+    status, header = _make("sensor_msgs/NavSatStatus", 0, 1), _header(stamp_ns, frame)
+    covariance = np.diag(variances_m2).ravel(), _DIAGONAL_KNOWN if variances_m2.any() else 0
+    return _encode("sensor_msgs/NavSatFix", header, status, *geodetic, *covariance)
 
 
 def _make(msgtype: str, *fields: Any) -> Any:

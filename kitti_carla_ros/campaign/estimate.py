@@ -46,8 +46,9 @@ def estimate(
         if campaign.servers
         else "at the embedded server's speed on two cores a drive"
     )
-    kept = count * (layouts + bag * campaign.keep_bags)
-    peak = kept + min(at_once, count) * bag * (not campaign.keep_bags)
+    dropped = sum(drive.settings.drops_bag for drive in missing)
+    kept = count * layouts + (count - dropped) * bag
+    peak = kept + min(at_once, dropped) * bag
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     free = shutil.disk_usage(existing).free
     duration = f"{hours:.1f} h" if hours >= 1 else f"{math.ceil(hours * 60)} min"

@@ -11,6 +11,7 @@ from typing import Any
 from kitti_carla_ros.campaign.cluster import connected
 from kitti_carla_ros.campaign.estimate import estimate
 from kitti_carla_ros.campaign.merge import merge
+from kitti_carla_ros.campaign.notices import bags_notices, split_notices
 from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, samples_a_drive
 from kitti_carla_ros.campaign.scheduler import record_all
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
@@ -32,6 +33,8 @@ def describe(campaign: Campaign, drives: Sequence[DriveSpec], root: Path | None)
     return [
         *(f"{drive}: spawn point {drive.settings.spawn_point}, {drive.split}" for drive in drives),
         _overview(campaign, drives, missing),
+        *split_notices(campaign, drives),
+        *bags_notices(drives, missing, root),
         *estimate(campaign, missing, root or Path.cwd(), cpus),
     ]
 
@@ -40,8 +43,11 @@ def generate(
     campaign: Campaign, drives: Sequence[DriveSpec], root: Path, address: str | None
 ) -> dict[str, Any]:
     """Returns the manifest. `root` is absolute, and the same on every node."""
-    if not _finished(root, drives) and missing_drives(root, drives):
+    missing = [] if _finished(root, drives) else missing_drives(root, drives)
+    if missing:
         require("campaign", "ray")
+    for notice in (*split_notices(campaign, drives), *bags_notices(drives, missing, root)):
+        log.warning(notice)
     with claim(root):
         if not _finished(root, drives):
             missing = missing_drives(root, drives)

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from kitti_carla_ros.campaign.identity import data_settings
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
+from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.route_file import is_file, read_route
@@ -55,6 +56,10 @@ class Campaign(Model):
     @property
     def drives_a_town(self) -> int:
         return len(self.weathers) * len(self.seeds) * max(1, len(self.conditions))
+
+    def keeps_bag(self, settings: Settings) -> bool:
+        """Whether the file asks for the bag of a drive with these settings, in either place."""
+        return self.keep_bags or (settings.bag.keep and "keep" in settings.bag.model_fields_set)
 
     @field_validator("format_version")
     @classmethod
@@ -104,7 +109,7 @@ class Campaign(Model):
                 raise ValueError(f"{town} is not among the towns. {suggestion(town, self.towns)}")
         if self.val_towns and "val_share" in self.model_fields_set:
             raise ValueError("val_towns splits by town and val_share by drive; keep one of them")
-        if not settings.layouts and not self.keep_bags:
+        if not settings.layouts and not self.keeps_bag(settings):
             raise ValueError("with no layouts nothing would be left; set keep_bags")
         drives = len(self.towns) * self.drives_a_town
         if drives > MAX_DRIVES or drives * samples_a_drive(settings) > MAX_SAMPLES:
@@ -156,7 +161,9 @@ def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
     _require_one_rig([drive for _, drive in planned[: max(1, len(campaign.conditions))]])
     # Drives along one route show the very same scenes; no split may part them.
     val_routes = _val_routes(campaign, list(dict.fromkeys(route for route, _ in planned)))
-    return campaign, [replace(d, split="val") if route in val_routes else d for route, d in planned]
+    drives = [replace(d, split="val") if route in val_routes else d for route, d in planned]
+    _require_scene_names(drives)
+    return campaign, drives
 
 
 def _drives_in(
@@ -186,6 +193,8 @@ def _drives_in(
                 Settings, values, f"campaign (condition {name})" if name else "campaign"
             )
             weather_named(settings.weather)
+            bag = settings.bag.model_copy(update={"keep": campaign.keeps_bag(settings)})
+            settings = settings.model_copy(update={"bag": bag})
             data = f"{place} {bool(campaign.servers)} {data_settings(settings)}"
             drives.append(DriveSpec(settings, "train", _digest(data), name))
     if not campaign.servers:
@@ -213,6 +222,15 @@ def _require_one_rig(drives: list[DriveSpec]) -> None:
                 "the conditions have different rigs, which the raw and nuscenes layouts cannot "
                 "hold together; drop those layouts, or make a campaign for each rig."
             )
+
+
+def _require_scene_names(drives: list[DriveSpec]) -> None:
+    train, most = sum(drive.split == "train" for drive in drives), len(official_names("train"))
+    if "nuscenes" in drives[0].settings.layouts and train > most:
+        raise KittiCarlaError(
+            f"{train} drives train, but nuScenes has {most} official names for such scenes, and "
+            "detectors would validate on the rest. Record fewer and longer drives."
+        )
 
 
 def _val_routes(campaign: Campaign, routes: list[tuple[Any, ...]]) -> set[Any]:

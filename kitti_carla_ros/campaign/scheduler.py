@@ -32,7 +32,7 @@ def record_all(ray: Any, root: Path, campaign: Campaign, drives: Sequence[DriveS
     while running or (waiting and free):
         while waiting and free:
             drive, server = waiting.popleft(), free.popleft()
-            running[task.remote(root, drive, server, campaign.keep_bags)] = drive, server
+            running[task.remote(root, drive, server)] = drive, server
         (result,), _ = ray.wait(list(running))
         drive, server = running.pop(result)
         error = _error_of(ray, result)

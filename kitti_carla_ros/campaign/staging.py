@@ -5,6 +5,8 @@ from pathlib import Path
 
 from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.manifest import read_manifest
+from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, sensor_model_of
 
 # Hidden, so that no tool takes a part for the dataset.
 STAGING = ".drives"
@@ -24,4 +26,12 @@ def missing_drives(root: Path, drives: Sequence[DriveSpec]) -> list[DriveSpec]:
             "than this campaign gives it, and nothing is overwritten. Undo the change to the "
             "campaign, or name a new folder."
         )
-    return [drive for drive in drives if done_folder(root, drive) not in done]
+    missing = [drive for drive in drives if done_folder(root, drive) not in done]
+    models = {sensor_model_of(manifest) for path in done if (manifest := read_manifest(path))}
+    if len(models | ({SENSOR_MODEL} if missing else set())) > 1:
+        raise KittiCarlaError(
+            f"the finished drives in {root} were recorded with another sensor model than this "
+            "release's, and one dataset never mixes two. Finish the campaign with the release "
+            "that began it, or name a new folder."
+        )
+    return missing

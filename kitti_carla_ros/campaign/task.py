@@ -28,7 +28,7 @@ class ServerDown(KittiCarlaError):
     """The server does not answer, which does not count as a failed attempt at the drive."""
 
 
-def record_drive(root: Path, drive: DriveSpec, server: str, keep_bag: bool) -> None:
+def record_drive(root: Path, drive: DriveSpec, server: str) -> None:
     staging = root / STAGING
     if not staging.is_dir():
         raise KittiCarlaError(
@@ -47,8 +47,6 @@ def record_drive(root: Path, drive: DriveSpec, server: str, keep_bag: bool) -> N
         attempt = Path(tempfile.mkdtemp(prefix=f"attempt_{drive.name}_", dir=staging))
         try:
             _record(attempt, root / LOGS / f"{drive.name}.log", drive, server, lock.fileno())
-            if not keep_bag:
-                shutil.rmtree(attempt / "out/bag")
             (attempt / "out").rename(done_folder(root, drive))
         finally:
             shutil.rmtree(attempt, ignore_errors=True)
@@ -56,8 +54,7 @@ def record_drive(root: Path, drive: DriveSpec, server: str, keep_bag: bool) -> N
 
 def _record(attempt: Path, log: Path, drive: DriveSpec, server: str, lock: int) -> None:
     config = attempt / "settings.yaml"
-    bag = drive.settings.bag.model_copy(update={"keep": True})  # keep_bags decides that
-    settings = drive.settings.model_copy(update={"carla": server, "bag": bag})
+    settings = drive.settings.model_copy(update={"carla": server})
     config.write_text(settings.model_dump_json(), encoding="utf-8")
     command = [sys.executable, "-m", "kitti_carla_ros", "record"]
     command += ["--config", str(config), "--out", str(attempt / "out")]

@@ -19,7 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST[:PORT]",
         help="also test this server with a short drive, and write a report",
     )
-    parser.add_argument("--config", metavar="FILE", help="the settings of the drives to come")
+    parser.add_argument(
+        "--config",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the settings of the drives to come; may be repeated",
+    )
     parser.add_argument(
         "--out", default=".", metavar="DIR", help="where they and the report go (default: here)"
     )
@@ -43,11 +49,19 @@ def _write_report(findings: list[Diagnosis], args: argparse.Namespace) -> Path:
     path = folder / f"doctor_{datetime.now():%Y-%m-%d_%H%M%S}.md"
     system = f"{platform.platform()}, {os.cpu_count()} cores"
     parts = [f"kitti_carla {__version__} on {system}", "\n".join(map(str, findings))]
-    if args.config:
-        parts.append(Path(args.config).expanduser().read_text("utf-8-sig", errors="replace"))
+    parts += [file.read_text("utf-8-sig", errors="replace") for file in _settings_files(args)]
     blocks = (textwrap.indent(part, "    ") for part in parts)
     path.write_text("\n\n".join(["# kitti-carla doctor", *blocks]) + "\n", encoding="utf-8")
     return path
+
+
+def _settings_files(args: argparse.Namespace) -> list[Path]:
+    if not args.config:
+        return []
+    # Not at the top, since it needs packages that may be what is missing.
+    from kitti_carla_ros.system.config_files import config_files
+
+    return config_files(args.config)
 
 
 def _findings(args: argparse.Namespace) -> Iterator[Diagnosis]:
@@ -58,7 +72,7 @@ def _findings(args: argparse.Namespace) -> Iterator[Diagnosis]:
     from kitti_carla_ros.doctor.machine import check_disk, check_middleware
     from kitti_carla_ros.settings.drive import load_settings
 
-    settings = load_settings(args.config, {})
+    settings = load_settings(*_settings_files(args))
     yield (ros := check_ros())
     if ros.level == "ok":
         yield from check_tools()

@@ -8,18 +8,19 @@ from kitti_carla_ros.campaign.generation import describe, generate
 from kitti_carla_ros.campaign.plan import load_campaign
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import NAME
+from kitti_carla_ros.system.config_files import config_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("campaign", type=Path, metavar="CAMPAIGN.yaml", help="such as those in config/campaigns")
+    add("campaign", metavar="CAMPAIGN", help="a file, or a shipped one such as objects-embedded")
     add("--out", metavar="DIR", help="a new folder, or this campaign's unfinished one")
     add("--address", metavar="HOST:PORT", help="a Ray cluster (default: this machine alone)")
     add("--dry-run", action="store_true", help="list the drives, and estimate time and disk")
 
 
 def run(args: argparse.Namespace) -> int:
-    campaign, drives = load_campaign(args.campaign)
+    campaign, drives = load_campaign(config_file(args.campaign, ["campaigns"]))
     root = Path(args.out).expanduser().resolve() if args.out else None
     if args.dry_run:
         print(*describe(campaign, drives, root), sep="\n")

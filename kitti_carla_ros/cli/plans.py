@@ -13,7 +13,11 @@ def add_plan_arguments(parser: argparse.ArgumentParser, plan: LaunchSpec) -> Non
 def add_arguments_of(parser: argparse.ArgumentParser, arguments: Mapping[str, Argument]) -> None:
     for name, argument in arguments.items():
         flag = "--" + name.replace("_", "-")
-        if argument.metavar:
+        if argument.repeats:
+            parser.add_argument(
+                flag, action="append", default=[], metavar=argument.metavar, help=argument.help
+            )
+        elif argument.metavar:
             parser.add_argument(
                 flag, default=argument.default, metavar=argument.metavar, help=argument.help
             )
@@ -28,4 +32,11 @@ def add_arguments_of(parser: argparse.ArgumentParser, arguments: Mapping[str, Ar
 
 
 def plan_values(args: argparse.Namespace, plan: LaunchSpec) -> dict[str, str]:
-    return {name: getattr(args, name) for name in plan.arguments}
+    return values_of(args, plan.arguments)
+
+
+def values_of(args: argparse.Namespace, arguments: Mapping[str, Argument]) -> dict[str, str]:
+    return {
+        name: "\n".join(getattr(args, name)) if argument.repeats else getattr(args, name)
+        for name, argument in arguments.items()
+    }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kitti_carla_ros.cli.plans import add_arguments_of
+from kitti_carla_ros.cli.plans import add_arguments_of, values_of
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.recording.route_files import town_picture
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_of({name: getattr(args, name) for name in _ARGUMENTS})
+    settings = settings_of(values_of(args, _ARGUMENTS))
     with ExitStack() as cleanup:
         address = choose_server(settings) or cleanup.enter_context(embedded_server())
         session = cleanup.enter_context(closing(Session(address, settings)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.detection.settings import PRESETS, changed, model_file
+from kitti_carla_ros.system.config_files import config_files
 from kitti_carla_ros.system.extras import require
 
 
@@ -14,7 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folders", type=Path, nargs="+", metavar="DIR", help="recordings or KITTI object folders")
     add("--out", type=Path, required=True, metavar="RUN", help="for checkpoints, curves, pictures")
     add("--preset", choices=PRESETS, help="default: small, or the settings of --init")
-    add("--config", type=Path, metavar="FILE", help="changes to the preset, in YAML")
+    add(
+        "--config",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="changes to the preset, in YAML; may be repeated, and names shipped files",
+    )
     add("--epochs", type=int, metavar="N")
     add("--batch-size", type=int, metavar="N")
     add("--seed", type=int, metavar="N")
@@ -33,7 +40,11 @@ def run(args: argparse.Namespace) -> int:
         initial = load_checkpoint(model_file(args.init, ".pt"))
     base = initial.settings if initial and not args.preset else PRESETS[args.preset or "small"]
     settings = changed(
-        base, args.config, epochs=args.epochs, batch_size=args.batch_size, seed=args.seed
+        base,
+        *config_files(args.config),
+        epochs=args.epochs,
+        batch_size=args.batch_size,
+        seed=args.seed,
     )
     try:
         model = train(

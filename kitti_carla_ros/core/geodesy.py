@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pymap3d
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
@@ -11,10 +12,16 @@ EARTH_RADIUS_M = 6378137.0
 ORIGIN_LAT_DEG, ORIGIN_LON_DEG = 49.0, 8.4
 
 
+def wgs84_of(position_map: Array) -> Vector:
+    """Latitude, longitude and altitude on the ellipsoid, which the map touches at its origin."""
+    lat, lon, alt = pymap3d.enu2geodetic(*position_map, ORIGIN_LAT_DEG, ORIGIN_LON_DEG, 0.0)
+    return float(lat), float(lon), float(alt)
+
+
 def geodetic_of(
     position_map: Array, origin_deg: tuple[float, float] = (ORIGIN_LAT_DEG, ORIGIN_LON_DEG)
 ) -> Vector:
-    """Latitude, longitude and altitude: the inverse of the Mercator projection of KITTI's tools."""
+    """Latitude, longitude and altitude for OXTS: the inverse of KITTI's Mercator projection."""
     east, north, up = position_map.tolist()
     radius = EARTH_RADIUS_M * math.cos(math.radians(origin_deg[0]))
     mercator_y = math.asinh(math.tan(math.radians(origin_deg[0]))) + north / radius

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kitti_carla_ros.core.geodesy import geodetic_of
+from kitti_carla_ros.core.geodesy import wgs84_of
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
 from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
@@ -105,6 +105,6 @@ class GnssModel:
         self._bias_m = self._random.normal(0, bias_m, 3)
 
     def read(self, motion: Motion) -> Vector:
-        """Latitude and longitude in degrees, and altitude."""
+        """Latitude and longitude in degrees, and altitude, on WGS 84."""
         error_m = self._bias_m + self._random.normal(0, self._noise_m, 3)
-        return geodetic_of(error_m + motion.position_map)
+        return wgs84_of(error_m + motion.position_map)

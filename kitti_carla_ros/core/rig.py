@@ -24,6 +24,8 @@ class Rig:
     # For "left" and "right": the camera, and what turns its images into KITTI's.
     shown: Mapping[str, tuple[str, Rectifier]]
     imus: Mapping[str, Imu] = field(default_factory=dict)
+    T_base_gnss: Array | None = None  # None without a receiver
+    tf_frames: Mapping[str, Array] = field(default_factory=dict)  # a recording's `T_base_frame`s
 
     @property
     def main_lidar(self) -> str:
@@ -31,6 +33,15 @@ class Rig:
 
     def T_base_optical(self, camera: View) -> Array:
         return np.asarray(self.calibration.T_base_lidar @ invert(camera.T_view_lidar))
+
+    def mounts(self) -> dict[str, Array]:
+        """Each sensor's `T_base_frame`, under the name that the layouts give its frame."""
+        return {
+            **{f"lidar_{name}": T_base_lidar for name, T_base_lidar in self.lidars.items()},
+            **{f"camera_{n}_optical": self.T_base_optical(v) for n, v in self.cameras.items()},
+            **{f"imu_{name}": imu.T_base_imu for name, imu in self.imus.items()},
+            **({} if self.T_base_gnss is None else {"gnss": self.T_base_gnss}),
+        }
 
     def camera_matrices(self, camera: str) -> tuple[Array, Array, Array]:
         """CameraInfo's K, R and P. They rectify as the layouts do, so image_proc agrees."""

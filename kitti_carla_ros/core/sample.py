@@ -23,6 +23,8 @@ IMAGE_KINDS = ("depth", "semantic", "instance")
 MAX_IMAGE_SIDE_PX = 8192
 # Angular velocity in rad/s and specific force in m/s^2, in the IMU's axes.
 IMU_ROW = np.dtype([("stamp_ns", "<i8"), ("gyro", "<f8", 3), ("accel", "<f8", 3)])
+# Latitude, longitude and altitude on WGS 84; and the variances east, north and up, or zeros.
+FIX_ROW = np.dtype([("stamp_ns", "<i8"), ("geodetic", "<f8", 3), ("variances_m2", "<f8", 3)])
 
 
 def stream_name(camera: str, kind: str) -> str:
@@ -77,6 +79,7 @@ class Sample:
     other_sweeps: Mapping[str, Sweep] = field(default_factory=dict)  # by LiDAR
     anchor: Anchor | None = None  # where the map lies on the earth, if that is known
     imu_base: Array | None = None  # (2, 3): a real IMU's `IMU_ROW` now, in base_link's axes
+    poses_estimated: bool = False  # from the scans, so they must not be called ground truth
 
     def sweeps(self, first_lidar: str) -> dict[str, Sweep]:
         """Every LiDAR's sweep by its name."""
@@ -96,6 +99,15 @@ class ImuReadings(NamedTuple):
 
     measured: Array
     bias: Array  # the true one; empty where there is none, or it is unknown
+    quats_xyzw: Array | None = None  # (N, 4) its own orientations; zeros where it gave none
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What the sensors that run at their own rates have measured in a whole drive."""
+
+    imus: Mapping[str, ImuReadings] = field(default_factory=dict)
+    fixes: Array = field(default_factory=lambda: np.empty(0, FIX_ROW))  # in order of time
 
 
 @dataclass(frozen=True)
@@ -110,7 +122,7 @@ class Source:
     # Goes into the manifest once `frames` is exhausted, so it may grow until then.
     facts: dict[str, Any]
     has_poses: bool = True
-    imu: Callable[[], Mapping[str, ImuReadings]] = dict  # whole once `frames` is exhausted
+    readings: Callable[[], Readings] = Readings  # whole once `frames` is exhausted
     # Writes what describes the drive as a whole into the dataset's folder, at the end.
     describe: Callable[[Path], None] = lambda folder: None
     remarks: tuple[str, ...] = ()  # what a user of the dataset must know

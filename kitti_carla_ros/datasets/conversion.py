@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.core.sample import Gap, ImuReadings, Sample, Source
+from kitti_carla_ros.core.sample import Gap, Readings, Sample, Source
 from kitti_carla_ros.datasets.files import PARTIAL
 from kitti_carla_ros.datasets.inventory import losses
 from kitti_carla_ros.datasets.manifest import (
@@ -99,7 +99,7 @@ class Conversion:
             self._manifest["layouts"].update(self._new)
             self._save("unfinished")
 
-    def finish(self, imu: Mapping[str, ImuReadings], remarks: Sequence[str] = ()) -> dict[str, Any]:
+    def finish(self, readings: Readings, remarks: Sequence[str] = ()) -> dict[str, Any]:
         """Returns the manifest."""
         written, before = self.writer.frames_written, self._manifest.get("frames_written")
         if before and written != before:
@@ -107,7 +107,7 @@ class Conversion:
                 f"this bag gives {written} frames, and {self._folder} was made with {before}: one "
                 "of the two bags is cut off or damaged. Convert the whole one into a new folder."
             )
-        remarks = [*remarks, *self.writer.finish(imu)]
+        remarks = [*remarks, *self.writer.finish(readings)]
         for name, layout in self._new.items():
             layout["finished"] = written > 0
             # The first record stands, or a file that was damaged since would pass for right.
@@ -151,7 +151,7 @@ def convert_source(source: Source, folder: Path, export: Export) -> dict[str, An
         for item in tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None):
             conversion.add(item)
         source.describe(folder)
-        manifest = conversion.finish(source.imu(), source.remarks)
+        manifest = conversion.finish(source.readings(), source.remarks)
     if not manifest["frames_written"]:
         reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]
         raise KittiCarlaError(

@@ -62,6 +62,11 @@ class Frame:
         }
 
     @property
+    def poses_name(self) -> str:
+        """What a file or topic with the source's poses is called."""
+        return "estimate" if self.sample.poses_estimated else "ground_truth"
+
+    @property
     def order(self) -> Array:
         """Indices into the sweep, in the order of the scan files."""
         if self._order is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.core.sample import ImuReadings
+from kitti_carla_ros.core.sample import IMAGE_KINDS, Readings, stream_name
 from kitti_carla_ros.datasets.files import Files, files_in, place
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.options import Export
@@ -41,12 +41,20 @@ class Layout(abc.ABC):
         Raises `KittiCarlaError` at the first frame if the samples lack what the layout needs.
         """
 
-    def add_imu(self, name: str, readings: ImuReadings) -> None:  # noqa: B027
-        """Writes all of one IMU's readings, after the last frame. Most layouts have no place."""
+    def add_readings(self, readings: Readings) -> None:  # noqa: B027
+        """Writes the IMUs and GNSS, after the last frame. Most layouts have no place for them."""
 
     @abc.abstractmethod
     def finish(self) -> list[str]:
         """Writes what is left, and returns what the user should know of the result."""
+
+    @classmethod
+    def holds(cls, rig: Rig) -> set[str]:
+        """The LiDARs and image streams that it writes if a drive has them."""
+        if cls.holds_any_rig:
+            return {*rig.lidars, *rig.cameras}
+        shown = [camera for camera, _ in rig.shown.values()]
+        return {rig.main_lidar, *(stream_name(c, k) for c in shown for k in ("", *IMAGE_KINDS))}
 
     @classmethod
     def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:

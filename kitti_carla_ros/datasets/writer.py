@@ -2,12 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.core.sample import Gap, ImuReadings, Sample
+from kitti_carla_ros.core.sample import Gap, Readings, Sample
 from kitti_carla_ros.datasets.files import Batch, Files, write_batch
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.inventory import Inventory, Stream, pattern_of
@@ -54,16 +53,15 @@ class DatasetWriter:
         while self._pending and (len(self._pending) > WORKERS or self._pending[0].done()):
             self._count(self._pending.popleft().result())
 
-    def finish(self, imu: Mapping[str, ImuReadings] | None = None) -> list[str]:
+    def finish(self, readings: Readings | None = None) -> list[str]:
         """Writes the files that make the dataset readable. Returns the layouts' remarks."""
         while self._pending:
             self._count(self._pending.popleft().result())
         self._pool.shutdown()
         if not self.frames_written:
             return []
-        for name, readings in (imu or {}).items():
-            for layout in self._layouts if len(readings.measured) else ():
-                layout.add_imu(name, readings)
+        for layout in self._layouts:
+            layout.add_readings(readings or Readings())
         remarks = [remark for layout in self._layouts for remark in layout.finish()]
         self._count(write_batch(self._files.take_batch()))
         self._count(self._files.commit())

@@ -167,13 +167,13 @@ PRESETS = {
 }
 
 
-def changed(base: DetectorSettings, config: Path | None, **training: object) -> DetectorSettings:
-    """`base`, then the YAML file `config`, then the training settings that are not None."""
-    values = merged(base.model_dump(), _filled(read_yaml(config)) if config else {})
-    values = merged(values, _filled({"training": training}))
-    return validated(
-        DetectorSettings, values, f"settings (with {config})" if config else "settings"
-    )
+def changed(base: DetectorSettings, *configs: Path, **training: object) -> DetectorSettings:
+    """`base`, then each YAML file, then the training settings that are not None."""
+    for config in configs:
+        values = merged(base.model_dump(), _filled(read_yaml(config)))
+        base = validated(DetectorSettings, values, f"settings (with {config})")
+    values = merged(base.model_dump(), _filled({"training": training}))
+    return validated(DetectorSettings, values, "settings")
 
 
 def _filled(values: dict[str, object]) -> dict[str, object]:

@@ -9,10 +9,10 @@ from kitti_carla_ros.core.anchor import Anchor, fit_anchor, tells_heading
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.inertial import Imu
-from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings, Sample
+from kitti_carla_ros.core.sample import FIX_ROW, IMU_ROW, ImuReadings, Readings, Sample
 from kitti_carla_ros.importing.clocks import Clocks
 from kitti_carla_ros.importing.names import sensor_names
-from kitti_carla_ros.importing.navigation import FIX, Readings, imus_by_rank
+from kitti_carla_ros.importing.navigation import FIX, TopicReadings, imus_by_rank
 from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.ordering import usual_step_ns
 from kitti_carla_ros.importing.poses.placement import Placement
@@ -25,6 +25,7 @@ _FITTED_FIXES = 500
 class _BagImu:
     rows: Array
     T_base_imu: Array | None
+    oriented: bool
 
 
 class Inertial:
@@ -32,7 +33,7 @@ class Inertial:
 
     def __init__(
         self,
-        found: Iterable[Readings],
+        found: Iterable[TopicReadings],
         placement: Placement,
         clocks: Clocks,
         options: ImportOptions,
@@ -46,8 +47,11 @@ class Inertial:
         self._imus = {names[imu.topic]: own for imu in imus if (own := self._imu(imu))}
         fixes = [readings for readings in found if readings.msgtype == FIX]
         self._anchor = placement.anchor
+        self._fixes: Array = np.empty(0, FIX_ROW)
+        self.T_base_gnss: Array | None = None
         if self._anchor:
-            self.topics.append(placement.pose_topic)
+            gnss = next(readings for readings in fixes if readings.topic == placement.pose_topic)
+            self._use_gnss(gnss, gnss.rows(clocks.offset_ns(gnss.topic, gnss.timeline)))
         elif fixes and placement.reading:
             self._anchor = self._fitted(max(fixes, key=lambda topic: topic.count), placement)
 
@@ -59,13 +63,15 @@ class Inertial:
             if imu.T_base_imu is not None
         }
 
-    def readings(self, offset_ns: int) -> dict[str, ImuReadings]:
-        readings = {}
+    def readings(self, offset_ns: int) -> Readings:
+        imus, fixes = {}, self._fixes.copy()
         for name, imu in self._imus.items():
             rows = imu.rows[["stamp_ns", "gyro", "accel"]].astype(IMU_ROW)
             rows["stamp_ns"] += offset_ns
-            readings[name] = ImuReadings(rows, np.empty(0, IMU_ROW))
-        return readings
+            quats_xyzw = imu.rows["quat_xyzw"] if imu.oriented else None
+            imus[name] = ImuReadings(rows, np.empty(0, IMU_ROW), quats_xyzw)
+        fixes["stamp_ns"] += offset_ns
+        return Readings(imus, fixes)
 
     def added_to(self, sample: Sample) -> Sample:
         """The sample with its place on the earth, and the first mounted IMU's nearest reading."""
@@ -81,7 +87,7 @@ class Inertial:
                     return replace(sample, imu_base=values @ imu.T_base_imu[:3, :3].T)
         return sample
 
-    def _rows(self, readings: Readings, kind: str) -> tuple[Array, list[str]] | None:
+    def _rows(self, readings: TopicReadings, kind: str) -> tuple[Array, list[str]] | None:
         try:
             offset_ns, lines = self._clocks.adopt(readings.topic, readings.timeline)
         except KittiCarlaError as error:
@@ -89,7 +95,7 @@ class Inertial:
             return None
         return readings.rows(offset_ns), lines
 
-    def _imu(self, readings: Readings) -> _BagImu | None:
+    def _imu(self, readings: TopicReadings) -> _BagImu | None:
         if (found := self._rows(readings, "IMU")) is None:
             return None
         T_base_imu = self._T_base.get(readings.frame)
@@ -98,14 +104,14 @@ class Inertial:
         line += "; nothing links it to the LiDAR (see --rig)" * (T_base_imu is None)
         self.plan += [line, *found[1]]
         self.topics.append(readings.topic)
-        return _BagImu(found[0], T_base_imu)
+        return _BagImu(found[0], T_base_imu, readings.oriented)
 
-    def _fitted(self, readings: Readings, placement: Placement) -> Anchor | None:
+    def _fitted(self, readings: TopicReadings, placement: Placement) -> Anchor | None:
         assert placement.reading is not None
         if (found := self._rows(readings, "GNSS")) is None:
             return None
-        motion, (fixes, lines) = placement.reading.motion, found
-        fixes = fixes[motion.covers(fixes["stamp_ns"], fixes["stamp_ns"])]
+        motion, (every, lines) = placement.reading.motion, found
+        fixes = every[motion.covers(every["stamp_ns"], every["stamp_ns"])]
         if not len(fixes := fixes[:: len(fixes) // _FITTED_FIXES + 1]):
             self.plan.append(f"GNSS: {readings.topic!r} is not used: no fix has a pose")
             return None
@@ -119,5 +125,10 @@ class Inertial:
         ]
         if not tells_heading(positions_map):
             self.plan.append("  warning: the drive is too short to tell the heading, so x is east")
-        self.topics.append(readings.topic)
+        self._use_gnss(readings, every)
         return anchor
+
+    def _use_gnss(self, readings: TopicReadings, fixes: Array) -> None:
+        self.topics.append(readings.topic)
+        self._fixes = fixes[["stamp_ns", "geodetic", "variances_m2"]].astype(FIX_ROW)
+        self.T_base_gnss = self._T_base.get(readings.frame, np.eye(4))

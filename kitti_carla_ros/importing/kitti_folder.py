@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -13,18 +14,20 @@ from kitti_carla_ros.core.geometry import Array, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.inertial import Imu
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import (
+    FIX_ROW,
     IMU_ROW,
     SIDES,
     Calibration,
     Gap,
     ImuReadings,
+    Readings,
     Sample,
     Source,
 )
 from kitti_carla_ros.core.selection import Part
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
-from kitti_carla_ros.datasets.imu_files import read_imus
+from kitti_carla_ros.datasets.inertial_files import read_gnss, read_imus
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import frames_in, poses_file
 from kitti_carla_ros.datasets.kitti.images import image_size_wh, read_image
@@ -55,7 +58,7 @@ def find_kitti(path: Path) -> Path | None:
 
 
 class KittiFolder:
-    """Reads the scans, the colour images, the poses and the IMU. Labels are not read."""
+    """Reads the scans, the colour images, the poses, IMU and GNSS. Labels are not read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -72,7 +75,8 @@ class KittiFolder:
         self._image_stamps_ns: dict[str, Array] = {}
         self._poses: Trajectory | None = None
         self._anchor: Anchor | None = None
-        self._imus: dict[str, tuple[Array, Array]] = {}  # `T_base_imu` and the readings
+        self._imus: dict[str, tuple[Array, ImuReadings]] = {}  # each with its `T_base_imu`
+        self._gnss: tuple[Array, Array] | None = None  # `T_base_gnss` and the fixes
         self._T_base_lidar = np.eye(4)
         self._stamps_ns = self._open_raw() if raw else self._open_odometry()
 
@@ -85,11 +89,12 @@ class KittiFolder:
         )
         rig = Rig.of_calibration(calibration)
         imus = {
-            name: Imu(T_base_imu, usual_step_ns(rows["stamp_ns"]) or 1, simulated=False)
-            for name, (T_base_imu, rows) in self._imus.items()
+            name: Imu(T_base_imu, usual_step_ns(own.measured["stamp_ns"]) or 1, simulated=False)
+            for name, (T_base_imu, own) in self._imus.items()
         }
         # In a bag, the left camera is the origin of the pair.
         rig = Rig.of_sensors(rig.lidars, rig.cameras, list(images), imus)
+        T_base_gnss, fixes = self._gnss or (None, np.empty(0, FIX_ROW))
         first_ns = int(self._stamps_ns[0])
         frames = list(part.of(self._scans, first_ns, lambda frame: self._stamps_ns[frame]))
         plan = [
@@ -99,16 +104,15 @@ class KittiFolder:
         ]
         sizes = [path.stat().st_size for path in self._scans.values()]
         decided = repr((sizes, kitti, part)).encode() + self._stamps_ns.tobytes()
-        nothing = np.empty(0, IMU_ROW)
         return Source(
-            rig=rig,
+            rig=replace(rig, T_base_gnss=T_base_gnss),
             frames=self._samples(frames, size_wh),
             frames_expected=len(frames),
             identity=hashlib.sha256(decided).hexdigest(),
             plan=plan,
             facts={"kitti_folder": self._folder.name, "plan": plan, "poses": bool(self._poses)},
             has_poses=bool(self._poses),
-            imu=lambda: {n: ImuReadings(rows, nothing) for n, (_, rows) in self._imus.items()},
+            readings=lambda: Readings({n: own for n, (_, own) in self._imus.items()}, fixes),
         )
 
     def _open_odometry(self) -> Array:
@@ -132,16 +136,26 @@ class KittiFolder:
             self._image_stamps_ns[side] = stamps_in(name)
         assert self._kitti.T_lidar_imu is not None
         self._T_base_lidar = np.linalg.inv(self._kitti.T_lidar_imu)
-        self._imus = read_imus(self._folder / "imu")
+        no_bias = np.empty(0, IMU_ROW)
+        for name, (T_base_imu, rows) in read_imus(self._folder / "imu").items():
+            self._imus[name] = T_base_imu, ImuReadings(rows, no_bias)
+        self._gnss = read_gnss(self._folder / "gnss")
         if paths := frames_in(self._folder / "oxts/data/*.txt"):
             records = np.vstack([read_table(path, 30)[:1] for path in paths.values()])
             records = self._one_a_scan(self._folder / "oxts/data", records)
-            self._poses = _trajectory(stamps_ns, oxts_poses(records))
+            self._poses = _trajectory(stamps_ns, poses := oxts_poses(records))
             self._anchor = Anchor(records[0, :3], np.eye(4), mercator=True)
             rows = np.empty(len(records), IMU_ROW)
             rows["stamp_ns"] = stamps_in("oxts")
             rows["accel"], rows["gyro"] = records[:, 11:14], records[:, 17:20]
-            self._imus = self._imus or {"oxts": (np.eye(4), rows)}
+            # KITTI's OXTS is a unit's own output. Ours holds the poses, which are no sensor's.
+            measured = not self._point_times
+            oxts = ImuReadings(rows, no_bias, quat_xyzw_of(poses) if measured else None)
+            self._imus = self._imus or {"oxts": (np.eye(4), oxts)}
+            if measured and self._gnss is None:
+                fixes = np.zeros(len(records), FIX_ROW)
+                fixes["stamp_ns"], fixes["geodetic"] = stamps_ns, records[:, :3]
+                self._gnss = np.eye(4), fixes
         return stamps_ns
 
     def _one_a_scan(self, path: Path, values: Array, rising: bool = False) -> Array:

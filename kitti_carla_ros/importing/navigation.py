@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.sample import IMU_ROW
+from kitti_carla_ros.core.sample import FIX_ROW, IMU_ROW
 from kitti_carla_ros.importing.clocks import Timeline
 from kitti_carla_ros.importing.headers import frame_name, stamp_ns_of
 from kitti_carla_ros.importing.options import NONE, ImportOptions, named_topic
@@ -18,11 +18,11 @@ IMU, FIX = "sensor_msgs/msg/Imu", "sensor_msgs/msg/NavSatFix"
 STANDARD_GRAVITY_MPS2 = 9.80665
 _ROWS: dict[str, list[Any]] = {
     IMU: [("log_ns", "<i8"), *IMU_ROW.descr, ("quat_xyzw", "<f8", 4)],
-    FIX: [("log_ns", "<i8"), ("stamp_ns", "<i8"), ("geodetic", "<f8", 3)],
+    FIX: [("log_ns", "<i8"), *FIX_ROW.descr],
 }
 
 
-class Readings:
+class TopicReadings:
     """One Imu or NavSatFix topic."""
 
     def __init__(self, topic: str, msgtype: str) -> None:
@@ -37,6 +37,8 @@ class Readings:
             fields: tuple[Any, ...] = ((message.latitude, message.longitude, message.altitude),)
             if message.status.status < 0 or not (abs(message.latitude) < 90 and any(fields[0][:2])):
                 return
+            variances = np.nan_to_num(message.position_covariance[::4], posinf=0, neginf=0)
+            fields += (variances * bool(message.position_covariance_type),)
         else:
             w, a, q = message.angular_velocity, message.linear_acceleration, message.orientation
             quat = (q.x, q.y, q.z, q.w)
@@ -76,7 +78,7 @@ class Readings:
         return np.asarray(rows)
 
 
-def imus_by_rank(found: Iterable[Readings], options: ImportOptions) -> list[Readings]:
+def imus_by_rank(found: Iterable[TopicReadings], options: ImportOptions) -> list[TopicReadings]:
     """The IMU that --imu-topic names, or else all, with the busiest first."""
     imus = {readings.topic: readings for readings in found if readings.msgtype == IMU}
     if options.imu_topic == NONE:

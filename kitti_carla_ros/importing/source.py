@@ -113,6 +113,7 @@ def open_foreign(
             lidars={main_name: cameras.calibration.T_base_lidar, **others.lidars},
             cameras={**shown_rig.cameras, **others.cameras},
             imus=inertial.mounted,
+            T_base_gnss=inertial.T_base_gnss,
         ),
         frames=_counted(frames, lidar, counts, facts),
         frames_expected=lidar.expected_in(part, origin_ns),
@@ -120,7 +121,7 @@ def open_foreign(
         plan=plan,
         facts=facts,
         has_poses=reading is not None,
-        imu=lambda: inertial.readings(output_offset_ns),
+        readings=lambda: inertial.readings(output_offset_ns),
         remarks=(NOT_THE_TRUTH,) * (options.poses == ESTIMATE),
     )
 
@@ -150,6 +151,7 @@ def _counted(
             written += 1
             offsets_ns = (abs(ns - item.stamp_ns) for ns in item.image_stamps_ns.values())
             apart_ns = max([apart_ns, *offsets_ns])
+            item = replace(item, poses_estimated=facts["poses_estimated"])
         yield item
     facts["largest_image_offset_s"] = apart_ns / 1e9
     facts["images_unused"] = {topic: count - written for topic, count in images.items() if count}

@@ -14,7 +14,7 @@ from kitti_carla_ros.importing.cameras.lenses import CAMERA_INFO, Lens, read_len
 from kitti_carla_ros.importing.clocks import Timeline
 from kitti_carla_ros.importing.lidar.messages import Cloud, read_cloud
 from kitti_carla_ros.importing.limits import OverLimit
-from kitti_carla_ros.importing.navigation import FIX, IMU, Readings
+from kitti_carla_ros.importing.navigation import FIX, IMU, TopicReadings
 from kitti_carla_ros.importing.options import topics_of
 from kitti_carla_ros.importing.poses.links import Link
 from kitti_carla_ros.importing.poses.messages import POSE_TYPES, read_poses
@@ -36,7 +36,9 @@ class BagSummary:
         self._cloud_frames: Counter[str] = Counter()
         self._cloud_fault = "every cloud is empty"
         self._bag = bag
-        self._readings = {t: Readings(t, bag.topics[t].msgtype) for t in topics_of(bag, {IMU, FIX})}
+        self._readings = {
+            t: TopicReadings(t, bag.topics[t].msgtype) for t in topics_of(bag, {IMU, FIX})
+        }
         others = [] if clouds_only else topics_of(bag, {*POSE_TYPES, CAMERA_INFO, IMU, FIX})
         topics = [lidar_topic, *others]
         total = sum(bag.topics[topic].count or 0 for topic in topics)

@@ -29,8 +29,8 @@ from kitti_carla_ros.ros.lockstep import best_effort_subscribers
 from kitti_carla_ros.ros.outputs import message_class
 from kitti_carla_ros.ros.pacing import diagnostics
 from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, transient_local_qos
-from kitti_carla_ros.ros.share import share_file
 from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.system.share import share_file
 
 log = logging.getLogger("kitti_carla_ros.nodes.accumulator")
 

@@ -23,6 +23,7 @@ from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.conversion import Conversion, claim, require_unused
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
+from kitti_carla_ros.recording.notices import bag_notices, drive_notices
 from kitti_carla_ros.recording.progress import Progress
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.recording.source import Recording
@@ -102,8 +103,8 @@ class Recorder:
             name: self._counts[t] for t, name in self._names.items()
         }
         self._recording.write_route(self._folder)
-        manifest = self._conversion.finish(self._recording.imu.readings())
-        if not settings.bag.keep:
+        manifest = self._conversion.finish(self._recording.readings(), bag_notices(settings))
+        if settings.drops_bag:
             self._drop_bag(manifest)
         log.info(progress.summary(self._folder, manifest))
         if manifest["outcome"] == "interrupted":
@@ -169,7 +170,9 @@ def _check_disk(folder: Path, settings: Settings) -> None:
 
 def _record(runtime: Runtime, folder: Path) -> int:
     require_unused(folder)
-    _check_disk(folder, drive_settings(runtime))
+    _check_disk(folder, settings := drive_settings(runtime))
+    for notice in drive_notices(settings):
+        log.warning(notice)
     consumer = Consumer(runtime, "recorder", runtime.parameter("run"))
     warm_up()
     if (start := consumer.wait_for_start()) is None:

@@ -17,6 +17,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.recording.migrations import migrations
 from kitti_carla_ros.recording.records import (
     EndRecord,
     Outcome,
@@ -129,9 +130,10 @@ class Player:
             for t in topics.data_topics(self._start.rig, self._start.timing)
         }
         held: dict[int, list[_Message]] = defaultdict(list)
-        due, sweep_ns = 0, self._settings.sweep_ns
+        due, sweep_ns, migrate = 0, self._settings.sweep_ns, migrations(self._start)
         for name, _, data in self._bag.messages(names):
             topic = names[name]
+            data = migrate[topic](data) if topic in migrate else data
             if topic == topics.FRAMES:
                 stamp_ns = parse_frame_record(cdr.decode_string(data)).camera_ns
             else:

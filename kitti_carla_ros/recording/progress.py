@@ -41,7 +41,7 @@ class Progress:
             f"up to {manifest['skew_error_m'] * 1000:.0f} mm",
             *(
                 f"{name}: {folder / name}"
-                for name in ("bag", *settings.layouts, "route.png")
+                for name in ("bag", *manifest["layouts"], "route.png")
                 if (folder / name).exists() and frames
             ),
             *manifest["remarks"],

@@ -16,10 +16,11 @@ from kitti_carla_ros.core.selection import WHOLE, Part
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.recording import topics
+from kitti_carla_ros.recording.migrations import migrations
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.recording.route_files import driven_route, write_route
 from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, SensorModel
-from kitti_carla_ros.recording.streams import ImuStreams, Streams
+from kitti_carla_ros.recording.streams import ReadingStreams, Streams
 from kitti_carla_ros.system.spool import Spool
 
 EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
@@ -39,8 +40,9 @@ class Recording:
         self._sensors = SensorModel(start, sensor_model)
         self.settings = settings = start.settings
         self.timing = start.timing
-        self.streams, self.imu = Streams(start, with_images=True), ImuStreams(start)
-        self.readers = self.streams.readers | self.imu.readers
+        self.streams, between_frames = Streams(start, with_images=True), ReadingStreams(start)
+        self.readers = self.streams.readers | between_frames.readers
+        self.readings, self.migrations = between_frames.readings, migrations(start)
         self._occlusion_stream = stream_name(start.rig.kitti.left, "depth")
         self.facts: dict[str, Any] = {
             "simulator": dataclasses.asdict(start.simulator),
@@ -169,7 +171,7 @@ def open_recording(
             *bag.warnings,
         ],
         facts=recording.facts,
-        imu=recording.imu.readings,
+        readings=recording.readings,
         describe=recording.write_route,
     )
     return source, settings.export
@@ -177,11 +179,12 @@ def open_recording(
 
 def _frames(bag: Bag, namespace: str, recording: Recording) -> Iterator[Sample | Gap]:
     readers = {full_name(namespace, t): read for t, read in recording.readers.items()}
+    migrate = {full_name(namespace, t): change for t, change in recording.migrations.items()}
     run_topic, frames_topic = (full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES))
     end, starts = None, 0
     for topic, _, data in bag.messages([*readers, run_topic]):
         if topic != run_topic:
-            readers[topic](data)
+            readers[topic](migrate[topic](data) if topic in migrate else data)
             if topic == frames_topic:
                 yield from recording.ready()
         elif isinstance(record := parse_run_record(cdr.decode_string(data)), EndRecord):

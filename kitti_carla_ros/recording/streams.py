@@ -7,13 +7,15 @@ import numpy as np
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings
+from kitti_carla_ros.core.sample import FIX_ROW, IMU_ROW, ImuReadings, Readings
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.recording.records import StartRecord, parse_frame_record
 from kitti_carla_ros.system.spool import Spool
 
 Readers = dict[str, Callable[[cdr.Data], None]]  # by topic
+_IMU_FIELDS = ["stamp_ns", "gyro", "accel"]
+_ORIENTED_ROW = np.dtype([*IMU_ROW.descr, ("quat_xyzw", "<f8", 4)])
 
 
 class Streams:
@@ -44,22 +46,28 @@ class Streams:
         self.assembler.add_image(stream, *cdr.decode_image(data))
 
 
-class ImuStreams:
-    """Keeps every IMU's readings, which belong to no one sample, until the end."""
+class ReadingStreams:
+    """Keeps the IMUs' readings and the GNSS fixes, which belong to no one sample, until the end."""
 
     def __init__(self, start: StartRecord) -> None:
-        self._names = list(start.rig.imus)
-        self._spools = {topic: Spool(IMU_ROW) for topic in topics.imu_topics(start.rig)}
-        self.readers: Readers = {topic: partial(self._read, topic) for topic in self._spools}
+        self._imus = list(start.rig.imus)
+        imu_topics = topics.imu_topics(start.rig)
+        self._spools = {topic: Spool(_ORIENTED_ROW) for topic in imu_topics}
+        self._spools[topics.GNSS] = fixes = Spool(FIX_ROW)
+        self.readers: Readers = {topic: partial(self._read_imu, topic) for topic in imu_topics}
+        self.readers[topics.GNSS] = lambda data: fixes.append(*cdr.decode_fix(data))
 
-    def readings(self) -> dict[str, ImuReadings]:
-        return {
-            n: ImuReadings(self._rows(n), self._rows(topics.bias_topic(n))) for n in self._names
-        }
+    def readings(self) -> Readings:
+        imus = {}
+        for name in self._imus:
+            own, bias = self._rows(name), self._rows(topics.bias_topic(name))
+            measured, bias = (rows[_IMU_FIELDS].astype(IMU_ROW) for rows in (own, bias))
+            imus[name] = ImuReadings(measured, bias, own["quat_xyzw"])
+        return Readings(imus, self._rows(topics.GNSS))
 
-    def _read(self, topic: str, data: cdr.Data) -> None:
-        self._spools[topic].append(*cdr.decode_imu(data))
+    def _read_imu(self, topic: str, data: cdr.Data) -> None:
+        self._spools[topic].append(*cdr.decode_imu(data), cdr.decode_orientation(data))
 
     def _rows(self, topic: str) -> Array:
-        rows = self._spools[topic].rows() if topic in self._spools else np.empty(0, IMU_ROW)
+        rows = self._spools[topic].rows() if topic in self._spools else np.empty(0, _ORIENTED_ROW)
         return np.asarray(rows[np.unique(rows["stamp_ns"], return_index=True)[1]])

@@ -10,8 +10,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from kitti_carla_ros.ros.share import share_file
 from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.system.share import share_file
 
 _LIDAR, _CAMERA, _RIGHT = "/kitti/velodyne/", "/kitti/camera/left/", "/kitti/camera/right/"
 

@@ -23,10 +23,20 @@ from kitti_carla_ros.settings.rig import (
 from kitti_carla_ros.settings.route_file import is_file, read_route
 from kitti_carla_ros.settings.sensors import AnySensor, ImuSettings, LidarSettings, StereoSettings
 from kitti_carla_ros.settings.weather import DEFAULT_PRESET, Weather
-from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
+from kitti_carla_ros.system.yaml_models import Model, read_yaml, validated
 
 SETTINGS_FORMAT = 2
 _OUR_WORLD = ("town", "weather", "wipe", "vehicles", "cyclists", "pedestrians")
+_EVEN_BEAMS = ("channels", "upper_fov_deg", "lower_fov_deg")
+# Keys that say the same thing in another way.
+_REPLACES = {
+    "model": (*_EVEN_BEAMS, "elevations_deg", "columns", "points_per_second", "range_m"),
+    "elevations_deg": _EVEN_BEAMS,
+    "columns": ("points_per_second",),
+    "points_per_second": ("columns",),
+    "fov_deg": ("fx", "fy"),
+    "fx": ("fov_deg",),
+}
 _BYTES_A_PIXEL = 50  # of each image stream, in all processes together
 _PERIOD_TOLERANCE = 2e-5  # a step is typed to six digits, and kept in whole nanoseconds
 
@@ -142,7 +152,21 @@ class Settings(Export):
 
     @property
     def export(self) -> Export:
-        return Export(**{name: getattr(self, name) for name in Export.model_fields})
+        """What is written. Before a bag goes, `motion` takes its poses, IMUs and GNSS."""
+        options = {name: getattr(self, name) for name in Export.model_fields}
+        options["layouts"] += ("motion",) * self.drops_bag
+        return Export(**options)
+
+    @property
+    def drops_bag(self) -> bool:
+        return not (self.bag.keep or self.only_in_bag)
+
+    @property
+    def only_in_bag(self) -> list[str]:
+        """The LiDARs and image streams that none of the layouts holds."""
+        rig = self.rig
+        held = set().union(*(layout_named(name).holds(rig.geometry) for name in self.layouts))
+        return [name for name in (*rig.lidars, *rig.streams) if name not in held]
 
     @field_validator("sensors", mode="before")
     @classmethod
@@ -213,18 +237,37 @@ def require_memory(settings: Settings) -> None:
         )
 
 
-def load_settings(
-    config: str | Path | None = None, changes: Mapping[str, Any] | None = None
-) -> Settings:
-    """The defaults, then the YAML file `config`, then `changes`."""
-    values = read_yaml(config) if config else {}
-    if config and isinstance(route := values.get("route"), str) and is_file(route.strip()):
-        values["route"] = str(Path(config).expanduser().parent / Path(route.strip()).expanduser())
-    origin = f"settings (with {config})" if config else "settings"
-    settings = validated(Settings, merged(values, changes or {}), origin)
+def load_settings(*layers: str | Path | Mapping[str, Any] | None) -> Settings:
+    """The defaults, and over them each layer in order: a YAML file, or changes."""
+    values: dict[str, Any] = {}
+    for layer in filter(None, layers):
+        values = _laid_over(values, layer if isinstance(layer, Mapping) else _read(Path(layer)))
+    files = ", ".join(str(layer) for layer in layers if layer and not isinstance(layer, Mapping))
+    settings = validated(Settings, values, f"settings (with {files})" if files else "settings")
     if not is_file(settings.route):
         return settings
     path = Path(settings.route).expanduser().absolute()
     route_file = read_route(path)  # also so that a faulty one is refused before anything starts
     town = settings.town if settings.attach else settings.town or route_file.town
     return settings.model_copy(update={"route": str(path), "town": town})
+
+
+def _read(file: Path) -> dict[str, Any]:
+    values = read_yaml(file)
+    # Now, since the next file's version would hide it.
+    version = {key: values[key] for key in values.keys() & {"format_version"}}
+    validated(Settings, version, f"settings (with {file})")
+    if isinstance(route := values.get("route"), str) and is_file(route.strip()):
+        values["route"] = str(file.expanduser().parent / Path(route.strip()).expanduser())
+    return values
+
+
+def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges groups key by key. A later key also replaces the earlier ones that it implies."""
+    replaced = {old for key in changes if changes[key] for old in _REPLACES.get(key, ())}
+    result = {key: value for key, value in base.items() if key not in replaced}
+    for key, value in changes.items():
+        if isinstance(base.get(key), Mapping) and isinstance(value, Mapping | None):
+            value = _laid_over(base[key], value or {})
+        result[key] = value
+    return result

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert
@@ -104,7 +105,12 @@ class RigSettings(Model):
         pair = [name for name in (self.kitti.left, self.kitti.right) if name]
         imus = {name: imu.model for name, imu in self.imus.items()}
         rig = Rig.of_sensors(lidars, views, pair, imus)
-        return rig.without_cameras([name for name in views if name not in self.cameras])
+        rig = rig.without_cameras([name for name in views if name not in self.cameras])
+        mounted = (*self.imus.values(), *self.lidars.values(), *self.cameras.values())
+        tf_frames = {sensor.frame: sensor.T_base_sensor for sensor in mounted}
+        for camera in self.cameras.values():
+            tf_frames[f"{camera.frame}_optical"] = camera.T_base_sensor @ T_BODY_OPTICAL
+        return replace(rig, T_base_gnss=np.eye(4), tf_frames=tf_frames)
 
 
 def read_sensors(typed: Any) -> Any:

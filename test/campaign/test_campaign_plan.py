@@ -6,12 +6,17 @@ import pytest
 from drives import write_settings
 
 from kitti_carla_ros.campaign.plan import load_campaign, samples_a_drive
+from kitti_carla_ros.campaign.staging import done_folder
 from kitti_carla_ros.campaign.task import free_domain
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.manifest import write_manifest
+from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL
+from kitti_carla_ros.settings.drive import load_settings
 
 SHIPPED = Path(__file__).parents[2] / "config/campaigns"
 TOWNS = ["embedded-city", "embedded-hills"]
+NUSCENES = {"layouts": "nuscenes", "cameras": {"enabled": False}}
 
 
 def drives_of(folder, **campaign):
@@ -82,6 +87,7 @@ def test_a_town_file_is_found_beside_the_campaign_and_known_by_its_content(tmp_p
         ({"settings": {"seed": 3}}, "set by the campaign's seeds"),
         ({"settings": {"frame": 3}}, "Did you mean settings.frames"),
         ({"settings": {"layouts": "none"}}, "set keep_bags"),
+        ({"seeds": list(range(351)), "val_share": 0, "settings": NUSCENES}, "700 official names"),
     ],
 )
 def test_a_bad_campaign_is_refused_with_its_cure(tmp_path, campaign, message):
@@ -99,6 +105,53 @@ def test_the_shipped_campaigns_are_as_large_as_they_say():
         drives = load_campaign(SHIPPED / name)[1]
         assert sum(samples_a_drive(d.settings) for d in drives) >= samples
         assert len({(d.settings.town, d.settings.spawn_point) for d in drives}) == len(drives)
+        car, own = load_settings(SHIPPED.parent / "kitti_car.yaml"), drives[0].settings
+        for key in ("model", "effects", "range_noise_m", "position_m", "beam_height_m"):
+            assert getattr(own.lidar, key) == getattr(car.lidar, key)
+        assert own.boxes == car.boxes
+
+
+def dry_run(folder, capsys, **campaign):
+    file = write_settings(folder / "c.yaml", {"towns": TOWNS} | campaign)
+    status = main(["generate", str(file), "--dry-run", "--out", str(folder / "out")])
+    return status, "".join(capsys.readouterr())
+
+
+def test_a_split_that_cannot_be_as_asked_says_why(tmp_path, capsys):
+    campaign = {"towns": TOWNS[:1], "seeds": [0, 1, 2, 3], "val_share": 0.5}
+    assert "val gets" not in dry_run(tmp_path, capsys, **campaign)[1]
+    said = dry_run(tmp_path, capsys, **campaign, settings={"route": "loop"})[1]
+    assert "val gets 0 of 4 drive(s), where val_share asks for 0.5" in said
+
+
+def test_bags_stay_if_either_place_asks_or_a_sensor_is_in_no_layout(tmp_path, capsys):
+    def dropped(**campaign):
+        return {drive.settings.drops_bag for drive in drives_of(tmp_path, **campaign)}
+
+    assert dropped() == dropped(settings={"bag": {"compress": True}}) == {True}
+    assert dropped(keep_bags=True) == dropped(settings={"bag": {"keep": True}}) == {False}
+    deep = {"layouts": "rosbag", "cameras": {"depth": True}}
+    assert dropped(settings=deep) == {False}
+    assert "only copy of left_depth, right_depth" in dry_run(tmp_path, capsys, settings=deep)[1]
+
+
+def stage_first_drive(folder, **facts):
+    out, manifest = folder / "out", {"status": "unfinished", "source": "", "layouts": {}}
+    write_manifest(out, manifest | {"campaign": {}})
+    write_manifest(done_folder(out, drives_of(folder)[0]), manifest | facts)
+
+
+def test_bags_that_an_earlier_run_deleted_are_named(tmp_path, capsys):
+    stage_first_drive(tmp_path, sensor_model=SENSOR_MODEL)
+    assert "no bag to keep" not in dry_run(tmp_path, capsys)[1]
+    assert "1 drive(s), first 00, have no bag" in dry_run(tmp_path, capsys, keep_bags=True)[1]
+
+
+def test_drives_of_an_earlier_sensor_model_are_not_joined_by_new_ones(tmp_path, capsys):
+    stage_first_drive(tmp_path)
+    status, said = dry_run(tmp_path, capsys)
+    assert status == 1 and "another sensor model" in said
+    assert dry_run(tmp_path, capsys, towns=TOWNS[:1])[0] == 0
 
 
 def test_a_dry_run_needs_no_ray_and_writes_nothing(tmp_path, capsys, monkeypatch):

@@ -62,7 +62,7 @@ def test_settling_trains_the_weights_on_fixed_statistics(dataset):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_preset_takes_a_step(dataset, preset):
-    settings = changed(PRESETS[preset], None, batch_size=1, crops_per_sample=1)
+    settings = changed(PRESETS[preset], batch_size=1, crops_per_sample=1)
     trainer = training.Trainer(settings, scenes_in(dataset)[:1])
     before = [one.detach().clone() for one in trainer.network.parameters()]
     assert np.isfinite(list(trainer.run_epoch().values())).all()
@@ -75,7 +75,7 @@ def test_each_preset_takes_a_step(dataset, preset):
 
 def test_it_overfits_a_few_samples(dataset):
     still = {"rotation_deg": 0, "scale_share": 0, "lift_m": 0, "flip": False, "crop_cells": 0}
-    settings = changed(TINY, None, epochs=200, learning_rate=0.01, crops_per_sample=1, **still)
+    settings = changed(TINY, epochs=200, learning_rate=0.01, crops_per_sample=1, **still)
     trainer = training.Trainer(settings, scenes_in(dataset))
     for _ in range(settings.training.epochs):
         trainer.run_epoch()
@@ -113,7 +113,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(dataset, tmp_path, monkeypatch):
 
 
 def test_fine_tuning_starts_from_the_given_weights(dataset, tmp_path, capsys):
-    start = training.Trainer(changed(TINY, None, seed=5), scenes_in(dataset)).checkpoint()
+    start = training.Trainer(changed(TINY, seed=5), scenes_in(dataset)).checkpoint()
     start.save(tmp_path / "start.pt")
     (tmp_path / "gentle.yaml").write_text("training: {learning_rate: 1.0e-6}")
     command = ["train", str(dataset), "--init", str(tmp_path / "start.pt"), "--seed", "0"]
@@ -153,5 +153,5 @@ def test_a_class_that_only_the_validation_set_has_is_warned_of(tmp_path, caplog)
     for name in (dataset / "ImageSets/train.txt").read_text().split():
         path = dataset / f"training/label_2/{name}.txt"
         path.write_text(path.read_text().replace("Cyclist", "Pedestrian"))
-    training.train([dataset], tmp_path / "run", changed(TINY, None, epochs=1))
+    training.train([dataset], tmp_path / "run", changed(TINY, epochs=1))
     assert "no training label is a Cyclist" in caplog.text

@@ -10,10 +10,10 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix
 from kitti_carla_ros.datasets.loop_closures import loop_closure_lines
 from kitti_carla_ros.embedded.world.town import Town as EmbeddedTown
-from kitti_carla_ros.ros.share import share_file
 from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.simulator.roads import Town
 from kitti_carla_ros.simulator.session import weather_named
+from kitti_carla_ros.system.share import share_file
 
 
 class Map:

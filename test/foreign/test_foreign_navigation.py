@@ -17,8 +17,11 @@ from foreign_room import (
     rigid,
     sweep,
 )
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros import convert_bag
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
 
@@ -86,6 +89,16 @@ def test_odometry_is_laid_onto_the_fixes(tmp_path):
     assert_real_oxts(oxts_of(converted), T_enu_room)
 
 
+def test_the_layouts_get_the_measured_fixes_and_not_the_poses(tmp_path):
+    path = with_navigation(drive(8), 8, noise_m=1.0).write_mcap(tmp_path / "in.mcap")
+    convert_bag(path, tmp_path / "out", layouts="motion")
+    with AnyReader([path], default_typestore=get_typestore(Stores.ROS2_JAZZY)) as reader:
+        found = reader.messages([c for c in reader.connections if c.topic == "/fix"])
+        latitudes = [reader.deserialize(data, c.msgtype).latitude for c, _, data in found]
+    fixes = np.loadtxt(tmp_path / "out/motion/00/gnss/data.csv", delimiter=",")
+    assert fixes[:, 1].tolist() == latitudes
+
+
 def test_a_coarse_receiver_gives_no_poses_and_no_error(tmp_path):
     converted = Converted(with_navigation(dense_drive(8, odometry=False), 8, noise_m=1.0), tmp_path)
     assert not converted.manifest["poses"] and len(converted.scans) == 8
@@ -137,8 +150,15 @@ def test_estimated_poses_follow_the_truth(imu_topic, estimator, recording, tmp_p
         main(["convert", str(recording / "bag"), "--out", str(tmp_path), "--layouts=rosbag"]) == 0
     )
     converted = Converted(
-        tmp_path / "rosbag", tmp_path / "new", poses="estimate", imu_topic=imu_topic
+        tmp_path / "rosbag",
+        tmp_path / "new",
+        poses="estimate",
+        imu_topic=imu_topic,
+        layouts="odometry,motion,rosbag",
     )
+    with AnyReader([converted.root / "rosbag"]) as reader:
+        assert [t for t in reader.topics if "odometry" in t] == ["/kitti/estimate/odometry"]
+    assert (converted.root / "motion/00/estimate.txt").exists()
     truth = poses(recording)
     assert f"estimated by {estimator}" in converted.plan and converted.manifest["poses_estimated"]
     assert "NOT GROUND TRUTH" in converted.manifest["remarks"][0]

@@ -2,17 +2,20 @@
 
 import subprocess
 import sys
+from dataclasses import astuple
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pykitti
+import pymap3d
 import pytest
 from foreign_room import Converted
 from rosbags.highlevel import AnyReader
 
 from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geodesy import mercator_m
 
 SEQUENCE = "odometry/sequences/00"
 
@@ -47,11 +50,34 @@ def test_the_bag_holds_whole_sweeps_in_order_of_time(bag):
         counts = {name: topic.msgcount for name, topic in reader.topics.items()}
         logs_ns = [log_ns for _, log_ns, _ in reader.messages()]
     assert counts["/kitti/lidar/velodyne/points"] == counts["/kitti/camera/left/image_raw"] == 20
-    assert (
-        counts["/tf"] == counts["/kitti/odometry"] >= 2000 and counts["/kitti/imu/imu/data"] > 100
-    )
+    assert counts["/kitti/ground_truth/odometry"] >= 2000 and counts["/kitti/imu/imu/data"] > 100
+    assert counts["/kitti/gnss"] == 20 and not counts.keys() & {"/tf", "/kitti/odometry"}
     assert logs_ns == sorted(logs_ns)
     assert {path.name for path in bag.iterdir()} == {"drive.mcap", "metadata.yaml"}
+
+
+def messages_of(bag, topic):
+    with AnyReader([bag]) as reader:
+        found = reader.messages([c for c in reader.connections if c.topic == topic])
+        return [reader.deserialize(data, connection.msgtype) for connection, _, data in found]
+
+
+def test_the_bag_has_the_recorded_poses_fixes_and_orientations(bag, recording):
+    def pairs(ours, recorded):
+        own, theirs = messages_of(bag, ours), messages_of(recording / "bag", recorded)
+        assert len(own) >= len(theirs) > 0
+        return zip(own, theirs, strict=False)
+
+    for own, true in pairs("/kitti/ground_truth/odometry", "/kitti/ground_truth/odometry"):
+        assert astuple(own.header) == astuple(true.header)
+        assert astuple(own.pose.pose.position) == astuple(true.pose.pose.position)
+    for own, fix in pairs("/kitti/gnss", "/kitti/gnss"):
+        assert (astuple(own.header.stamp), own.latitude) == (
+            astuple(fix.header.stamp),
+            fix.latitude,
+        )
+    for own, imu in pairs("/kitti/imu/imu/data", "/kitti/imu"):
+        assert astuple(own.orientation) == astuple(imu.orientation)
 
 
 def test_the_bag_converts_to_what_the_recording_did(bag, recording, tmp_path):
@@ -67,11 +93,13 @@ def test_raw_to_bag_and_back(recording, tmp_path):
     convert_bag(recording / "raw", tmp_path / "a", layouts="rosbag")
     convert_bag(tmp_path / "a/rosbag", tmp_path / "b", layouts="raw")
     ours, theirs = (next(root.glob("raw/*/*_sync")) for root in (tmp_path / "b", recording))
-    for name in ("velodyne_points/data/0000000019.bin", "imu/imu/data.csv"):
+    for name in ("velodyne_points/data/0000000019.bin", "imu/imu/data.csv", "gnss/data.csv"):
         assert (ours / name).read_bytes() == (theirs / name).read_bytes()
-    places = [np.loadtxt(drive / "oxts/data/0000000019.txt")[:6] for drive in (ours, theirs)]
-    assert np.allclose(*(p[:3] for p in places), rtol=0, atol=1e-8)
-    assert np.allclose(*(np.exp(1j * p[3:]) for p in places), rtol=0, atol=1e-8)
+    # A recording's OXTS lies on KITTI's sphere, and that of another bag on its fixes.
+    own, nominal = (np.loadtxt(drive / "oxts/data/0000000019.txt")[:6] for drive in (ours, theirs))
+    place = pymap3d.geodetic2enu(*own[:3], 49, 8.4, 0)
+    assert np.allclose(place, mercator_m(nominal[:3], np.array([49, 8.4, 0]))[0], atol=2e-3)
+    assert np.allclose(np.exp(1j * own[3:]), np.exp(1j * nominal[3:]), rtol=0, atol=1e-3)
 
 
 def test_real_kitti_to_bag_and_back(data_dir, tmp_path):

@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pymap3d
 import pytest
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.check.folder import check_folder
+from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL
 from kitti_carla_ros.settings.drive import load_settings
 
 HERE = Path(__file__).parent
@@ -24,12 +26,52 @@ def test_settings_bag_and_manifest_of_format_1(tmp_path):
     np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_1.bin", "<f4"), atol=1e-5)
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 def test_a_bag_of_a_later_format(tmp_path, version):
     manifest = convert_bag(HERE / f"bag_{version}", tmp_path, layouts="object")
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 200, [])
-    scan = np.fromfile(tmp_path / "object/training/velodyne/000001.bin", "<f4")
-    np.testing.assert_allclose(scan, np.fromfile(HERE / f"scan_{version}.bin", "<f4"), atol=1e-5)
+    scan = scan_in(tmp_path / "object/training/velodyne/000001.bin")
+    # The hits are the bag's. Intensities are the sensor model's, which may improve.
+    np.testing.assert_allclose(scan[:, :3], scan_in(HERE / f"scan_{version}.bin")[:, :3], atol=1e-5)
+    assert manifest["sensor_model"] == SENSOR_MODEL
+
+
+def scan_in(path):
+    return np.fromfile(path, "<f4").reshape(-1, 4)
+
+
+def as_made_with_model(folder, version):
+    manifest = json.loads((folder / "manifest.json").read_text()) | {"sensor_model": version}
+    (folder / "manifest.json").write_text(json.dumps({k: v for k, v in manifest.items() if v}))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_dataset_of_the_first_sensor_model_keeps_it(tmp_path, version):
+    convert_bag(HERE / f"bag_{version}", tmp_path, layouts="motion")
+    as_made_with_model(tmp_path, None)
+    assert convert_bag(HERE / f"bag_{version}", tmp_path, layouts="object")["sensor_model"] == 1
+    scan = scan_in(tmp_path / "object/training/velodyne/000001.bin")
+    np.testing.assert_allclose(scan, scan_in(HERE / f"scan_{version}.bin"), atol=1e-5)
+
+
+def test_a_sensor_model_that_cannot_be_had_is_not_mixed_in(tmp_path):
+    convert_bag(HERE / "bag_3", tmp_path, layouts="odometry")
+    as_made_with_model(tmp_path, SENSOR_MODEL + 1)
+    with pytest.raises(KittiCarlaError, match=r"never mixes.*new folder"):
+        convert_bag(HERE / "bag_3", tmp_path, layouts="object")
+    assert not (tmp_path / "object").exists()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_fixes_of_every_format_come_out_on_wgs_84(tmp_path, version):
+    convert_bag(HERE / f"bag_{version}", tmp_path, layouts="motion")
+    fixes = np.loadtxt(tmp_path / "motion/00/gnss/data.csv", delimiter=",")
+    truth = np.loadtxt(tmp_path / "motion/00/ground_truth.txt")
+    assert len(fixes) == 2
+    for stamp_ns, *geodetic in fixes[:, :4]:
+        (position,) = truth[np.isclose(truth[:, 0], stamp_ns / 1e9, rtol=0, atol=1e-6), 1:4]
+        assert np.linalg.norm(position) > 10, "the sphere would be centimetres off"
+        assert pymap3d.geodetic2enu(*geodetic, 49, 8.4, 0) == pytest.approx(position, abs=1e-4)
 
 
 def test_a_bag_of_format_3_keeps_its_rig(tmp_path):
@@ -40,7 +82,7 @@ def test_a_bag_of_format_3_keeps_its_rig(tmp_path):
 
 
 def test_a_later_dataset_format_asks_for_an_upgrade(tmp_path):
-    manifest = json.loads((HERE / "manifest_1.json").read_text()) | {"format_version": 3}
+    manifest = json.loads((HERE / "manifest_1.json").read_text()) | {"format_version": 99}
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(KittiCarlaError, match="upgrade kitti_carla"):
         convert_bag(HERE / "bag_1", tmp_path)

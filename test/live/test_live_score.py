@@ -1,12 +1,12 @@
 """The score's arithmetic, and the inertial sensors', on motion that is known in closed form."""
 
 import numpy as np
+import pymap3d
 import pytest
 from evo.tools import file_interface
 from live_motion import integrated_error_m, motion_at, pose_at
 from scipy.spatial.transform import Rotation
 
-from kitti_carla_ros.core.geodesy import geodetic_of
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.inertial import GnssModel, ImuModel
 from kitti_carla_ros.metrics.odometry_score import REACH_NS, Score, T_base_of
@@ -129,7 +129,7 @@ def test_noise_and_bias_are_as_set_and_seeded():
 def test_gnss_is_the_position_with_the_noise_asked_for():
     motion = motion_at(3)
     exact = GnssModel(0, 0, [0]).read(motion)
-    assert exact == geodetic_of(np.array(motion.position_map))
+    assert pymap3d.geodetic2enu(*exact, 49, 8.4, 0) == pytest.approx(motion.position_map, abs=1e-6)
     noisy = GnssModel(2.0, 0, [0])
     errors = np.array([noisy.read(motion) for _ in range(1000)]) - exact
     metres_per_unit = (111_319, 111_319 * np.cos(np.radians(49)), 1)

@@ -18,7 +18,7 @@ from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.ros.outputs import message_class
 from kitti_carla_ros.ros.runtime import transient_local_qos
-from kitti_carla_ros.ros.share import share_file
+from kitti_carla_ros.system.share import share_file
 from kitti_carla_ros.system.yaml_models import read_yaml
 
 POINTS = "sensor_msgs/PointCloud2", "/kitti/velodyne/points"

@@ -30,8 +30,8 @@ from kitti_carla_ros.ros.launching import live as live_plans
 from kitti_carla_ros.ros.launching.specs import RECORD
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
 from kitti_carla_ros.ros.runtime import transient_local_qos
-from kitti_carla_ros.ros.share import share_file
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.system.share import share_file
 from kitti_carla_ros.system.yaml_models import read_yaml
 
 PLANS = RECORD, live_plans.STREAM, live_plans.REPLAY, live_plans.ODOMETRY

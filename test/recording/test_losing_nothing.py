@@ -65,7 +65,8 @@ def test_auto_falls_back_aloud_but_never_for_a_carla_map(tmp_path):
 
 def test_the_bag_is_dropped_only_once_the_layouts_are_whole(tmp_path, reference):
     out = record(tmp_path / "out", small(frames=40), "--drop-bag")
-    assert not (out / "bag").exists() and kitti_digests(out) == kitti_digests(reference)
+    kitti = {name: digest for name, digest in kitti_digests(out).items() if "motion/" not in name}
+    assert not (out / "bag").exists() and kitti == kitti_digests(reference)
     with start_recording(tmp_path / "failed", ENDLESS, "--drop-bag") as run:
         run.until(lambda: scans_in(tmp_path / "failed"))
         run.member("sim").kill()

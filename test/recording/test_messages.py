@@ -11,6 +11,7 @@ from rosbags.typesys import Stores, get_typestore
 
 import kitti_carla_ros.nodes
 from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.bags.messages import encode_fix
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
@@ -76,6 +77,17 @@ def test_imu(read):
     assert xyz(imu.angular_velocity) + xyz(imu.linear_acceleration) == (1, 2, 3, 4, 5, 6)
     np.testing.assert_array_equal(imu.angular_velocity_covariance, 4 * np.eye(3).ravel())
     np.testing.assert_array_equal(imu.linear_acceleration_covariance, 9 * np.eye(3).ravel())
+
+
+def test_an_imu_without_orientation_does_not_look_level(read):
+    imu = read(cdr.encode_imu(STAMP_NS, "a", None, np.ones((2, 3)), (0, 0)), "sensor_msgs/msg/Imu")
+    assert xyz(imu.orientation, "xyzw") == (0, 0, 0, 0) and imu.orientation_covariance[0] == -1
+
+
+def test_a_fix_is_read_whatever_its_frame_s_length():
+    for length in range(1, 10):
+        data = encode_fix(STAMP_NS, "x" * length, np.array([49.0, 8.4, 3]), np.array([1.0, 2, 4]))
+        assert cdr.decode_fix(data) == (STAMP_NS, (49, 8.4, 3), (1, 2, 4))
 
 
 @pytest.mark.parametrize("count", [0, 5])

@@ -1,23 +1,32 @@
 """The LiDAR's effects and KITTI's manner of boxes, against one drive's exact hits."""
 
+import itertools
 from pathlib import Path
 
+import carla
 import numpy as np
 import pytest
-from drives import record
+from drives import record, scans_in
 
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.check.folder import check_folder
 from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.classes import PointClass
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import transform_points
 from kitti_carla_ros.core.returns import ReturnModel
-from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew
+from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
 from kitti_carla_ros.datasets.kitti.labels import Label
 from kitti_carla_ros.detection.samples import find_samples
+from kitti_carla_ros.recording.records import Simulator, StartRecord
+from kitti_carla_ros.recording.sensor_model import SensorModel, lidar_weather
 from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.sensors import LidarSettings
+from kitti_carla_ros.settings.weather import RANGES
+from kitti_carla_ros.simulator.session import weather_named
 from kitti_carla_ros.system.yaml_models import merged, read_yaml
 
 CAR = read_yaml(Path(__file__).parents[2] / "config/kitti_car.yaml")
@@ -96,7 +105,7 @@ def test_raised_beams_leave_the_frame_where_it_is(exact):
 
 def test_each_effect_does_its_own_part(exact):
     T_base_lidar, sample = exact
-    plain, lit = sample.sweep, modelled(exact, ["intensity"])
+    plain, lit = sample.sweep, modelled(exact, [])
     assert np.array_equal(lit.points_lidar, plain.points_lidar)
     lossy = modelled(exact, ["losses"])
     near, far = ([(ranges_m(s) > m).sum() for s in (lossy, plain)] for m in (0, 70))
@@ -155,13 +164,87 @@ def test_a_pedestrians_box_is_at_least_as_roomy_as_kittis(true_hwl, drawn_hwl):
 
 def test_fog_shortens_the_range_and_adds_false_returns(exact):
     plain = exact[1].sweep
-    clear = modelled(exact, ["weather"], fog_density=2.0)
+    clear = modelled(exact, [], fog_density=2.0)
     assert np.array_equal(clear.points_lidar, plain.points_lidar)
     for weather, most in (({"fog_density": 60.0}, 0.5), ({"precipitation": 100.0}, 0.95)):
-        sweep = modelled(exact, ["losses", "weather"], **weather)
+        sweep = modelled(exact, ["losses"], **weather)
         assert (ranges_m(sweep) > 45).sum() < most * (
             ranges_m(modelled(exact, ["losses"])) > 45
         ).sum()
         false = sweep.point_class == PointClass.UNLABELLED
         assert false.sum() > 50 and np.median(ranges_m(sweep)[false]) < 6
         assert not sweep.instance[false].any()
+
+
+def test_fog_takes_the_weakest_returns_first_also_without_losses(exact):
+    far = [
+        (ranges_m(s) > 40).sum() for s in (modelled(exact, [], fog_density=60.0), exact[1].sweep)
+    ]
+    assert far[0] < 0.05 * far[1]
+
+
+def test_by_default_intensity_hardly_tells_the_class(recording):
+    counts = np.zeros((101, 260))
+    for path in scans_in(recording):
+        percent = np.rint(100 * np.fromfile(path, "<f4")[3::4]).astype(int)
+        classes = np.fromfile(path.parents[1] / "labels" / f"{path.stem}.label", "<u4") & 0xFFFF
+        np.add.at(counts, (percent, classes), 1)
+    named, guessed = counts.max(axis=1).sum(), counts.sum(axis=0).max()
+    assert (named - guessed) / counts.sum() < 0.22
+
+
+def test_the_bag_s_hits_have_no_intensity_and_the_default_model_moves_none(recording):
+    bag = open_bag(recording / "bag")
+    slices = (cdr.decode_slice(m.data)[1] for m in bag.messages(["/kitti/velodyne/slices"]))
+    hits = np.concatenate(list(itertools.islice(slices, 100)))
+    sweep = next(open_recording(bag)[0].frames).sweep
+    assert not hits["intensity"].any() and sweep.intensity.std() > 0.1
+    assert np.array_equal(sweep.points_lidar, xyz_of(hits))
+
+
+def start_in(weather, attach=False, **lidar):
+    settings = Settings(lidar=lidar, **({"attach": True} if attach else {"weather": weather}))
+    server = weather_named(weather)
+    return StartRecord(
+        run="",
+        settings=settings,
+        rig=settings.rig,
+        simulator=Simulator("embedded", "", ""),
+        warnings=[],
+        weather={key: getattr(server, key) for key in RANGES},
+    )
+
+
+@pytest.mark.parametrize("attach", [False, True])
+def test_only_a_fog_that_was_asked_for_reaches_the_lidar(attach):
+    for preset in (n for n in dir(carla.WeatherParameters) if n[0].isupper() and n != "Default"):
+        assert lidar_weather(start_in(preset, attach))["fog_density"] == 0
+    for asked in ("ClearNoon,fog_density=60", "ClearNight,fog_density=30"):
+        assert lidar_weather(start_in(asked, attach))["fog_density"] == float(asked[-2:])
+
+
+@pytest.mark.parametrize(
+    ("weather", "lidar", "changed"),
+    [
+        ("ClearNight", {}, False),
+        ("ClearNight", {"effects": "all"}, False),
+        ("ClearNight,fog_density=60", {}, True),
+        ("CloudyNoon,fog_density=60", {"effects": ["glass"]}, True),
+        ("HardRainNoon", {}, True),
+        ("HardRainNoon,fog_density=60", {"weatherproof": True}, False),
+    ],
+)
+def test_weather_changes_the_scans_exactly_when_it_should(exact, weather, lidar, changed):
+    clear, own = (
+        SensorModel(start_in(name, **lidar)).measure(exact[1]).sweep.slice_points.tobytes()
+        for name in ("ClearNoon", weather)
+    )
+    assert (own != clear) == changed
+
+
+def test_a_dataset_of_the_first_model_is_continued_only_with_the_same_points(exact):
+    assert SensorModel(start_in("HardRainNoon"), 1).measure(exact[1]).sweep is exact[1].sweep
+    SensorModel(start_in("ClearNoon", effects="all"), 1)
+    for start in (start_in("ClearNight", effects="all"), start_in("ClearNoon", effects="glass")):
+        with pytest.raises(KittiCarlaError, match="never mixes"):
+            SensorModel(start, 1)

@@ -7,6 +7,7 @@ import numpy as np
 from kitti_carla_ros.core.classes import COLOURS_RGB, PointClass
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert, pose_matrix
 from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import stream_name
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.files import Files
@@ -91,6 +92,10 @@ class Writer(Layout):
             files.append(f"{folder}/full_ts_camera.txt", f"{frame.index} {seconds:.9f}\n")
         if sample.trajectory is not None:
             self._add_poses(sample.trajectory, start_ns, int(sample.sweep.stamps_ns[-1]))
+
+    @classmethod
+    def holds(cls, rig: Rig) -> set[str]:
+        return super().holds(rig) - {stream_name(camera, "instance") for camera in rig.cameras}
 
     def finish(self) -> list[str]:
         files, folder, calibration = self._files, self._folder, self._calibration

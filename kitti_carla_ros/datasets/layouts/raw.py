@@ -7,10 +7,10 @@ import numpy as np
 from kitti_carla_ros.core.geodesy import ORIGIN_LAT_DEG, ORIGIN_LON_DEG
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.core.sample import Calibration, ImuReadings
+from kitti_carla_ros.core.sample import Calibration, Readings
 from kitti_carla_ros.datasets.files import Files
 from kitti_carla_ros.datasets.frame import CAMERA_NUMBERS, Frame
-from kitti_carla_ros.datasets.imu_files import imu_csv, imu_holes, imu_yaml
+from kitti_carla_ros.datasets.inertial_files import imu_holes, inertial_files
 from kitti_carla_ros.datasets.kitti.calib import RAW_FILES, KittiCalibration, camera_offset
 from kitti_carla_ros.datasets.kitti.images import encode_depth, sparse_depth
 from kitti_carla_ros.datasets.kitti.oxts import DATA_FORMAT, Oxts
@@ -65,17 +65,13 @@ class Writer(Layout):
             record = self._oxts.line(sample)
             files.put(f"{drive}/oxts/data/{name}.txt", record.encode)
 
-    def add_imu(self, name: str, readings: ImuReadings) -> None:
-        """OXTS has one record a frame, so the full rate goes into a folder of our own."""
-        folder, stamps_ns = f"{self._drive}/imu/{name}", readings.measured["stamp_ns"]
-        for file, rows in (("data.csv", readings.measured), ("true_bias.csv", readings.bias)):
-            for text in imu_csv(rows) if len(rows) else ():
-                self._files.append(f"{folder}/{file}", text)
-        if imu := self._rig.imus.get(name):
-            text = imu_yaml(imu, self._calibration.T_base_lidar, stamps_ns)
-            self._files.append(f"{folder}/imu.yaml", text)
-        if holes := imu_holes(stamps_ns):
-            self._remarks.append(f"raw: the readings of {name} have {holes} hole(s).")
+    def add_readings(self, readings: Readings) -> None:
+        """OXTS has one record a frame, and the poses, so the measurements get folders of ours."""
+        for path, text in inertial_files(readings, self._rig):
+            self._files.append(f"{self._drive}/{path}", text)
+        for name, imu in readings.imus.items():
+            if holes := imu_holes(imu.measured["stamp_ns"]):
+                self._remarks.append(f"raw: the readings of {name} have {holes} hole(s).")
 
     def finish(self) -> list[str]:
         year, month, day = self._first_stamp[:10].split("-")

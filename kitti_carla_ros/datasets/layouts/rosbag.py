@@ -1,4 +1,4 @@
-"""An ordinary rosbag2 bag: whole sweeps, images, IMUs, TF and poses."""
+"""An ordinary rosbag2 bag: whole sweeps, images, IMUs, GNSS, the mounts and the poses."""
 
 import shutil
 from collections.abc import Sequence
@@ -9,18 +9,18 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from kitti_carla_ros.bags import cdr, messages
-from kitti_carla_ros.bags.naming import TF, TF_STATIC, TopicSpec
+from kitti_carla_ros.bags.naming import TF_STATIC, TopicSpec
 from kitti_carla_ros.bags.standard_types import TF_MESSAGE
 from kitti_carla_ros.bags.writing import BagWriter
-from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
+from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.core.sample import ImuReadings
+from kitti_carla_ros.core.sample import Readings
 from kitti_carla_ros.core.sweep import Sweep, raw_points
-from kitti_carla_ros.core.trajectory import Motion, Trajectory
 from kitti_carla_ros.datasets.files import PARTIAL, Files, files_in, place
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.pose_stream import PoseStream, StampedMotion
 
 _DEPTH = 100  # what `ros2 bag play` queues of each topic
 
@@ -35,17 +35,13 @@ class Writer(Layout):
         self._scratch = files.root / f"rosbag/drive{PARTIAL}"
         self._matrices = {name: rig.camera_matrices(name)[1:] for name in rig.cameras}
         self._bag: BagWriter | None = None
-        self._last_pose_ns = -1
+        self._poses, self._poses_topic = PoseStream(), ""
 
     def add(self, frame: Frame) -> None:
         sample = frame.sample
         bag = self._bag = self._bag or self._open(frame)
         if sample.trajectory is not None:
-            self._add_poses(bag, sample.trajectory)
-        if sample.anchor and frame.T_map_base is not None:
-            geodetic, _ = sample.anchor.place(frame.T_map_base[:3, 3])
-            fix = messages.encode_fix(sample.stamp_ns, "base_link", geodetic)
-            bag.write("gnss", sample.stamp_ns, fix)
+            self._add_poses(bag, self._poses.add(sample.trajectory))
         for name, view in self._rig.cameras.items():
             if name in sample.images:
                 stamp_ns, optical = frame.image_stamp_ns(name), f"camera_{name}_optical"
@@ -60,16 +56,23 @@ class Writer(Layout):
             bag.write(f"lidar/{name}/points", end_ns, cloud)
         bag.flush()
 
-    def add_imu(self, name: str, readings: ImuReadings) -> None:
+    def add_readings(self, readings: Readings) -> None:
         """Readers go by MCAP's index, so these may follow the frames in the file."""
-        if self._bag and (imu := self._rig.imus.get(name)):
-            for row in readings.measured:
-                stamp_ns, values = int(row["stamp_ns"]), np.array([row["gyro"], row["accel"]])
-                data = cdr.encode_imu(stamp_ns, f"imu_{name}", None, values, imu.variances)
-                self._bag.write(f"imu/{name}/data", stamp_ns, data)
+        assert self._bag is not None
+        for name, (rows, _, quats_xyzw) in readings.imus.items():
+            if (imu := self._rig.imus.get(name)) is None:
+                continue
+            quats_xyzw = np.zeros((len(rows), 4)) if quats_xyzw is None else quats_xyzw
+            for (stamp_ns, gyro, accel), own in zip(rows, quats_xyzw, strict=True):
+                quat, values = tuple(own) if own.any() else None, np.array([gyro, accel])
+                data = cdr.encode_imu(int(stamp_ns), f"imu_{name}", quat, values, imu.variances)
+                self._bag.write(f"imu/{name}/data", int(stamp_ns), data)
+        for stamp_ns, *fix in readings.fixes:
+            self._bag.write("gnss", int(stamp_ns), messages.encode_fix(stamp_ns, "gnss", *fix))
 
     def finish(self) -> list[str]:
         assert self._bag is not None
+        self._add_poses(self._bag, self._poses.held)
         self._bag.close()
         for path in files_in(self._scratch):
             self._files.adopt(f"rosbag/{path.name}", path)
@@ -87,37 +90,30 @@ class Writer(Layout):
     def _open(self, frame: Frame) -> BagWriter:
         rig, sample = self._rig, frame.sample
         types = {TF_STATIC: TF_MESSAGE}
-        links = []
-        for name, T_base_lidar in rig.lidars.items():
+        for name in rig.lidars:
             types[f"lidar/{name}/points"] = "sensor_msgs/msg/PointCloud2"
-            links.append((f"lidar_{name}", T_base_lidar))
-        for name, view in rig.cameras.items():
+        for name in rig.cameras:
             types[f"camera/{name}/image_raw"] = "sensor_msgs/msg/Image"
             types[f"camera/{name}/camera_info"] = "sensor_msgs/msg/CameraInfo"
-            links.append((f"camera_{name}_optical", rig.T_base_optical(view)))
-        for name, imu in rig.imus.items():
+        for name in rig.imus:
             types[f"imu/{name}/data"] = "sensor_msgs/msg/Imu"
-            links.append((f"imu_{name}", imu.T_base_imu))
+        if rig.T_base_gnss is not None:
+            types["gnss"] = "sensor_msgs/msg/NavSatFix"
         if sample.trajectory is not None:
-            types |= {TF: TF_MESSAGE, "odometry": "nav_msgs/msg/Odometry"}
-            types |= {"gnss": "sensor_msgs/msg/NavSatFix"} if sample.anchor else {}
+            # Not on /tf, where a SLAM node would take odom to base_link for its prior.
+            self._poses_topic = f"{frame.poses_name}/odometry"
+            types[self._poses_topic] = "nav_msgs/msg/Odometry"
         shutil.rmtree(self._scratch, ignore_errors=True)  # left by an interrupted run
         topics = {topic: TopicSpec(msgtype, _DEPTH) for topic, msgtype in types.items()}
         bag = BagWriter(self._scratch / "drive", "/kitti", topics, compress=False)
         first_ns = int((sample.trajectory or sample.sweep).stamps_ns[0])
-        mounts = messages.encode_links(first_ns, (("base_link", *link) for link in links))
-        bag.write(TF_STATIC, first_ns, mounts)
+        links = (("base_link", *mount) for mount in rig.mounts().items())
+        bag.write(TF_STATIC, first_ns, messages.encode_links(first_ns, links))
         return bag
 
-    def _add_poses(self, bag: BagWriter, trajectory: Trajectory) -> None:
-        T = trajectory.T_map_base
-        columns = (T[:, :3, 3], quat_xyzw_of(T), *trajectory.twists_base())
-        rows = zip(trajectory.stamps_ns.tolist(), *(c.tolist() for c in columns), strict=True)
-        for stamp_ns, *values in rows:
-            if stamp_ns > self._last_pose_ns:
-                self._last_pose_ns, motion = stamp_ns, Motion(*values)
-                bag.write("odometry", stamp_ns, cdr.encode_odometry(stamp_ns, motion))
-                bag.write(TF, stamp_ns, cdr.encode_tf(stamp_ns, (*motion[0], *motion[1])))
+    def _add_poses(self, bag: BagWriter, poses: list[StampedMotion]) -> None:
+        for stamp_ns, motion in poses:
+            bag.write(self._poses_topic, stamp_ns, cdr.encode_odometry(stamp_ns, motion))
 
 
 def _points(sweep: Sweep) -> Array:

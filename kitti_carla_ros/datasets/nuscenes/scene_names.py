@@ -16,11 +16,15 @@ _RANGES = {
         "1059-1073"
     ),
 }
-_BEYOND = {"train": 10_000, "val": 20_000}
+_BEYOND = 20_000
+
+
+def official_names(split: str) -> list[str]:
+    spans = ([int(end) for end in span.split("-")] for span in _RANGES[split].split())
+    return [f"scene-{number:04d}" for span in spans for number in range(span[0], span[-1] + 1)]
 
 
 def scene_name(split: str, index: int) -> str:
-    """One of the split's official names. Past their end, one that only splits.json knows."""
-    spans = ([int(end) for end in span.split("-")] for span in _RANGES[split].split())
-    numbers = [number for span in spans for number in range(span[0], span[-1] + 1)]
-    return f"scene-{numbers[index] if index < len(numbers) else _BEYOND[split] + index:04d}"
+    """One of the split's official names. Past their end, one that detectors take for val."""
+    names = official_names(split)
+    return names[index] if index < len(names) else f"scene-{_BEYOND + index}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
-from kitti_carla_ros.datasets.nuscenes.scene_names import scene_name
+from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
 from kitti_carla_ros.datasets.nuscenes.taxonomy import ATTRIBUTES, CATEGORIES, VISIBILITIES
 
 VERSION = "v1.0-trainval"
@@ -96,7 +96,11 @@ class DriveTables:
         self.scenes = {split: samples for split, samples in spans.items() if samples}
 
     def names(self) -> dict[str, list[str]]:
-        return {s: [scene_name(s, self._sequence)] * (s in self.scenes) for s in ("train", "val")}
+        official = {split: official_names(split) for split in ("train", "val")}
+        return {
+            split: [names[self._sequence % len(names)]] * (split in self.scenes)
+            for split, names in official.items()
+        }
 
     def tables(self, labelled: bool) -> dict[str, Iterable[Row]]:
         log, name = self._own("log"), log_name(self._sequence)

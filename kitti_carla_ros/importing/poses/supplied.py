@@ -17,7 +17,7 @@ from kitti_carla_ros.estimators.rko_odometry import RkoOdometry
 from kitti_carla_ros.importing.clocks import POSES, Clocks, Timeline
 from kitti_carla_ros.importing.headers import frame_name
 from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
-from kitti_carla_ros.importing.navigation import Readings
+from kitti_carla_ros.importing.navigation import TopicReadings
 from kitti_carla_ros.importing.options import ESTIMATE, ImportOptions
 from kitti_carla_ros.importing.poses.links import FrameTree
 from kitti_carla_ros.importing.poses.sources import PoseSource
@@ -58,7 +58,11 @@ def from_file(
 
 
 def estimated(
-    lidar: SweepReader, imus: Iterable[Readings], tree: FrameTree, clocks: Clocks, deskewed: bool
+    lidar: SweepReader,
+    imus: Iterable[TopicReadings],
+    tree: FrameTree,
+    clocks: Clocks,
+    deskewed: bool,
 ) -> PoseSource:
     """Runs rko_lio where an IMU is mounted and the points have times, and KISS-ICP elsewhere."""
     base, skewed = tree.body_frame(), lidar.timed and not deskewed
@@ -88,7 +92,11 @@ def estimated(
 
 
 def from_gnss(
-    receiver: Readings, imus: Iterable[Readings], tree: FrameTree, clocks: Clocks, named: bool
+    receiver: TopicReadings,
+    imus: Iterable[TopicReadings],
+    tree: FrameTree,
+    clocks: Clocks,
+    named: bool,
 ) -> PoseSource:
     """Positions from the fixes, and orientation from an IMU that gives it in east, north and up.
 

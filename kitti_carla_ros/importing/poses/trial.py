@@ -140,7 +140,7 @@ def _lead(off_a_m: Array, off_b_m: Array) -> float:
 def _scan_pair(
     reading: CloudReading, thinned_as: CloudReading, first: Scan, last: Scan
 ) -> ScanPair | None:
-    """Readings that are compared must keep the same points."""
+    """TopicReadings that are compared must keep the same points."""
     clouds = []
     for scan in (first, last):
         points = reading.points_at(scan, scan.stamp_ns)

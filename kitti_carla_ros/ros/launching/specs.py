@@ -8,8 +8,8 @@ from typing import Literal
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.settings.drive import Settings, load_settings, require_memory
+from kitti_carla_ros.system.config_files import config_files
 from kitti_carla_ros.system.extras import require
-from kitti_carla_ros.system.yaml_models import merged
 
 Values = Mapping[str, str]
 INTERRUPTED = 130
@@ -23,6 +23,7 @@ class Argument:
     help: str
     default: str = ""  # empty leaves a setting to the settings file
     metavar: str = ""  # empty for a switch
+    repeats: bool = False  # as a flag; its values are then a line each
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,14 @@ LIVE_SETTINGS = {
         "wait for this Odometry topic, or cmd_vel, to answer each sweep", "", "TOPIC"
     ),
 }
-BAG_SETTINGS = {"drop_bag": Argument("delete the bag once the layouts are whole", "false")}
-CONFIG = {"config": Argument("a settings file such as config/default.yaml", metavar="FILE")}
+BAG_SETTINGS = {"drop_bag": Argument("delete the bag if the layouts hold every sensor", "false")}
+CONFIG = {
+    "config": Argument(
+        "settings files, applied in order; shipped ones by name, as in kitti_car,quick",
+        metavar="FILE",
+        repeats=True,
+    )
+}
 VIEWING = {
     "namespace": Argument("of the nodes and their topics (default: /kitti)", "/kitti", "NAME"),
     "rviz": Argument("open RViz", "false"),
@@ -106,7 +113,7 @@ def is_on(name: str, value: str) -> bool:
 
 
 def settings_of(values: Values, others: Mapping[str, object] | None = None) -> Settings:
-    """The file `config`, then `others`, then the arguments in `values`."""
+    """The files in `config`, then `others`, then the arguments in `values`."""
     changes: dict[str, object] = {
         name: values[name] for name in (*DRIVE_SETTINGS, *EXPORT_SETTINGS) if values.get(name)
     }
@@ -114,7 +121,7 @@ def settings_of(values: Values, others: Mapping[str, object] | None = None) -> S
         changes["live"] = live
     if is_on("drop_bag", values.get("drop_bag", "")):
         changes["bag"] = {"keep": False}
-    return load_settings(values.get("config"), merged(others or {}, changes))
+    return load_settings(*config_files(values.get("config", "").split("\n")), others, changes)
 
 
 def drive_parameters(values: Values) -> dict[str, str]:

@@ -1,0 +1,58 @@
+"""The vehicle's motion at its full rate: the true poses, every IMU, and GNSS."""
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.rig import Rig
+from kitti_carla_ros.core.sample import Readings
+from kitti_carla_ros.datasets.files import Files
+from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.datasets.inertial_files import inertial_files, transforms_yaml
+from kitti_carla_ros.datasets.kitti.text import numbers
+from kitti_carla_ros.datasets.layout import Layout
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.pose_stream import PoseStream, StampedMotion
+
+FRAMES, MOUNTS = "frames.txt", "mounts.yaml"
+
+
+class Writer(Layout):
+    needs_poses = True
+
+    def __init__(self, files: Files, rig: Rig, export: Export) -> None:
+        super().__init__(files, rig, export)
+        self._folder = f"motion/{export.sequence:02d}"
+        self._poses, self._poses_path = PoseStream(), ""
+
+    def add(self, frame: Frame) -> None:
+        if frame.sample.trajectory is None:
+            raise KittiCarlaError("the motion layout needs poses; drop it, or see --poses.")
+        self._poses_path = f"{self._folder}/{frame.poses_name}.txt"
+        self._write(self._poses.add(frame.sample.trajectory))
+        self._files.append(f"{self._folder}/{FRAMES}", _seconds(frame.sample.stamp_ns) + "\n")
+
+    def add_readings(self, readings: Readings) -> None:
+        for path, text in inertial_files(readings, self._rig):
+            self._files.append(f"{self._folder}/{path}", text)
+
+    def finish(self) -> list[str]:
+        self._write(self._poses.held)
+        # KITTI's LiDAR comes first. Where a name is both, that of the recording's TF stands.
+        mounts = self._rig.mounts() | dict(self._rig.tf_frames)
+        text = transforms_yaml({f"T_base_{frame}": T for frame, T in mounts.items()})
+        self._files.append(f"{self._folder}/{MOUNTS}", text)
+        return []
+
+    @classmethod
+    def holds(cls, rig: Rig) -> set[str]:
+        return set()
+
+    def _write(self, poses: list[StampedMotion]) -> None:
+        """In TUM's form."""
+        lines = (
+            f"{_seconds(ns)} {numbers([*motion.position_map, *motion.quat_xyzw], '.9f')}\n"
+            for ns, motion in poses
+        )
+        self._files.append(self._poses_path, "".join(lines))
+
+
+def _seconds(stamp_ns: int) -> str:
+    return f"{stamp_ns // 10**9}.{stamp_ns % 10**9:09d}"
