@@ -1,4 +1,4 @@
-# A small rig, for trying things out: a sixth of the default's disk. The tutorial uses it.
+# A small rig, for trying things out: a quarter of the default's points, and small images.
 format_version: 2
 
 lidar: {channels: 32, columns: 900}

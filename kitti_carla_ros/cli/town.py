@@ -43,9 +43,10 @@ def run(args: argparse.Namespace) -> int:
     paths = {args.out.expanduser() / name: data for name, data in files.items()}
     for path in filter(Path.exists, paths):
         raise KittiCarlaError(f"{path} exists; delete it, or choose another --out.")
-    print("spawn point       x (m)     y (m)  yaw (deg)   in the map frame")
-    for number, (x, y, yaw_deg) in plan.spawn_points.items():
-        print(f"{number:11} {x:11.1f} {y:9.1f} {yaw_deg:10.0f}")
+    if not route:
+        print("spawn point       x (m)     y (m)  yaw (deg)   in the map frame")
+        for number, (x, y, yaw_deg) in plan.spawn_points.items():
+            print(f"{number:11} {x:11.1f} {y:9.1f} {yaw_deg:10.0f}")
     for path, data in paths.items():
         write_whole(path, data)
         print(f"Wrote {path}")

@@ -96,7 +96,7 @@ def test_the_layouts_get_the_measured_fixes_and_not_the_poses(tmp_path):
         found = reader.messages([c for c in reader.connections if c.topic == "/fix"])
         latitudes = [reader.deserialize(data, c.msgtype).latitude for c, _, data in found]
     fixes = np.loadtxt(tmp_path / "out/motion/00/gnss/data.csv", delimiter=",")
-    assert fixes[:, 1].tolist() == latitudes
+    assert fixes[:, 1].tolist() == latitudes[1:]  # the first message has no fix
 
 
 def test_a_coarse_receiver_gives_no_poses_and_no_error(tmp_path):

@@ -19,6 +19,7 @@ from kitti_carla_ros.core.visibility import count_rays
 from kitti_carla_ros.datasets.files import PARTIAL, Files, files_in, place, write_whole
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.annotation import PADDING_M
+from kitti_carla_ros.datasets.kitti.image_sets import GUARD_M
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.nuscenes import tables, taxonomy
 from kitti_carla_ros.datasets.nuscenes.map_mask import MapMask
@@ -107,10 +108,15 @@ class Writer(Layout):
             for channel, rows in data
             if (lacking := len(positions_map) - len(rows))
         ]
-        if len(drive.scenes) == 2:
+        if drive.train_meets_val:
             remarks.append(
-                "nuscenes: the val scene is the end of the same drive as the train scene, so they "
-                "show some of the same things; `kitti-carla generate` splits by drive or town."
+                f"nuscenes: the drive is too short to keep train {GUARD_M:.0f} m away from val, so "
+                "they show the same things; record more frames, or validate on another drive."
+            )
+        if drive.left_out:
+            remarks.append(
+                f"nuscenes: {drive.left_out} key frames lie within {GUARD_M:.0f} m of the val "
+                "scene, and are only sweeps."
             )
         if not self._labelled:
             remarks.append("nuscenes: there are no true objects, so no boxes or point labels.")

@@ -1,5 +1,6 @@
 """nuScenes' linked tables, made at the end of a drive from what was noted of each frame."""
 
+import bisect
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
+from kitti_carla_ros.datasets.kitti.image_sets import split_by_stretch
 from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
 from kitti_carla_ros.datasets.nuscenes.taxonomy import ATTRIBUTES, CATEGORIES, VISIBILITIES
 
@@ -75,7 +77,10 @@ def _pose(position: Array, quat_xyzw: Array) -> Row:
 
 
 class DriveTables:
-    """A drive is one log. It is one scene, or two where its end is for validation."""
+    """A drive is one log. It is one scene, or two where its end is for validation.
+
+    Key frames near that end become sweeps, unless that would leave nothing to train on.
+    """
 
     def __init__(
         self,
@@ -87,12 +92,17 @@ class DriveTables:
         origin_map: Array,
     ) -> None:
         """`data` has each channel's `DATA` rows, and begins with a LiDAR's."""
-        self._sequence, self._data, self._boxes = sequence, data, boxes
+        self._sequence, self._data = sequence, data
         self._stride, self._origin_map = stride, origin_map
         self._frames = len(data[0][1])
-        self._samples = len(range(0, self._frames, stride))
-        self._first_val = self._samples - round(self._samples * val_share)
-        spans = {"train": range(self._first_val), "val": range(self._first_val, self._samples)}
+        positions_map = data[0][1]["position_map"][::stride]
+        train, val = split_by_stretch(range(len(positions_map)), positions_map, val_share)
+        self._first_val = len(positions_map) - len(val)
+        self.train_meets_val = not train and 0 < self._first_val < len(positions_map)
+        spans = {"train": train or list(range(self._first_val)), "val": val}
+        self._samples = [*spans["train"], *val]
+        self.left_out = len(positions_map) - len(self._samples)
+        self._boxes = boxes[np.isin(boxes["sample"], self._samples)]
         self.scenes = {split: samples for split, samples in spans.items() if samples}
 
     def names(self) -> dict[str, list[str]]:
@@ -127,7 +137,7 @@ class DriveTables:
                 | {"filename": f"maps/{name}.png"}
             ],
             "scene": map(self._scene, self.scenes),
-            "sample": map(self._sample, range(self._samples)),
+            "sample": map(self._sample, range(len(self._samples))),
             "ego_pose": (
                 {"token": self._own(channel.name, row["frame"]), "timestamp": int(row["stamp_us"])}
                 | _pose(row["position_map"] - self._origin_map, row["quat_xyzw"])
@@ -172,7 +182,8 @@ class DriveTables:
 
     def _sample_of(self, frame: int) -> int:
         """A sweep belongs to the key frame that follows it."""
-        return min(-(-frame // self._stride), self._samples - 1)
+        following = bisect.bisect_left(self._samples, -(-frame // self._stride))
+        return self._samples[min(following, len(self._samples) - 1)]
 
     def _scene(self, split: str) -> Row:
         samples = self.scenes[split]
@@ -186,23 +197,26 @@ class DriveTables:
             "description": f"kitti_carla, sequence {self._sequence}",
         }
 
-    def _sample(self, sample: int) -> Row:
-        split = self._split_of(sample)
+    def _sample(self, place: int) -> Row:
+        samples = self._samples
+        sample, split = samples[place], self._split_of(samples[place])
         return {
             "token": self._own("sample", sample),
             "timestamp": int(self._data[0][1]["stamp_us"][sample * self._stride]),
             "scene_token": self._own("scene", split),
             **{
-                key: self._own("sample", other) if other in self.scenes[split] else ""
-                for key, other in (("prev", sample - 1), ("next", sample + 1))
+                key: self._own("sample", samples[other])
+                if 0 <= other < len(samples) and self._split_of(samples[other]) == split
+                else ""
+                for key, other in (("prev", place - 1), ("next", place + 1))
             },
         }
 
     def _sample_data(self, channel: Channel, rows: Array, index: int) -> Row:
         frames = rows["frame"]
         frame, stamp_us = int(frames[index]), int(rows["stamp_us"][index])
-        sample, key_frame = self._sample_of(frame), frame % self._stride == 0
-        scene = self.scenes[self._split_of(sample)]
+        sample = self._sample_of(frame)
+        split = self._split_of(sample)
         return {
             "token": self._own(channel.name, frame),
             "sample_token": self._own("sample", sample),
@@ -210,13 +224,14 @@ class DriveTables:
             "calibrated_sensor_token": self._own("calibrated", channel.name),
             "timestamp": stamp_us,
             "fileformat": "pcd" if channel.K is None else "jpg",
-            "is_key_frame": key_frame,
+            "is_key_frame": frame == sample * self._stride,
             "width": channel.size_wh[0],
             "height": channel.size_wh[1],
-            "filename": data_file(self._sequence, channel, stamp_us, key_frame),
+            "filename": data_file(self._sequence, channel, stamp_us, frame % self._stride == 0),
             **{
                 key: self._own(channel.name, frames[other])
-                if 0 <= other < len(rows) and self._sample_of(int(frames[other])) in scene
+                if 0 <= other < len(rows)
+                and self._split_of(self._sample_of(int(frames[other]))) == split
                 else ""
                 for key, other in (("prev", index - 1), ("next", index + 1))
             },
