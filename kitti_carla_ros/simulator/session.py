@@ -1,7 +1,6 @@
 """A synchronous world on a server, and leaving that server as it was found."""
 
 import logging
-import socket
 import time
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +25,7 @@ from kitti_carla_ros.simulator.restore import (
 from kitti_carla_ros.simulator.server import Address, read_opendrive
 from kitti_carla_ros.simulator.versions import version_warnings
 from kitti_carla_ros.system.clock import awake_s
+from kitti_carla_ros.system.loopback import free_port, loopback_only
 from kitti_carla_ros.system.yaml_models import suggestion
 
 log = logging.getLogger(__name__)
@@ -146,10 +146,18 @@ class Session:
         self._borrowed.append(vehicle.id)
 
     def start_traffic_manager(self) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.traffic_manager_port: int = probe.getsockname()[1]
-        self.traffic_manager = self.client.get_trafficmanager(self.traffic_manager_port)
+        """Starts one in this process. CARLA opens its port on every interface, so we limit it."""
+        self.traffic_manager_port = port = free_port()
+
+        def warn_of_open_port(reason: str) -> None:
+            self.warn(
+                f"Other machines may reach the Traffic Manager on TCP port {port}, which has no "
+                f"password ({reason}). Limiting it to this machine needs Linux 5.7 or later; "
+                "otherwise block incoming connections with a firewall."
+            )
+
+        with loopback_only(port, warn_of_open_port):
+            self.traffic_manager = self.client.get_trafficmanager(port)
         self.traffic_manager.set_synchronous_mode(True)
 
     def spawn(
