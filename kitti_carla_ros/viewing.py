@@ -1,7 +1,6 @@
 """Shows a KITTI sequence in Rerun, frame by frame."""
 
-import os
-import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,10 +15,12 @@ from kitti_carla_ros.check.folder import find_drives
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of, transform_points
+from kitti_carla_ros.datasets.files import PARTIAL
 from kitti_carla_ros.datasets.kitti.calib import camera_offset
 from kitti_carla_ros.datasets.kitti.images import read_image
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE
 from kitti_carla_ros.datasets.kitti.semantic import CLASS_COLOURS_RGB, NAMES
+from kitti_carla_ros.system.rerun_window import require_display, show_in_window
 
 _LIDAR = "world/lidar"
 _COLOURS_RGB = {"Car": (64, 224, 128), "Pedestrian": (255, 96, 80), "Cyclist": (255, 208, 48)}
@@ -45,16 +46,38 @@ def choose_drive(folder: Path) -> SequenceUnderCheck:
     return drive
 
 
-def show(drive: SequenceUnderCheck, frames: list[int], save: Path | None) -> None:
+def show(drive: SequenceUnderCheck, frames: list[int]) -> None:
+    """Opens the frames in Rerun's window, and returns when the user closes it."""
+    require_display()
+    # Through a file, so that nothing of ours waits on a viewer that has died.
+    with tempfile.TemporaryDirectory(prefix="kitti_carla_") as folder:
+        path = Path(folder, "drive.rrd")
+        save(drive, frames, path)
+        print("Opening Rerun. Close its window, or press Ctrl-C, to end.", flush=True)
+        show_in_window(path)
+
+
+def save(drive: SequenceUnderCheck, frames: list[int], path: Path) -> None:
+    """Writes the frames as an .rrd file, which appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + PARTIAL)
     stream = rr.RecordingStream("kitti_carla")
-    if save:
-        save.parent.mkdir(parents=True, exist_ok=True)
-        stream.save(save)
-    elif os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
-        viewer = Path(sys.executable).with_name("rerun")
-        stream.spawn(executable_path=str(viewer) if viewer.exists() else None)
-    else:
-        raise KittiCarlaError("there is no display; write a file for Rerun with --save drive.rrd.")
+    try:
+        stream.save(partial)
+        _log_drive(stream, drive, frames)
+        stream.flush()
+        stream.disconnect()  # writes the file's index
+        partial.replace(path)
+    except RuntimeError as error:  # all that Rerun raises
+        raise KittiCarlaError(
+            f"cannot write {path} ({error}). Check that folder's free space and permissions, or "
+            "lower --frames."
+        ) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _log_drive(stream: rr.RecordingStream, drive: SequenceUnderCheck, frames: list[int]) -> None:
     sides = [side for side in ("left", "right") if drive.calibrated(side)]
     stream.send_blueprint(_blueprint(sides))
     stream.log("world", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
@@ -76,7 +99,6 @@ def show(drive: SequenceUnderCheck, frames: list[int], save: Path | None) -> Non
             for side in (side for side in sides if frame in drive.files[side]):
                 _log_camera(stream, drive, frame, side)
             _log_boxes(stream, drive, frame, T_world_lidar, trails)
-    stream.flush()
 
 
 def _blueprint(sides: list[str]) -> blueprints.Blueprint:

@@ -22,12 +22,15 @@ def run(args: argparse.Namespace) -> int:
     if args.save and args.save.exists():
         raise KittiCarlaError(f"{args.save} exists, and nothing is overwritten; name a new file.")
     require("view", "rerun")
-    from kitti_carla_ros.viewing import choose_drive, show
+    from kitti_carla_ros.viewing import choose_drive, save, show
 
     drive = choose_drive(args.folder.expanduser())
     frames = drive.frames[args.first :: args.every][: args.frames]
     if not frames:
         raise KittiCarlaError(f"{drive.log.name} has {len(drive.frames)} frames; lower --first.")
     print(f"{drive.log.name}: {len(frames)} of {len(drive.frames)} frames", flush=True)
-    show(drive, frames, args.save)
+    if args.save:
+        save(drive, frames, args.save)
+    else:
+        show(drive, frames)
     return 0
