@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import cv2
@@ -17,7 +18,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of, transform_points
 from kitti_carla_ros.datasets.files import PARTIAL
 from kitti_carla_ros.datasets.kitti.calib import camera_offset
-from kitti_carla_ros.datasets.kitti.images import read_image
+from kitti_carla_ros.datasets.kitti.images import image_size_wh, read_image
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE
 from kitti_carla_ros.datasets.kitti.semantic import CLASS_COLOURS_RGB, NAMES
 from kitti_carla_ros.system.rerun_window import require_display, show_in_window
@@ -26,6 +27,8 @@ _LIDAR = "world/lidar"
 _COLOURS_RGB = {"Car": (64, 224, 128), "Pedestrian": (255, 96, 80), "Cyclist": (255, 208, 48)}
 _OTHER_RGB = (120, 200, 255)
 _SHARING_SCANS = ("odometry", "object", "tracking")
+# For what a frame lacks. Rerun would go on showing that of an earlier frame.
+_NOTHING = rr.Clear(recursive=False)
 
 
 def choose_drive(folder: Path) -> SequenceUnderCheck:
@@ -79,6 +82,7 @@ def save(drive: SequenceUnderCheck, frames: list[int], path: Path) -> None:
 
 def _log_drive(stream: rr.RecordingStream, drive: SequenceUnderCheck, frames: list[int]) -> None:
     sides = [side for side in ("left", "right") if drive.calibrated(side)]
+    sizes_wh = {side: _largest_size_wh(drive.files[side].values()) for side in sides}
     stream.send_blueprint(_blueprint(sides))
     stream.log("world", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
     classes = [(number, name, CLASS_COLOURS_RGB[number].tolist()) for number, name in NAMES.items()]
@@ -93,12 +97,11 @@ def _log_drive(stream: rr.RecordingStream, drive: SequenceUnderCheck, frames: li
         posed = poses is not None and frame < len(poses)
         T_world_lidar = poses[frame] if poses is not None and posed else np.eye(4)
         stream.log(_LIDAR, _transform(T_world_lidar))
-        if frame in drive.files.get("scan", {}):
-            stream.log(f"{_LIDAR}/scan", _scan(drive, frame))
-        if frame in drive.calibrations:
-            for side in (side for side in sides if frame in drive.files[side]):
-                _log_camera(stream, drive, frame, side)
-            _log_boxes(stream, drive, frame, T_world_lidar, trails)
+        scanned = frame in drive.files.get("scan", {})
+        stream.log(f"{_LIDAR}/scan", _scan(drive, frame) if scanned else _NOTHING)
+        for side in sides:
+            _log_camera(stream, drive, frame, side, sizes_wh[side])
+        _log_boxes(stream, drive, frame, T_world_lidar, trails)
 
 
 def _blueprint(sides: list[str]) -> blueprints.Blueprint:
@@ -136,10 +139,25 @@ def _scan(drive: SequenceUnderCheck, frame: int) -> rr.Points3D:
     return rr.Points3D(points, colors=colours, radii=radius)
 
 
+def _largest_size_wh(images: Iterable[Path]) -> tuple[int, int]:
+    widths, heights = zip(*map(image_size_wh, images), strict=True)
+    return max(widths), max(heights)
+
+
 def _log_camera(
-    stream: rr.RecordingStream, drive: SequenceUnderCheck, frame: int, side: str
+    stream: rr.RecordingStream,
+    drive: SequenceUnderCheck,
+    frame: int,
+    side: str,
+    size_wh: tuple[int, int],
 ) -> None:
+    """Logs the image, padded to `size_wh`: KITTI's sizes vary, and Rerun wants one a camera."""
+    if frame not in drive.calibrations or frame not in drive.files[side]:
+        stream.log(f"{_LIDAR}/{side}/image", _NOTHING)
+        return
     calibration, image = drive.calibrations[frame], read_image(drive.files[side][frame])
+    right, below = np.subtract(size_wh, image.shape[1::-1])
+    image = np.pad(image, ((0, below), (0, right), (0, 0)))
     P = calibration.P_left if side == "left" else calibration.P_right
     T_cam0_camera = np.eye(4)
     T_cam0_camera[:3, 3] = -camera_offset(P)
@@ -162,9 +180,9 @@ def _log_boxes(
     labels = drive.labels.get(frame, [])
     tracks = drive.track_ids.get(frame, [-1] * len(labels))
     shown = [pair for pair in zip(labels, tracks, strict=True) if pair[0].type != DONT_CARE]
-    if not shown:
+    if not shown or frame not in drive.calibrations:
         for entity in (f"{_LIDAR}/boxes", "world/tracks"):
-            stream.log(entity, rr.Clear(recursive=False))
+            stream.log(entity, _NOTHING)
         return
     T = drive.calibrations[frame].T_lidar_cam0 @ np.array([box.T_cam0_box for box, _ in shown])
     colours = [_COLOURS_RGB.get(box.type, _OTHER_RGB) for box, _ in shown]

@@ -1,6 +1,7 @@
 """`kitti-carla view`, read back by Rerun. No test here needs a display."""
 
 import ctypes.util
+import io
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import tempfile
 
 import pytest
 from drives import COMMAND, Run
+from PIL import Image
 
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.system import rerun_window
@@ -47,6 +49,16 @@ def test_a_recording_shows_classes_boxes_tracks_images_and_the_path(recording, t
 def test_real_frames_show_reflectance_and_boxes(data_dir, tmp_path):
     text = contents(data_dir / "kitti_object", tmp_path / "real.rrd")
     assert "lidar/boxes" in text and "Points3D:colors" in text and "world/path" not in text
+
+
+def test_real_images_get_one_size_and_a_frame_shows_only_its_own(data_dir, tmp_path):
+    """The first image is 1224 by 370, and the fourth frame has only labels."""
+    path = tmp_path / "real.rrd"
+    assert main(["view", str(data_dir / "kitti_object"), "--save", str(path), "--frames", "4"]) == 0
+    jpegs = logged(path, "left/image", "EncodedImage:blob").values()
+    assert [Image.open(io.BytesIO(bytes(jpeg))).size for (jpeg,) in jpegs] == [(1242, 375)] * 3
+    for entity in ("scan", "left/image"):
+        assert list(logged(path, entity, "Clear:is_recursive")) == [3]
 
 
 @pytest.fixture
