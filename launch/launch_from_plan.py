@@ -28,12 +28,17 @@ def launch_description(plan: str) -> LaunchDescription:
         DeclareLaunchArgument(name, default_value=argument["default"], description=argument["help"])
         for name, argument in arguments.items()
     ]
-    start = OpaqueFunction(function=_actions, args=[plan, list(arguments)])
+    start = OpaqueFunction(function=_actions, args=[plan, arguments])
     return LaunchDescription([*declarations, start])
 
 
-def _actions(context: LaunchContext, plan: str, names: list[str]) -> list[Action]:
-    values = {name: context.launch_configurations[name] for name in names}
+def _actions(context: LaunchContext, plan: str, arguments: dict[str, Any]) -> list[Action]:
+    values = {name: context.launch_configurations[name] for name in arguments}
+    for name in (name for name, argument in arguments.items() if argument["repeats"]):
+        # launch keeps only the last. An including file may have set another value altogether.
+        typed = [word.partition(":=")[2] for word in context.argv if word.startswith(f"{name}:=")]
+        if typed[-1:] == [values[name]]:
+            values[name] = "\n".join(typed)
     processes: list[Process] = _ask(plan, json.dumps(values))
     supervisor = _Supervisor(processes)
     return [
