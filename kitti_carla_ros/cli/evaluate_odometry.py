@@ -12,30 +12,53 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.metrics import odometry
+from kitti_carla_ros.metrics.odometry_evaluation import Stated, pair_with_file, pair_with_recording
+from kitti_carla_ros.metrics.odometry_pairing import Pairs, Truth, partial_label
 from kitti_carla_ros.metrics.odometry_table import FORMATS, Scored, score, table
-from kitti_carla_ros.metrics.trajectory_files import TrajectoryFile, paired, read_trajectory, timed
+from kitti_carla_ros.metrics.trajectory_files import (
+    LATEST_S,
+    TrajectoryFile,
+    read_trajectory,
+    timed,
+)
+from kitti_carla_ros.recording.ground_truth import CAMERA_0, read_ground_truth
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+_BAG_SUFFIXES = (".mcap", ".db3")
 
 _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("truth", type=Path, metavar="TRUTH", help="poses in KITTI's, TUM's or EuRoC's form")
-    add("estimates", type=Path, nargs="+", metavar="ESTIMATE", help="the same, to be scored")
+    add("truth", type=Path, metavar="TRUTH", help="a recording's folder, or a file of true poses")
+    add(
+        "estimates",
+        type=Path,
+        nargs="+",
+        metavar="ESTIMATE",
+        help="poses in KITTI's, TUM's or EuRoC's form",
+    )
     add("--names", metavar="A,B", help="of the estimates (default: from their paths)")
+    add(
+        "--body-frame",
+        metavar="NAME",
+        help=f"the recording's frame whose poses the estimates hold, such as {CAMERA_0} "
+        "(default: KITTI's LiDAR); A,B gives each its own",
+    )
     add(
         "--calib",
         type=Path,
         metavar="FILE",
-        help="the sequence's calib.txt, if the estimates hold the LiDAR's poses, not camera 0's",
+        help="the sequence's calib.txt, if the true file holds camera 0's poses and the estimates "
+        "the LiDAR's",
     )
-    add("--pair", choices=("time", "index"), help="default: by time where both files have one")
+    add("--pair", choices=("time", "index"), help="default: by time where both have one")
     add("--times", type=Path, metavar="FILE", help="a times.txt, for files that have no times")
-    add("--time-offset", type=float, default=0.0, metavar="S", help="added to the estimates' times")
-    add("--align", action="store_true", help="fit a rigid motion before ATE")
+    add("--time-offset", metavar="S", help="added to the estimates' times; A,B gives each its own")
+    add("--align", action="store_true", help="fit a rigid motion before ATE, not the first pose")
     add("--scale", action="store_true", help="as --align, and fit a scale too")
+    add("--no-align", action="store_true", help="take ATE of the poses as they are")
     add("--rpe-step", type=int, default=1, metavar="N", help="RPE over N poses (default: 1)")
     add("--format", choices=FORMATS, help="print one table in this form")
     add("--plot", type=Path, metavar="FILE", help="write a .png, .pdf or .svg")
@@ -45,13 +68,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.rpe_step < 1:
         raise KittiCarlaError(f"--rpe-step must be 1 or more, not {args.rpe_step}.")
-    truth = timed(read_trajectory(args.truth), args.times)
-    rows = [
-        _scored(args, truth, path, name)
-        for path, name in zip(args.estimates, _names(args), strict=True)
-    ]
     if args.plot:
-        _plot(args.plot, truth.poses, rows)
+        _require_new_picture(args.plot)
+    names, stated, alignment = _names(args), _stated(args), _alignment(args)
+    files = [read_trajectory(path) for path in args.estimates]
+    recorded = args.truth.is_dir() or args.truth.suffix in _BAG_SUFFIXES
+    truth, found = (_against_recording if recorded else _against_file)(args, files, stated)
+    rows = [
+        score(n, pairs, alignment, args.rpe_step) for n, pairs in zip(names, found, strict=True)
+    ]
+    for row in rows:
+        _warn_of(args, row, recorded)
+    if args.plot:
+        # Matplotlib takes longer to import than the scoring takes to run.
+        from kitti_carla_ros.metrics.odometry_plot import has_y_down, plot_odometry
+
+        y_down = not recorded and has_y_down(truth)
+        write_whole(args.plot, plot_odometry(args.plot.suffix[1:].lower(), truth, y_down, rows))
     if args.json:
         by_name = {row.name: row.figures for row in rows}
         print(json.dumps(by_name if len(rows) > 1 else rows[0].figures))
@@ -61,8 +94,51 @@ def run(args: argparse.Namespace) -> None:
         _print_one(args, rows[0])
 
 
+def _against_recording(
+    args: argparse.Namespace, files: list[TrajectoryFile], stated: list[Stated]
+) -> tuple[Array, list[Pairs]]:
+    """The whole drive's poses for the plot, and each estimate's pairs."""
+    if args.calib:
+        raise KittiCarlaError(
+            "a recording knows its calibration; leave out --calib. The estimates are taken for the "
+            f"LiDAR's poses, and with --body-frame {CAMERA_0} for camera 0's."
+        )
+    files, recording = _timed(files, args.times), read_ground_truth(args.truth)
+    # The last sweep's last points follow the last pose.
+    truth = Truth(
+        recording.trajectory.extended(), recording.frame_stamps_ns, recording.T_base_frames
+    )
+    found = [
+        pair_with_recording(truth, recording.lidar_frame, *each)
+        for each in zip(files, stated, strict=True)
+    ]
+    T_base_body = truth.T_base_frames[stated[0].body_frame or recording.lidar_frame]
+    return truth.frame_poses @ T_base_body, found
+
+
+def _against_file(
+    args: argparse.Namespace, files: list[TrajectoryFile], stated: list[Stated]
+) -> tuple[Array, list[Pairs]]:
+    if args.body_frame:
+        raise KittiCarlaError(
+            f"{args.truth} is a file of poses, which has no frames to choose from; name the "
+            "recording's folder as the truth, or leave out --body-frame."
+        )
+    truth, *files = _timed([read_trajectory(args.truth), *files], args.times)
+    if args.calib:
+        kitti = read_calibration(args.calib)
+        files = [replace(f, poses=kitti.T_cam0_lidar @ f.poses @ kitti.T_lidar_cam0) for f in files]
+    return truth.poses, [pair_with_file(truth, *each) for each in zip(files, stated, strict=True)]
+
+
+def _timed(files: list[TrajectoryFile], times: Path | None) -> list[TrajectoryFile]:
+    if times and all(file.times_s is not None for file in files):
+        _log.warning("warning: every file has its own times, so --times is not used.")
+    return [timed(file, times) for file in files]
+
+
 def _names(args: argparse.Namespace) -> list[str]:
-    """Without --names, what tells the paths apart."""
+    """Without --names, what tells the paths apart. Signs that cannot be printed are spelt out."""
     if args.names:
         names = [name.strip() for name in args.names.split(",")]
     elif len({path.stem for path in args.estimates}) == len(args.estimates):
@@ -72,18 +148,46 @@ def _names(args: argparse.Namespace) -> list[str]:
         names = [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
     if len(set(names)) != len(args.estimates) or len(names) != len(args.estimates):
         raise KittiCarlaError(f"give the {len(args.estimates)} estimates one name each in --names.")
-    return names
+    return ["".join(s if s.isprintable() else ascii(s)[1:-1] for s in name) for name in names]
 
 
-def _scored(args: argparse.Namespace, file: TrajectoryFile, path: Path, name: str) -> Scored:
-    found = read_trajectory(path)
-    if found.times_s is not None:
-        found = replace(found, times_s=found.times_s + args.time_offset)
-    truth, estimate = paired(file, timed(found, args.times), args.pair)
-    if args.calib:
-        calibration = read_calibration(args.calib)
-        estimate = calibration.T_cam0_lidar @ estimate @ calibration.T_lidar_cam0
-    scale, length_m = odometry.scale_of(truth, estimate), odometry.distances_m(truth)[-1]
+def _stated(args: argparse.Namespace) -> list[Stated]:
+    def for_each(flag: str, text: str | None) -> list[str]:
+        words = [word.strip() for word in (text or "").split(",")]
+        if len(words) not in (1, count := len(args.estimates)):
+            raise KittiCarlaError(
+                f"{flag} has {len(words)} values for {count} estimates; give one, or one for each."
+            )
+        return words * (count // len(words))
+
+    offsets = for_each("--time-offset", args.time_offset)
+    frames = for_each("--body-frame", args.body_frame)
+    return [
+        Stated(args.pair, _seconds(offset) if offset else None, frame or None)
+        for offset, frame in zip(offsets, frames, strict=True)
+    ]
+
+
+def _seconds(word: str) -> float:
+    try:
+        if abs(seconds := float(word)) < LATEST_S:
+            return seconds
+    except ValueError:
+        pass
+    raise KittiCarlaError(f"--time-offset is {word!r}; give it in seconds, such as 1.05.")
+
+
+def _alignment(args: argparse.Namespace) -> str:
+    if args.no_align and (args.align or args.scale):
+        raise KittiCarlaError("--no-align contradicts --align and --scale; leave one out.")
+    if args.no_align:
+        return "none"
+    return "similarity" if args.scale else "rigid" if args.align else "first_pose"
+
+
+def _warn_of(args: argparse.Namespace, row: Scored, recorded: bool) -> None:
+    truth, name = row.pairs.truth, row.name
+    scale, length_m = odometry.scale_of(truth, row.pairs.estimate), odometry.distances_m(truth)[-1]
     metric = 2 / 3 < scale < 3 / 2
     if not (args.scale or metric) and length_m > 10:
         _log.warning(
@@ -91,34 +195,32 @@ def _scored(args: argparse.Namespace, file: TrajectoryFile, path: Path, name: st
             "pass --scale.",
             *(scale, name),
         )
-    row = score(name, truth, estimate, align=args.align, scale=args.scale, rpe_step=args.rpe_step)
     if row.drift is None:
-        _log.warning("warning: drift needs over 100 m of true path, and this has %.1f m.", length_m)
-    elif row.drift.translation_percent > 50 and not args.calib and metric:
-        _log.warning("warning: has %s the LiDAR's poses? Then pass --calib with calib.txt.", name)
-    return row
+        _log.warning(
+            "warning: drift needs over 100 m of true path, and %s has %.1f m.", name, length_m
+        )
+    elif row.drift.translation_percent > 50 and metric and not recorded:
+        body, cure = ("camera 0", "leave out") if args.calib else ("the LiDAR", "pass calib.txt as")
+        _log.warning("warning: has %s the poses of %s? Then %s --calib.", name, body, cure)
 
 
 def _print_one(args: argparse.Namespace, row: Scored) -> None:
-    figures = row.figures
-    print(f"path         {odometry.distances_m(row.truth)[-1]:.1f} m, {len(row.truth)} poses")
+    figures, pairs = row.figures, row.pairs
+    partial = f"; {partial_label(pairs.coverage)}" if figures["partial"] else ""
+    length_m = odometry.distances_m(pairs.truth)[-1]
+    print(f"path         {length_m:.1f} m, {figures['poses']} poses{partial}")
     if drift := row.drift:
         print(f"translation  {drift.translation_percent:.4f} % over {drift.segments} segments")
         print(f"rotation     {drift.rotation_deg_per_100m:.4f} deg/100 m")
-    fit = "aligned" if args.align else "unaligned"
-    fit = f"aligned and scaled by {figures['scale']:.4g}" if args.scale else fit
-    print(f"ATE          {figures['ate_m']:.4f} m RMSE, {fit}")
+    factor = f" of {figures['scale']:.4g}" if args.scale else ""
+    print(f"ATE          {figures['ate_m']:.4f} m RMSE, {row.alignment}{factor}")
     if figures["rpe_m"] is not None:
         errors = f"{figures['rpe_m']:.4f} m and {figures['rpe_deg']:.4f} deg"
         print(f"RPE          {errors} RMSE, over {args.rpe_step} pose(s)")
 
 
-def _plot(path: Path, truth: Array, rows: list[Scored]) -> None:
+def _require_new_picture(path: Path) -> None:
     if path.suffix.lower() not in PLOT_SUFFIXES:
         raise KittiCarlaError(f"--plot {path}: end the name in {', '.join(PLOT_SUFFIXES)}.")
     if path.exists():
         raise KittiCarlaError(f"{path} exists; delete it, or give --plot another name.")
-    # Matplotlib takes longer to import than the scoring takes to run.
-    from kitti_carla_ros.metrics.odometry_plot import plot_odometry
-
-    write_whole(path, plot_odometry(path.suffix[1:].lower(), truth, rows))

@@ -10,6 +10,14 @@ from kitti_carla_ros.core.geometry import Array, transform_points
 
 SEGMENT_LENGTHS_M = (100.0, 200.0, 300.0, 400.0, 500.0, 600.0, 700.0, 800.0)
 SEGMENT_STRIDE = 10
+_OVERSHOOT_M = 5.0  # more than any step of KITTI's
+# What is done to an estimate before ATE: its name in JSON and CSV, and in words.
+ALIGNMENTS = {
+    "first_pose": "aligned at the first pose",
+    "rigid": "aligned by a fitted rotation and translation",
+    "similarity": "aligned by a fitted rotation, translation and scale",
+    "none": "not aligned",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,9 @@ def drift(
     first, length = np.meshgrid(np.arange(0, len(truth), SEGMENT_STRIDE), lengths_m)
     last = np.searchsorted(travelled, travelled[first] + length, side="right")
     fits = last < len(truth)
+    # A segment that ends in a hole would put a longer way's error down to its own length.
+    overshoot_m = travelled[last.clip(max=len(truth) - 1)] - travelled[first] - length
+    fits &= overshoot_m <= max(_OVERSHOOT_M, 3 * np.median(np.diff(travelled, prepend=0)))
     if not fits.any():
         return None
     first, last, length = first[fits], last[fits], length[fits]
@@ -71,6 +82,12 @@ def ate_m(truth: Array, estimate: Array) -> float:
 
 def position_errors_m(truth: Array, estimate: Array) -> Array:
     return np.asarray(np.linalg.norm(truth[:, :3, 3] - estimate[:, :3, 3], axis=1))
+
+
+def started_alike(truth: Array, estimate: Array) -> Array:
+    """The estimate after the rigid motion that puts its first pose on the truth's."""
+    _require_pairs(truth, estimate)
+    return np.asarray(truth[0] @ np.linalg.inv(estimate[0]) @ estimate)
 
 
 def aligned(truth: Array, estimate: Array) -> Array:

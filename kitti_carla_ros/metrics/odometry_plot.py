@@ -1,4 +1,4 @@
-"""A picture of estimated trajectories over the true one."""
+"""A picture of estimated trajectories over the true one, from above and in height."""
 
 import io
 from collections.abc import Sequence
@@ -6,37 +6,75 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.metrics.odometry import (
     SEGMENT_LENGTHS_M,
     distances_m,
     drift,
     position_errors_m,
 )
+from kitti_carla_ros.metrics.odometry_pairing import LOST_NS, usual_step_ns
 from kitti_carla_ros.metrics.odometry_table import Scored
 
 
-def plot_odometry(file_format: str, truth: Array, rows: Sequence[Scored]) -> bytes:
-    figure = Figure(figsize=(11, 6.5), layout="constrained")
-    axes = figure.subplot_mosaic([["map", "error"], ["map", "move"], ["map", "turn"]])
+def plot_odometry(file_format: str, truth: Array, y_down: bool, rows: Sequence[Scored]) -> bytes:
+    odometry_figure(truth, y_down, rows).savefig(picture := io.BytesIO(), format=file_format)
+    return picture.getvalue()
 
-    # Up is y in a camera's frame and z in a LiDAR's: the one along which the path spreads less.
-    spread = np.ptp(truth[:, :3, 3], axis=0)
-    ahead = 2 if spread[2] > spread[1] else 1
-    lines = axes["map"].plot(*truth[:, [0, ahead], 3].T, "k--", zorder=3, linewidth=1)
+
+def odometry_figure(truth: Array, y_down: bool, rows: Sequence[Scored]) -> Figure:
+    """`truth` has the whole drive's poses, in a world with y down or else z up."""
+    figure = Figure(figsize=(11, 8), layout="constrained")
+    axes = figure.subplot_mosaic([["map", side] for side in ("height", "error", "move", "turn")])
+    # Rows that take a position to right, ahead and up.
+    view = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]) if y_down else np.eye(3)
+
+    x, y, height = view @ truth[:, :3, 3].T
+    lines = axes["map"].plot(x, y, "k--", zorder=3, linewidth=1)
+    axes["height"].plot(distances_m(truth), height, "k--", zorder=3, linewidth=1)
+    start = axes["map"].plot(x[0], y[0], "ko", zorder=3)
     for row in rows:
-        lines += axes["map"].plot(*row.estimate[:, [0, ahead], 3].T)
-        axes["error"].plot(distances_m(row.truth), position_errors_m(row.truth, row.estimate))
-        drifts = {m: d for m in SEGMENT_LENGTHS_M if (d := drift(row.truth, row.estimate, (m,)))}
+        pairs = row.pairs
+        errors_m = position_errors_m(pairs.truth, pairs.estimate)
+        true_height = pairs.truth[:, :3, 3] @ view[2]
+        curves = np.vstack(
+            [view @ pairs.estimate[:, :3, 3].T, true_height, pairs.driven_m, errors_m]
+        )
+        # No line is drawn where there are no poses.
+        lost = np.diff(pairs.stamps_ns) > max(LOST_NS, 2 * usual_step_ns(pairs.stamps_ns))
+        curves = np.insert(curves, np.flatnonzero(lost) + 1, np.nan, axis=1)
+        x, y, height, true_height, driven_m, errors_m = curves
+        lines += axes["map"].plot(x, y)
+        (line,) = axes["height"].plot(driven_m, height)
+        # Its own truth, which lies under the black one unless it is of another body.
+        axes["height"].plot(driven_m, true_height, ":", color=line.get_color(), linewidth=1)
+        axes["error"].plot(driven_m, errors_m)
+        drifts = {
+            m: d for m in SEGMENT_LENGTHS_M if (d := drift(pairs.truth, pairs.estimate, (m,)))
+        }
         axes["move"].plot(list(drifts), [d.translation_percent for d in drifts.values()], "o-")
         axes["turn"].plot(list(drifts), [d.rotation_deg_per_100m for d in drifts.values()], "o-")
-    lines += axes["map"].plot(*truth[0, [0, ahead], 3], "ko")
-    names = [row.name.replace("$", r"\$") for row in rows]  # or Matplotlib reads it as a formula
-    axes["map"].legend(lines, ["truth", *names, "start"])
-    axes["map"].set(xlabel="x (m)", ylabel=f"{'xyz'[ahead]} (m)")
+    labels = ["truth", *(row.label for row in rows), "start"]
+    # Set afterwards, or Matplotlib hides a name that begins with _ and reads $ as a formula.
+    legend = axes["map"].legend(lines + start, ["-"] * len(labels))
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
+    figure.suptitle(f"Paths, heights and position errors: {rows[0].alignment}")
+    axes["map"].set(xlabel="x (m)", ylabel=f"{'z' if y_down else 'y'} (m)")
     axes["map"].set_aspect("equal", adjustable="datalim")
+    axes["height"].set(xlabel="distance driven (m)", ylabel="height (m)")
     axes["error"].set(xlabel="distance driven (m)", ylabel="position error (m)")
+    axes["error"].set_xlim(axes["height"].get_xlim())
     axes["move"].set(xlabel="segment length (m)", ylabel="drift (%)", ylim=(0, None))
     axes["turn"].set(xlabel="segment length (m)", ylabel="drift (deg/100 m)", ylim=(0, None))
-    figure.savefig(picture := io.BytesIO(), format=file_format)
-    return picture.getvalue()
+    return figure
+
+
+def has_y_down(poses: Array) -> bool:
+    """Whether a file's world is a camera's, as KITTI's is.
+
+    Its path then spreads more along z than along y, and its body does not drive along x.
+    """
+    spread_m = np.ptp(poses[:, :3, 3], axis=0)
+    moved_m = np.abs((invert(poses[:-1]) @ poses[1:])[:, :3, 3]).sum(axis=0)
+    return bool(spread_m[2] > spread_m[1] and moved_m[0] < 2 * moved_m[2])

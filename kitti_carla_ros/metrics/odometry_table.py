@@ -3,15 +3,21 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tabulate import tabulate
 
-from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.metrics import odometry
+from kitti_carla_ros.metrics.odometry_pairing import (
+    Pairs,
+    is_partial,
+    partial_label,
+    usual_step_ns,
+)
 
 FORMATS = ("text", "csv", "latex")
-# Each figure's heading and decimals. For all but the first and the last, less is better.
+# Each figure's heading and decimals.
 _COLUMNS = {
     "poses": ("Poses", 0),
     "translation_percent": ("Drift (%)", 3),
@@ -21,26 +27,52 @@ _COLUMNS = {
     "rpe_deg": ("RPE (deg)", 4),
     "scale": ("Scale", 4),
 }
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_RANKED = ("translation_percent", "rotation_deg_per_100m", "ate_m")
+_RANKED_AT_ONE_RATE = ("rpe_m", "rpe_deg")
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[*"},  # or the line before takes it for its argument
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",  # LaTeX's default encoding has it in this font only
+}
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
 class Scored:
     name: str
-    truth: Array  # the true poses that it was paired with
-    estimate: Array  # as scored: aligned and scaled, where asked
+    pairs: Pairs  # with the estimate as ATE saw it: aligned, and scaled where asked
     drift: odometry.Drift | None
-    figures: dict[str, float | None]
+    figures: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        """The name, with a mark on a partial run."""
+        partial = f" ({partial_label(self.pairs.coverage)})" if self.figures["partial"] else ""
+        return self.name + partial
+
+    @property
+    def alignment(self) -> str:
+        """In words."""
+        return odometry.ALIGNMENTS[self.figures["alignment"]]
 
 
-def score(
-    name: str, truth: Array, estimate: Array, *, align: bool, scale: bool, rpe_step: int
-) -> Scored:
-    factor = odometry.scale_of(truth, estimate) if scale else 1.0
-    estimate = estimate.copy()
+def score(name: str, pairs: Pairs, alignment: str, rpe_step: int) -> Scored:
+    """`alignment` is one of `odometry.ALIGNMENTS`."""
+    truth, estimate, scaled = pairs.truth, pairs.estimate.copy(), alignment == "similarity"
+    factor = odometry.scale_of(truth, estimate) if scaled else 1.0
     estimate[:, :3, 3] *= factor
     drift, rpe = odometry.drift(truth, estimate), odometry.rpe(truth, estimate, rpe_step)
-    estimate = odometry.aligned(truth, estimate) if align or scale else estimate
+    if alignment == "first_pose":
+        estimate = odometry.started_alike(truth, estimate)
+    elif alignment != "none":
+        estimate = odometry.aligned(truth, estimate)
     figures = {
         "poses": len(truth),
         "translation_percent": drift.translation_percent if drift else None,
@@ -48,41 +80,82 @@ def score(
         "ate_m": odometry.ate_m(truth, estimate),
         "rpe_m": rpe[0] if rpe else None,
         "rpe_deg": rpe[1] if rpe else None,
-        **({"scale": factor} if scale else {}),
+        **({"scale": factor} if scaled else {}),
+        "alignment": alignment,
+        "coverage": pairs.coverage,
+        "partial": is_partial(pairs.coverage),
     }
-    return Scored(name, truth, estimate, drift, figures)
+    return Scored(name, replace(pairs, estimate=estimate), drift, figures)
 
 
 def table(rows: list[Scored], form: str) -> str:
-    """One line an estimate. CSV keeps every digit, and LaTeX has each column's best in bold."""
-    keys = list(rows[0].figures)
+    """One line an estimate, whole runs first. LaTeX has the best of those in bold."""
+    rows = sorted(rows, key=lambda row: row.figures["partial"])
     if form == "csv":
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["estimate", *keys])
-        writer.writerows([row.name, *row.figures.values()] for row in rows)
-        return text.getvalue().rstrip("\n")
-    plain = _escaped if form == "latex" else str
-    cells = [[plain(row.name), *(_cell(rows, row, key, form) for key in keys)] for row in rows]
-    headings = ["Estimate", *(plain(_COLUMNS[key][0]) for key in keys)]
-    if form == "text":
-        align = ("left", *["right"] * len(keys))
-        return str(tabulate(cells, headings, disable_numparse=True, colalign=align))
-    head, *body = (" & ".join(line) + r" \\" for line in (headings, *cells))
-    start = rf"\begin{{tabular}}{{l{'r' * len(keys)}}}"
-    return "\n".join(
-        [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    )
+        return _csv(rows)
+    keys = [key for key in _COLUMNS if key in rows[0].figures]
+    headings = ["Estimate", *(_COLUMNS[key][0] for key in keys)]
+    notes = [f"ATE: {rows[0].alignment}."]
+    if any(row.figures["partial"] for row in rows):
+        notes.append("A partial run does not compare with the others, and is not ranked.")
+    steps_ns = [usual_step_ns(row.pairs.stamps_ns) for row in rows if not row.figures["partial"]]
+    one_rate = max(steps_ns, default=0) <= 1.1 * min(steps_ns, default=0)
+    if not one_rate:
+        notes.append("RPE does not compare, since the estimates have different rates.")
+    if form == "latex":
+        return _latex(rows, keys, headings, notes, _RANKED + _RANKED_AT_ONE_RATE * one_rate)
+    cells = [[row.label, *(_cell(row, key) for key in keys)] for row in rows]
+    align = ("left", *["right"] * len(keys))
+    return "\n".join([tabulate(cells, headings, disable_numparse=True, colalign=align), "", *notes])
 
 
-def _cell(rows: list[Scored], row: Scored, key: str, form: str) -> str:
-    if (value := row.figures[key]) is None:
-        return "-"
-    text = f"{value:.{_COLUMNS[key][1]}f}"
-    others = [other for r in rows if r is not row and (other := r.figures[key]) is not None]
-    best = others and value <= min(others) and key not in ("poses", "scale")
-    return rf"\textbf{{{text}}}" if best and form == "latex" else text
+def _csv(rows: list[Scored]) -> str:
+    """Keeps every digit. An apostrophe keeps a spreadsheet from running a name as a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["estimate", *rows[0].figures])
+    for row in rows:
+        guard = "'" if row.name.startswith(_FORMULA_STARTS) else ""
+        writer.writerow([guard + row.name, *row.figures.values()])
+    return text.getvalue().rstrip("\n")
+
+
+def _latex(
+    rows: list[Scored],
+    keys: list[str],
+    headings: list[str],
+    notes: list[str],
+    ranked: tuple[str, ...],
+) -> str:
+    def cell(row: Scored, key: str) -> str:
+        rivals = [r for r in rows if not r.figures["partial"] and r.figures[key] is not None]
+        text = _cell(row, key)
+        if key not in ranked or len(rivals) < 2 or row.figures["partial"]:
+            return text
+        best = min(rivals, key=lambda rival: rival.figures[key])
+        return rf"\textbf{{{text}}}" if text == _cell(best, key) else text
+
+    def line(*cells: str) -> str:
+        return " & ".join(cells) + r" \\"
+
+    lines = [
+        rf"\begin{{tabular}}{{l{'r' * len(keys)}}}",
+        r"\toprule",
+        line(*map(_escaped, headings)),
+        r"\midrule",
+        *(line(_escaped(row.label), *(cell(row, key) for key in keys)) for row in rows),
+        r"\bottomrule",
+        *(line(rf"\multicolumn{{{len(headings)}}}{{l}}{{\footnotesize {n}}}") for n in notes),
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _cell(row: Scored, key: str) -> str:
+    value = row.figures[key]
+    return "-" if value is None else f"{value:.{_COLUMNS[key][1]}f}"
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\~^&%$#_{}]", lambda found: _LATEX.get(found[0], "\\" + found[0]), text)
+    """Also parts the doubled signs that TeX would join into a dash or a quotation mark."""
+    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(_LATEX.get(sign, sign) for sign in text))

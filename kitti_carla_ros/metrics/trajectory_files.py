@@ -1,6 +1,5 @@
-"""Reads trajectories as odometry tools write them, and pairs an estimate with the truth."""
+"""Reads trajectories as odometry tools write them."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +10,11 @@ from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
 
 _EUROC_COLUMNS = 17
-MAX_OFFSET_S = 0.01  # as in evo
+LATEST_S = 4e9  # the year 2096. Two such times add up to nanoseconds that fit 64 bits
 _FORMS = (
     "a pose is KITTI's 12 numbers, with or without a frame's index before them or a time after "
     "them, TUM's 8: time, position and quaternion, or a line of EuRoC's ground truth"
 )
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,11 @@ class TrajectoryFile:
     poses: Array  # (N, 4, 4)
     times_s: Array | None = None
     frames: Array | None = None  # the frames' indices, where the file has them
+
+    @property
+    def indices(self) -> Array:
+        """Each pose's frame, which is its line's number in a file that names none."""
+        return np.arange(len(self.poses)) if self.frames is None else self.frames.astype(int)
 
 
 def read_trajectory(path: Path) -> TrajectoryFile:
@@ -52,6 +54,8 @@ def read_trajectory(path: Path) -> TrajectoryFile:
                 f"{path}: pose {back.argmax() + 2} is no later than the one before; sort the "
                 "lines, and remove doubled ones."
             )
+        if order is not None:
+            _require_seconds(path, order)
     return found
 
 
@@ -60,54 +64,22 @@ def timed(file: TrajectoryFile, times: Path | None) -> TrajectoryFile:
     if times is None or file.times_s is not None:
         return file
     times_s = read_table(times, 1)[:, 0]
-    frames = np.arange(len(file.poses)) if file.frames is None else file.frames.astype(int)
+    frames = file.indices
     if frames[0] < 0 or frames[-1] >= len(times_s) or (np.diff(times_s) <= 0).any():
         raise KittiCarlaError(
             f"{times} has {len(times_s)} times, which must rise and cover the {frames[-1] + 1} "
             f"frames of {file.path}; name the times of that sequence."
         )
+    _require_seconds(times, times_s)
     return replace(file, times_s=times_s[frames])
 
 
-def paired(
-    truth: TrajectoryFile, estimate: TrajectoryFile, by: str | None = None
-) -> tuple[Array, Array]:
-    """Pairs two files' poses by "time" or by "index".
-
-    By default that is by time where both have one, and else by index, which is the line's number
-    in a file that has none.
-    """
-    if by == "time" and (truth.times_s is None or estimate.times_s is None):
-        path = truth.path if truth.times_s is None else estimate.path
-        raise KittiCarlaError(f"{path} has no times to pair by; give its times.txt as --times.")
-    if truth.times_s is not None and estimate.times_s is not None and by != "index":
-        known, wanted, slack = truth.times_s, estimate.times_s, MAX_OFFSET_S
-        match = f"within {MAX_OFFSET_S * 1000:g} ms"
-    elif truth.frames is not None or estimate.frames is not None:
-        known, wanted = (
-            np.arange(len(file.poses)) if file.frames is None else file.frames
-            for file in (truth, estimate)
-        )
-        slack, match = 0, "of the same index"
-    else:
-        return truth.poses, estimate.poses
-    nearest = np.searchsorted((known[1:] + known[:-1]) / 2, wanted)
-    offsets = np.abs(known[nearest] - wanted)
-    # Of several estimates near one true pose, the nearest.
-    order = np.lexsort((offsets, nearest))
-    kept = order[np.unique(nearest[order], return_index=True)[1]]
-    kept = kept[offsets[kept] <= slack]
-    if not len(kept):
+def _require_seconds(path: Path, times_s: Array) -> None:
+    if (furthest := np.abs(times_s).max()) >= LATEST_S:
         raise KittiCarlaError(
-            f"no pose of {estimate.path} ({wanted[0]:.12g} to {wanted[-1]:.12g}) has a true one "
-            f"{match} ({known[0]:.12g} to {known[-1]:.12g}); put both on one clock."
+            f"{path} has a time of {furthest:.4g}, which cannot be seconds; write its times in "
+            "seconds."
         )
-    if len(kept) < len(wanted):
-        lost = len(wanted) - len(kept)
-        _log.warning("warning: %d estimates have no true pose %s, and are left out.", lost, match)
-    if len(kept) < len(known):
-        _log.warning("warning: only %d of the %d true poses are scored.", len(kept), len(known))
-    return truth.poses[nearest[kept]], estimate.poses[kept]
 
 
 def _has_euroc_heading(path: Path) -> bool:

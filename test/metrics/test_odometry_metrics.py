@@ -43,6 +43,12 @@ def test_known_scale_and_heading_errors():
     assert (turned.rotation_deg_per_100m, turned.segments) == (pytest.approx(1.01), 5)
 
 
+def test_a_hole_in_the_poses_does_not_add_to_the_drift():
+    kept = np.r_[:200, 600:800]
+    found = drift(drive(800)[kept], drive(800, 1.02)[kept])
+    assert found.translation_percent == pytest.approx(2.0, abs=0.02)
+
+
 def test_drift_ignores_the_world_frame_and_alignment_removes_it():
     truth = drive(300, turn_rad=0.01)
     assert drift(truth, ELSEWHERE @ truth).translation_percent < 1e-9
@@ -107,7 +113,7 @@ def test_other_tools_files_score_what_evo_gives(data_dir, tmp_path, capsys, capl
 
     np.savetxt(tmp_path / "truth", tum(truth))
     assert ate_m(tum(estimate)[::3], against=tmp_path / "truth") == pytest.approx(17.938, abs=1e-3)
-    assert "531 of the 1591" in caplog.text
+    assert not caplog.text
     assert ate_m(np.c_[index, estimate.reshape(-1, 12)]) == pytest.approx(17.919, abs=1e-3)
     monocular = (estimate * [1, 1, 1, 0.05]).reshape(-1, 12)
     assert ate_m(monocular) > 200 and "pass --scale" in caplog.text
@@ -147,13 +153,19 @@ def test_rpe_is_evos(tmp_path, capsys):
 def test_several_estimates_give_one_table_and_one_plot(tmp_path, capsys):
     words = ["evaluate", "odometry", *circle(tmp_path), "--times", str(tmp_path / "times.txt")]
     words += ["--time-offset", "-7"]
-    assert main([*words, "--format", "csv", "--plot", str(tmp_path / "both.png")]) == 0
+    assert (
+        main([*words, "--no-align", "--format", "csv", "--plot", str(tmp_path / "both.png")]) == 0
+    )
     rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
     assert [(row["estimate"], row["poses"]) for row in rows] == [("my_lio", "501"), ("half", "251")]
     assert [float(row["ate_m"]) for row in rows] == pytest.approx([0.035] * 2, abs=0.002)
     assert float(rows[1]["rpe_deg"]) < 0.4 and (tmp_path / "both.png").exists()
     assert main([*words, "--format", "latex", "--scale"]) == 0
     latex = capsys.readouterr().out
-    assert r"my\_lio & 501" in latex and r"Drift (\%)" in latex and latex.count("textbf") == 5
+    assert r"my\_lio & 501" in latex and r"Drift (\%)" in latex
+    # Equal figures are both bold. RPE is never, since its step is twice as long in one.
+    bold = [["textbf" in cell for cell in row.split("&")[2:]] for row in latex.splitlines()[4:6]]
+    assert np.sum(bold, axis=0).tolist() == [1, 1, 2, 0, 0, 0]
+    assert "RPE does not compare" in latex
     assert main([*words[:4], "--pair", "time"]) == 1
     assert "give its times.txt as --times" in capsys.readouterr().err
