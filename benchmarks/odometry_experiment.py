@@ -33,7 +33,7 @@ TOWNS = {"embedded-city": (40, 500), "embedded-hills": (50, 400), "embedded-high
 COLUMNS = {
     "none": "KISS-ICP, skewed",
     "own": "KISS-ICP, its own de-skew",
-    "exact": "KISS-ICP, exact de-skew",
+    "exact": "KISS-ICP, exact de-skew (upper bound)",
     "rko_lio": "rko_lio, raw sweeps and IMU",
 }
 

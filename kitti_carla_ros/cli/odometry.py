@@ -11,13 +11,12 @@ from kitti_carla_ros.cli.plans import add_plan_arguments, plan_values
 from kitti_carla_ros.convert import open_input, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import claim, require_unused
-from kitti_carla_ros.estimators.kiss_odometry import DESKEW_MODES
 from kitti_carla_ros.importing.kitti_folder import find_kitti
 from kitti_carla_ros.importing.options import NONE
 from kitti_carla_ros.metrics.offline_odometry import run_kiss
 from kitti_carla_ros.recording.source import find_start, open_drive_bag
 from kitti_carla_ros.ros.launching.launcher import run_plan
-from kitti_carla_ros.ros.launching.live import ODOMETRY, one_of
+from kitti_carla_ros.ros.launching.live import ODOMETRY, deskew_mode
 from kitti_carla_ros.ros.launching.specs import INTERRUPTED
 
 _OFFLINE = ("bag", "out", "deskew")
@@ -50,7 +49,7 @@ def _run_offline(values: Mapping[str, str], choices: dict[str, Any]) -> int:
     bag = open_input(values["bag"])
     no_cameras = {} if find_kitti(Path(values["bag"]).expanduser()) else {"left_topic": NONE}
     source, _ = plan_conversion(bag, {}, choices | no_cameras)
-    deskew = one_of("deskew", values["deskew"] or ("" if source.has_poses else "own"), DESKEW_MODES)
+    deskew = deskew_mode(values["deskew"])
     say(source.plan)
     with claim(folder):
         say([run_kiss(source, deskew, folder)])

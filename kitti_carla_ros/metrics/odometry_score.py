@@ -9,15 +9,28 @@ from typing import Any
 
 import numpy as np
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.datasets.kitti.text import numbers, pose_line
-from kitti_carla_ros.metrics.odometry import ate_m, distances_m, drift
+from kitti_carla_ros.metrics.odometry import ALIGNMENTS, ate_m, distances_m, drift
+from kitti_carla_ros.metrics.odometry_mismatch import OTHER_CLOCK_S, clock_offset_s
+from kitti_carla_ros.metrics.odometry_pairing import Truth, is_partial, partial_label
 
 SCORE_FORMAT = 1
 # How far an estimate may lag behind the truth, or lead it. Bounds the memory of an endless drive.
 REACH_NS = 120_000_000_000
+_OUTLINE_STEP_NS = 100_000_000
+# What a result says of its `deskew`. None is someone else's estimator, which we cannot look into.
+DESKEW_NOTES = {
+    "own": "The estimator de-skewed the sweeps itself.",
+    "exact": "UPPER BOUND: the truth de-skewed the sweeps, which no real vehicle can do.",
+    "none": "The sweeps were left skewed.",
+    "stored": "The points have no times, so the sweeps were taken as stored. If true poses "
+    "de-skewed them, as in KITTI's odometry layout, this is an upper bound.",
+    None: "De-skewing was left to the estimator.",
+}
 # Each frame's parent, and `T_parent_frame`.
 Links = Mapping[str, tuple[str, Array]]
 
@@ -48,6 +61,7 @@ class Score:
         self.stamps_ns: list[int] = []  # of the pairs
         self._true_stamps_ns: list[int] = []
         self._true_poses: list[Sequence[float]] = []
+        self._outline: dict[int, Sequence[float]] = {}  # the whole drive's truth, thinned
         self._waiting: deque[tuple[int, Array]] = deque()
         self._latest_estimate_ns = -1
         self._T_map_body: list[Array] = []
@@ -63,6 +77,8 @@ class Score:
             return
         stamps_ns.append(stamp_ns)
         self._true_poses.append(xyz_quat)
+        if not self._outline or stamp_ns - next(reversed(self._outline)) >= _OUTLINE_STEP_NS:
+            self._outline[stamp_ns] = xyz_quat
         if stamp_ns - stamps_ns[0] > 2 * REACH_NS:
             old = bisect.bisect_left(stamps_ns, stamp_ns - REACH_NS)
             del stamps_ns[:old], self._true_poses[:old]
@@ -128,13 +144,45 @@ class Score:
             "translation_percent": found and found.translation_percent,
             "rotation_deg_per_100m": found and found.rotation_deg_per_100m,
             "ate_m": ate_m(truth, estimate),
+            "alignment": "first_pose",
         }
 
-    def write(self, folder: Path, facts: Mapping[str, Any]) -> None:
+    def write(self, folder: Path, deskew: str | None, facts: Mapping[str, Any], cure: str) -> str:
+        """Writes both trajectories and score.json, and returns the result in words.
+
+        Poses on another clock than the truth get no score. `cure` says how to mend their stamps.
+        """
         for name, poses in zip(("truth", "estimate"), self.trajectories(), strict=True):
             write_trajectory(folder, name, self.stamps_ns, poses)
-        score = {"format_version": SCORE_FORMAT, **self.figures(), "skipped": self.skipped, **facts}
+        outline_ns, outline = np.array([*self._outline]), np.array([*self._outline.values()])
+        truth = Truth(
+            Trajectory(outline_ns, pose_matrix(outline[:, :3], outline[:, 3:])), outline_ns
+        )
+        estimate = Trajectory(np.array(self.stamps_ns), np.array(self._T_origin_body))
+        doubts = []
+        if offset_s := clock_offset_s(truth, estimate):
+            doubts = [
+                f"The poses fit the truth better with {offset_s:+.3f} s on their stamps.",
+                cure,
+            ]
+            if abs(offset_s) > OTHER_CLOCK_S:
+                raise KittiCarlaError(
+                    " ".join(["the clocks disagree, so there is no score.", *doubts])
+                )
+        coverage = truth.coverage(estimate.stamps_ns)
+        score = {
+            "format_version": SCORE_FORMAT,
+            **self.figures(),
+            "coverage": coverage,
+            "partial": is_partial(coverage),
+            "deskew": deskew,
+            "upper_bound": {"own": False, "none": False, "exact": True}.get(deskew or ""),
+            "better_time_offset_s": offset_s,
+            "skipped": self.skipped,
+            **facts,
+        }
         write_whole(folder / "score.json", (json.dumps(score, indent=2) + "\n").encode())
+        return " ".join([summary(score, deskew), *doubts, f"Both trajectories are in {folder}."])
 
 
 def write_trajectory(folder: Path, name: str, stamps_ns: Sequence[int], poses: Array) -> None:
@@ -148,14 +196,15 @@ def write_trajectory(folder: Path, name: str, stamps_ns: Sequence[int], poses: A
     write_whole(folder / f"{name}_tum.txt", "".join(tum).encode())
 
 
-def summary(figures: Mapping[str, Any]) -> str:
+def summary(figures: Mapping[str, Any], deskew: str | None) -> str:
     percent = figures["translation_percent"]
     drifted = (
         "no drift figure before 100 m"
         if percent is None
         else f"drift {percent:.3f} % and {figures['rotation_deg_per_100m']:.3f} deg/100 m"
     )
+    partial = f" ({partial_label(figures['coverage'])})" if figures.get("partial") else ""
     return (
-        f"{figures['poses']} poses over {figures['distance_m']:.0f} m: {drifted}, "
-        f"ATE {figures['ate_m']:.3f} m."
+        f"{figures['poses']} poses over {figures['distance_m']:.0f} m{partial}: {drifted}, "
+        f"ATE {figures['ate_m']:.3f} m, {ALIGNMENTS[figures['alignment']]}. {DESKEW_NOTES[deskew]}"
     )

@@ -10,7 +10,7 @@ from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
 from kitti_carla_ros.core.sample import Sample, Source
 from kitti_carla_ros.core.sweep import deskew, raw_points
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
-from kitti_carla_ros.metrics.odometry_score import Score, summary, write_trajectory
+from kitti_carla_ros.metrics.odometry_score import DESKEW_NOTES, Score, write_trajectory
 from kitti_carla_ros.system.extras import require
 
 
@@ -21,10 +21,12 @@ def run_kiss(source: Source, mode: str, folder: Path) -> str:
         raise KittiCarlaError("--deskew exact needs poses, and there are none; choose own or none.")
     kiss, score, T_base_lidar = KissOdometry(mode), Score(), source.rig.calibration.T_base_lidar
     estimates: dict[int, Array] = {}
+    timed = False
     for sample in tqdm(source.frames, total=source.frames_expected, unit=" sweeps", disable=None):
         if not isinstance(sample, Sample):
             continue
         points, stamp_ns = raw_points(sample.sweep), int(sample.sweep.stamps_ns[0])
+        timed |= len(sample.sweep.stamps_ns) > 1
         if truth := sample.trajectory:
             for true_ns, T_map_base in zip(truth.stamps_ns.tolist(), truth.T_map_base, strict=True):
                 score.add_truth(true_ns, _xyz_quat(T_map_base))
@@ -39,13 +41,14 @@ def run_kiss(source: Source, mode: str, folder: Path) -> str:
             score.pair(T_base_lidar)
     if not estimates:
         raise KittiCarlaError("the bag holds no usable sweep; `kitti-carla convert` lists why.")
+    deskewed = mode if timed else "stored"
     if not score.stamps_ns:
         write_trajectory(folder, "estimate", list(estimates), np.array(list(estimates.values())))
-        return f"{len(estimates)} poses of the LiDAR are in {folder}. No truth, so no score."
+        written = f"{len(estimates)} poses of the LiDAR are in {folder}."
+        return f"{written} {DESKEW_NOTES[deskewed]} No truth, so no score."
     score.finish()
-    facts = {"estimate": "KISS-ICP", "deskew": mode, "plan": source.plan}
-    score.write(folder, facts)
-    return f"{summary(score.figures())} Both trajectories are in {folder}."
+    cure = "Put the bag's poses on the LiDAR's clock with --time-offset TOPIC=S."
+    return score.write(folder, deskewed, {"estimate": "KISS-ICP", "plan": source.plan}, cure)
 
 
 def _xyz_quat(T: Array) -> list[float]:

@@ -5,10 +5,10 @@ from sensor_msgs.msg import PointCloud2
 from sensor_msgs_py.point_cloud2 import read_points
 
 from kitti_carla_ros.core.geometry import quat_xyzw_of
-from kitti_carla_ros.estimators.kiss_odometry import DESKEW_MODES, KissOdometry
+from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.ros.displays import pose_message
-from kitti_carla_ros.ros.launching.live import KISS_TOPIC, one_of
+from kitti_carla_ros.ros.launching.live import KISS_TOPIC, deskew_mode
 from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, stamp_ns_of
 from kitti_carla_ros.system.extras import require
 
@@ -16,7 +16,7 @@ _DEPTH = 5
 
 
 def _work(runtime: Runtime) -> int:
-    deskew = one_of("deskew", runtime.parameter("deskew"), DESKEW_MODES)
+    deskew = deskew_mode(runtime.parameter("deskew"))
     require("odometry", "kiss_icp")
     odometry, node = KissOdometry(deskew), runtime.node
     topic_of = topics.points_topic if deskew == "exact" else topics.raw_points_topic

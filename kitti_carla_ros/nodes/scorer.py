@@ -48,6 +48,10 @@ def _links_of(message: TFMessage) -> Links:
     return links
 
 
+def _node_of(endpoint: Any) -> tuple[str, str]:
+    return endpoint.node_namespace, endpoint.node_name
+
+
 class Scorer:
     def __init__(self, runtime: Runtime) -> None:
         node = runtime.node
@@ -55,8 +59,10 @@ class Scorer:
         self._topic = topic_named(node, runtime.parameter("estimate") or KISS_TOPIC)
         self._pose_at = one_of("pose_at", runtime.parameter("pose_at"), tuple(POSE_AT))
         self._frame = runtime.parameter("body_frame")
+        self._deskew = runtime.parameter("deskew") or None
         self._links: dict[str, tuple[str, Array]] = {}
         self._T_base_body: Array | None = None
+        self._deskewed_topics: list[str] = []
         self._inbox: list[Odometry] = []
         self._first_heard_at: float | None = None
         self._heard_at = self._paired_at = self._reported_at = self._logged_at = awake_s()
@@ -75,6 +81,7 @@ class Scorer:
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
         settings, runtime = start.settings, self._runtime
+        self._deskewed_topics = [topics.points_topic(lidar) for lidar in start.rig.lidars]
         rig = _links_of(static_transforms(start.rig))
         offset_ns = round(POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
         depth = topics.data_topics(start.rig, start.timing)[topics.ODOMETRY].depth
@@ -102,7 +109,7 @@ class Scorer:
         self._update(rig, offset_ns)
 
     def write(self, folder: Path, start: StartRecord) -> None:
-        score = self._score
+        score, node = self._score, self._runtime.node
         if score.waiting and self._T_base_body is None:
             raise self._unknown_frame()
         score.finish()
@@ -125,12 +132,15 @@ class Scorer:
             "estimate": self._topic,
             "body_frame": self._frame,
             "pose_at": self._pose_at,
-            "deskew": self._runtime.parameter("deskew") or None,
             "sweeps": sweeps,
             "simulator": dataclasses.asdict(start.simulator),
             "settings": start.settings.model_dump(mode="json"),
         }
-        score.write(folder, facts)
+        cure = (
+            "An estimator must copy the stamps of its input, or set use_sim_time; `pose_at` says "
+            "which instant of a sweep they mean."
+        )
+        result = score.write(folder, self._deskew, facts, cure)
         if skipped:
             log.warning("Some poses on %s were not scored: %s.", self._topic, skipped)
         if len(score.stamps_ns) < sweeps and not self._runtime.interrupted:
@@ -140,7 +150,19 @@ class Scorer:
                 len(score.stamps_ns),
                 sweeps,
             )
-        log.info("%s Both trajectories are in %s.", summary(score.figures()), folder)
+        if start.settings.live.publish_tf and self._topic != topic_named(node, KISS_TOPIC):
+            log.warning("The truth was on /tf as odom to base_link, for the estimator to read.")
+        log.info(result)
+
+    def _estimator_reads_deskewed_sweeps(self) -> bool:
+        """Whether the poses' publisher subscribes to sweeps that the truth de-skewed."""
+        node = self._runtime.node
+        estimators = {_node_of(end) for end in node.get_publishers_info_by_topic(self._topic)}
+        return any(
+            _node_of(end) in estimators
+            for topic in self._deskewed_topics
+            for end in node.get_subscriptions_info_by_topic(node.resolve_topic_name(topic))
+        )
 
     def _on_truth(self, data: bytes) -> None:
         self._truth_ns, motion = cdr.decode_odometry(data)
@@ -152,6 +174,8 @@ class Scorer:
             self._gap_s = now - self._heard_at if self._first_heard_at else 0.0
             self._heard_at, self._first_heard_at = now, self._first_heard_at or now
             self._frame = self._frame or self._inbox[0].child_frame_id
+            if not self._deskew and self._estimator_reads_deskewed_sweeps():
+                self._deskew = "exact"
         for estimate in self._inbox:
             stamp_ns = stamp_ns_of(estimate.header) + offset_ns
             self._score.add_estimate(stamp_ns, xyz_quat_of(estimate.pose.pose))
@@ -172,14 +196,14 @@ class Scorer:
             self._reported_at, figures = now, self._publish_figures()
             if now - self._logged_at > _LOG_PERIOD_S:
                 self._logged_at = now
-                log.info(summary(figures))
+                log.info(summary(figures, self._deskew))
 
     def _publish_figures(self) -> dict[str, Any]:
         figures, skipped = self._score.figures(), self._score.skipped.total()
         if figures["translation_percent"] is not None:
             self._drift.publish(Float64(data=figures["translation_percent"]))
         fault = "some poses could not be scored" if skipped else ""
-        values = figures | {"skipped_poses": skipped}
+        values = figures | {"skipped_poses": skipped, "deskew": self._deskew}
         self._diagnostics.publish(diagnostics(self._truth_ns, "scorer", fault, values))
         return figures
 

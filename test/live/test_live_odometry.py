@@ -10,12 +10,18 @@ from live_graph import FRAMES, stamp_ms, type_named
 from live_motion import integrated_error_m
 from scipy.linalg import expm, logm
 
+from kitti_carla_ros import convert_bag
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
+from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.trajectory import Motion
+from kitti_carla_ros.recording.source import find_start
+from kitti_carla_ros.recording.topics import RECORDING_SPEC, data_topics
 from kitti_carla_ros.ros.displays import pose_message
+from kitti_carla_ros.ros.launching.live import ODOMETRY
+from kitti_carla_ros.ros.launching.specs import HANDED_SETTINGS
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
 
 TRUTH = "/kitti/ground_truth/odometry"
@@ -62,11 +68,53 @@ def test_kiss_icp_is_scored_live_over_dds(long_drive, tmp_path, graph, capsys):
     score = json.loads((out / "score.json").read_text())
     assert (score["poses"], score["sweeps"], score["skipped"]) == (SWEEPS, SWEEPS, {})
     assert score["translation_percent"] < 1 and 0 < drifts[-1].data < 1
-    files = [str(out / f"{name}_kitti.txt") for name in ("truth", "estimate")]
-    assert main(["evaluate", "odometry", *files, "--json"]) == 0
+    assert (score["deskew"], score["upper_bound"], score["partial"]) == ("own", False, False)
+    assert "de-skewed the sweeps itself" in run.output and "/tf" not in run.output
+    for files in (
+        (out / "truth_kitti.txt", out / "estimate_kitti.txt"),
+        (long_drive, out / "estimate_tum.txt"),
+    ):
+        assert main(["evaluate", "odometry", *map(str, files), "--json"]) == 0
+        figures = json.loads(capsys.readouterr().out)
+        for name in ("translation_percent", "rotation_deg_per_100m", "ate_m"):
+            assert figures[name] == pytest.approx(score[name], rel=1e-4)
+
+
+def test_a_recordings_own_truth_at_sweep_ends_scores_zero(long_drive, tmp_path, capsys, caplog):
+    oracle, ends_ms = Truth(long_drive), 1099.9 + 100 * np.arange(SWEEPS)
+    T = np.array([oracle.pose_at(ms) for ms in ends_ms]) @ pose_matrix((0, 0, 1.8))
+    T = pose_matrix((200, -130, 7), (0.5, 0.5, 0.5, 0.5)) @ T
+
+    def status(times_s, *flags):
+        np.savetxt(tmp_path / "tum.txt", np.c_[times_s, T[:, :3, 3], quat_xyzw_of(T)])
+        return main(["evaluate", "odometry", str(long_drive), str(tmp_path / "tum.txt"), *flags])
+
+    assert status(ends_ms / 1000, "--json") == 0 and not caplog.text
     figures = json.loads(capsys.readouterr().out)
-    for name in ("translation_percent", "rotation_deg_per_100m", "ate_m"):
-        assert figures[name] == pytest.approx(score[name], rel=1e-4)
+    assert (figures["poses"], figures["coverage"]) == (SWEEPS, 1)
+    assert max(figures[k] for k in ("translation_percent", "ate_m")) < 1e-5
+    assert status(np.arange(SWEEPS) / 10) == 1
+    assert "Try --time-offset 1.1." in capsys.readouterr().err
+    assert status(np.arange(SWEEPS) / 10, "--time-offset", "1.1", "--json") == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["poses"] == SWEEPS and figures["translation_percent"] < 0.005
+
+
+def test_a_file_without_times_has_the_frames_that_the_dataset_has(rig_drive, tmp_path, capsys):
+    bag, start = open_bag(rig_drive / "bag"), find_start(open_bag(rig_drive / "bag"))[1]
+    specs = data_topics(start.rig, start.timing) | {"recording": RECORDING_SPEC}
+    writer = BagWriter(tmp_path / "drive/bag", "/kitti", specs, compress=False)
+    for name, log_ns, data in bag.messages([f"/kitti/{topic}" for topic in specs]):
+        if not (name.endswith("slices") and cdr.stamp_of(data) == 2_520_000_000):
+            writer.write(name.removeprefix("/kitti/"), log_ns, bytes(data))
+    writer.close()
+    convert_bag(tmp_path / "drive/bag", tmp_path / "made")
+    (tmp_path / "made/manifest.json").rename(tmp_path / "drive/manifest.json")
+    words = ["evaluate", "odometry", f"{tmp_path}/drive", f"{tmp_path}/made/odometry/poses/00.txt"]
+    assert main([*words, "--body-frame", "camera_0", "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["poses"] == FRAMES - 1 and figures["ate_m"] < 1e-6 and not figures["partial"]
+    assert main(words) == 1 and "pass --body-frame camera_" in capsys.readouterr().err
 
 
 def test_rko_lio_tracks_the_raw_sweeps_and_the_imu(long_drive):
@@ -88,11 +136,22 @@ def test_kiss_icps_pose_is_stamped_with_the_instant_it_means(deskew, after_ns):
     assert KissOdometry(deskew).register(10**9, points)[0] == 10**9 + after_ns
 
 
+class Truth:
+    def __init__(self, drive):
+        self._truth = motions_of(drive)
+
+    def pose_at(self, ms):
+        """Between two true poses, or beyond the last two."""
+        before = min(int(ms), max(self._truth) - 1)
+        first, second = (pose_matrix(*self._truth[before + n][:2]) for n in (0, 1))
+        return first @ expm((ms - before) * logm(np.linalg.inv(first) @ second).real)
+
+
 class Oracle:
     """Answers as upstream's KISS-ICP does, with the sweep's start on the pose at its end."""
 
     def __init__(self, graph, drive, frame, delay_s=0.0, clock_ms=0):
-        self._truth, self._frame = motions_of(drive), frame
+        self._truth, self._frame = Truth(drive), frame
         self._delay_s, self._clock_ms = delay_s, clock_ms
         self._odometry = type_named("nav_msgs/Odometry")
         topic = "/kitti/velodyne/points_raw"
@@ -100,18 +159,12 @@ class Oracle:
         graph.node.create_subscription(type_named("sensor_msgs/PointCloud2"), topic, self._on, 2)
         self._publisher = graph.node.create_publisher(self._odometry, "/mine", 10)
 
-    def _pose_at(self, ms):
-        """Between two true poses, or beyond the last two."""
-        before = min(int(ms), max(self._truth) - 1)
-        first, second = (pose_matrix(*self._truth[before + n][:2]) for n in (0, 1))
-        return first @ expm((ms - before) * logm(np.linalg.inv(first) @ second).real)
-
     def _on(self, cloud):
         from sensor_msgs_py.point_cloud2 import read_points
 
         time.sleep(self._delay_s)
         last_ms = round(1000 * float(read_points(cloud)["time"].max()), 3)
-        T_map_base = self._pose_at(stamp_ms(cloud) + last_ms)
+        T_map_base = self._truth.pose_at(stamp_ms(cloud) + last_ms)
         T_base_body = pose_matrix((0.3, -0.5, 1.7)) @ T_BODY_OPTICAL
         T = pose_matrix((5, 6, 7), (0.5, 0.5, 0.5, 0.5)) @ T_map_base @ T_base_body
         header = header_at((stamp_ms(cloud) + self._clock_ms) * 10**6, "my_odom")
@@ -143,11 +196,58 @@ def test_the_truth_in_a_users_frame_and_at_another_instant_scores_zero(long_driv
 
 def test_in_lock_step_a_slow_estimator_sees_every_sweep(rig_drive, tmp_path, graph):
     Oracle(graph, rig_drive, "body", delay_s=0.15)
+    transforms = graph.collect("tf2_msgs/TFMessage", "/tf")
     with scoring(rig_drive, tmp_path, "--body-frame", "camera_right_optical") as run:
         assert run.wait() == 0, run.output
     score = json.loads((tmp_path / "score/score.json").read_text())
     # Within a millisecond the oracle moves on an arc, and the scorer on its chord.
     assert score["poses"] == FRAMES and score["ate_m"] < 1e-7
+    assert not transforms and score["deskew"] is None
+
+
+def test_an_estimator_that_takes_the_truth_is_told_so(rig_drive, tmp_path, graph):
+    Oracle(graph, rig_drive, "camera_right_optical")
+    graph.collect("sensor_msgs/PointCloud2", "/kitti/velodyne/points")
+    transforms = graph.collect("tf2_msgs/TFMessage", "/tf")
+    with scoring(rig_drive, tmp_path, "--publish-tf", "true") as run:
+        assert run.wait() == 0, run.output
+    assert transforms and "truth was on /tf" in run.output and "UPPER BOUND" in run.output
+    assert json.loads((tmp_path / "score/score.json").read_text())["upper_bound"]
+
+
+@pytest.mark.parametrize(
+    ("given", "live", "on_tf"),
+    [
+        ({}, {}, True),
+        ({"estimate": "/mine"}, {"real_time_factor": 1}, False),
+        ({"estimate": "/mine", "publish_tf": "true"}, {}, True),
+        ({"estimate": "/mine"}, {"publish_tf": True}, True),
+    ],
+)
+def test_the_truth_is_on_tf_for_a_users_estimator_only_if_asked(tmp_path, given, live, on_tf):
+    pytest.importorskip("kiss_icp")
+    values = {name: argument.default for name, argument in ODOMETRY.arguments.items()}
+    values |= {"config": str(write_settings(tmp_path / "settings.yaml", {"live": live})), **given}
+    settings = json.loads(ODOMETRY.nodes(values)[0].parameters[HANDED_SETTINGS])
+    assert settings["live"]["publish_tf"] == on_tf
+
+
+def test_scans_without_times_are_not_said_to_be_de_skewed_by_the_estimator(rig_drive, tmp_path):
+    pytest.importorskip("kiss_icp")
+    sequence = rig_drive / "odometry/sequences/00"
+    assert main(["odometry", "--bag", str(sequence), "--out", str(tmp_path)]) == 0
+    score = json.loads((tmp_path / "score.json").read_text())
+    assert (score["deskew"], score["upper_bound"]) == ("stored", None)
+
+
+@pytest.mark.parametrize(("flags", "deskew"), [([], "own"), (["--deskew", "exact"], "exact")])
+def test_a_foreign_bags_poses_de_skew_only_if_asked(rig_drive, tmp_path, capsys, flags, deskew):
+    pytest.importorskip("kiss_icp")
+    convert_bag(rig_drive / "bag", tmp_path, layouts="rosbag")
+    words = ["odometry", "--bag", f"{tmp_path}/rosbag", "--out", f"{tmp_path}/score"]
+    assert main([*words, *flags]) == 0
+    assert json.loads((tmp_path / "score/score.json").read_text())["deskew"] == deskew
+    assert ("UPPER BOUND" in "".join(capsys.readouterr())) == (deskew == "exact")
 
 
 @pytest.mark.parametrize(
@@ -168,7 +268,7 @@ def test_ctrl_c_ends_a_live_drive_with_its_score(tmp_path, graph):
     pytest.importorskip("kiss_icp")
     paths = graph.collect("nav_msgs/Path", "/kitti/estimate/path")
     config = write_settings(tmp_path / "settings.yaml", small(cameras={"enabled": False}))
-    flags = "--config", config, "--out", tmp_path / "score", "--deskew", "own"
+    flags = "--config", config, "--out", tmp_path / "score"
     with Run(tmp_path / "log", "odometry", *flags) as run:
         run.until(lambda: paths and len(paths[-1].poses) > 12)
         run.ctrl_c()

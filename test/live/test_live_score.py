@@ -1,5 +1,7 @@
 """The score's arithmetic, and the inertial sensors', on motion that is known in closed form."""
 
+import json
+
 import numpy as np
 import pymap3d
 import pytest
@@ -7,8 +9,10 @@ from evo.tools import file_interface
 from live_motion import integrated_error_m, motion_at, pose_at
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.inertial import GnssModel, ImuModel
+from kitti_carla_ros.metrics.odometry import distances_m
 from kitti_carla_ros.metrics.odometry_score import REACH_NS, Score, T_base_of
 from kitti_carla_ros.settings.drive import Settings
 
@@ -26,9 +30,9 @@ def truth():
     return {ms * 10**6: flat(pose_at(ms / 1000)) for ms in range(0, 20_000, 10)}
 
 
-def scored(truth, T_base_body=T_BASE_BODY, late_ns=0):
+def scored(truth, T_base_body=T_BASE_BODY, late_ns=0, until_s=19):
     score = Score()
-    for stamp_ns in range(95_000_000, 19_000_000_000, 100_000_000):
+    for stamp_ns in range(95_000_000, until_s * 10**9, 100_000_000):
         estimate = T_ORIGIN_MAP @ pose_at(stamp_ns / 1e9) @ T_BASE_BODY
         score.add_estimate(stamp_ns + late_ns, flat(estimate))
     for stamp_ns, pose in truth.items():
@@ -51,12 +55,37 @@ def test_the_wrong_instant_or_frame_would_show(truth, mistake):
 
 def test_evo_reads_both_forms_alike(truth, tmp_path):
     score, _ = scored(truth, late_ns=50_000_000)
-    score.write(tmp_path, {})
+    score.write(tmp_path, None, {}, "")
     for name, poses in zip(("truth", "estimate"), score.trajectories(), strict=True):
         tum = file_interface.read_tum_trajectory_file(tmp_path / f"{name}_tum.txt")
         kitti = file_interface.read_kitti_poses_file(tmp_path / f"{name}_kitti.txt")
         np.testing.assert_allclose([tum.poses_se3, kitti.poses_se3], [poses, poses], atol=1e-8)
         assert tum.timestamps[0] == 0.145 and np.allclose(poses[0], np.eye(4))
+
+
+@pytest.mark.parametrize(
+    ("deskew", "bound", "words"),
+    [("own", False, "itself"), ("exact", True, "UPPER BOUND"), (None, None, "left to the estim")],
+)
+def test_a_result_says_who_de_skewed_and_how_it_aligned(truth, tmp_path, deskew, bound, words):
+    said = scored(truth, until_s=20)[0].write(tmp_path, deskew, {}, "")
+    assert words in said and "aligned at the first pose" in said and "partial" not in said
+    known = {"deskew": deskew, "upper_bound": bound, "alignment": "first_pose", "partial": False}
+    assert json.loads((tmp_path / "score.json").read_text()).items() >= known.items()
+
+
+def test_an_estimator_that_died_is_marked_partial(truth, tmp_path):
+    score, _ = scored(truth, until_s=5)
+    said, stored = score.write(tmp_path, "own", {}, ""), (tmp_path / "score.json").read_text()
+    way_m = distances_m(np.array([pose_at(ms / 1000) for ms in range(0, 20_000, 100)]))
+    assert json.loads(stored)["coverage"] == pytest.approx(way_m[50] / way_m[-1], abs=0.01)
+    assert json.loads(stored)["partial"] and "(partial: " in said
+
+
+def test_poses_on_another_clock_get_no_score(truth, tmp_path):
+    with pytest.raises(KittiCarlaError, match=r"clocks disagree.* \+1\.00\d s .*Mend it"):
+        scored(truth, late_ns=-(10**9))[0].write(tmp_path, None, {}, "Mend it.")
+    assert (tmp_path / "estimate_tum.txt").exists() and not (tmp_path / "score.json").exists()
 
 
 def test_what_cannot_be_scored_is_counted():

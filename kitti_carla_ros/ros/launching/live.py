@@ -1,5 +1,6 @@
 """The plans that record nothing: stream, replay and odometry."""
 
+import uuid
 from collections.abc import Sequence
 
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -7,16 +8,18 @@ from kitti_carla_ros.estimators.kiss_odometry import DESKEW_MODES
 from kitti_carla_ros.ros.launching.specs import (
     CONFIG,
     DRIVE_SETTINGS,
+    HANDED_SETTINGS,
     LIVE_SETTINGS,
     VIEWING,
     Argument,
     LaunchSpec,
     NodeSpec,
     Values,
-    drive_parameters,
     is_on,
+    settings_of,
     viewer_nodes,
 )
+from kitti_carla_ros.settings.drive import require_memory
 from kitti_carla_ros.system.extras import require
 
 KISS_TOPIC = "kiss/odometry"
@@ -34,9 +37,26 @@ def one_of(name: str, value: str, choices: Sequence[str]) -> str:
     return word
 
 
-def _source_nodes(values: Values, consumers: str) -> list[NodeSpec]:
-    """The bridge, or the player if there is a bag, and then the accumulator."""
-    shared = drive_parameters(values) | {"consumers": consumers}
+def deskew_mode(value: str) -> str:
+    """By default the estimator de-skews, so that the truth does not reach it unasked."""
+    return one_of("deskew", value.strip() or "own", DESKEW_MODES)
+
+
+def _source_nodes(values: Values, consumers: str, *, truth_on_tf: bool = True) -> list[NodeSpec]:
+    """The bridge, or the player if there is a bag, and then the accumulator.
+
+    `truth_on_tf` is the default of `publish_tf`, which an argument or a settings file overrides.
+    """
+    settings = settings_of(values)
+    require_memory(settings)
+    if "publish_tf" not in settings.live.model_fields_set:
+        live = settings.live.model_copy(update={"publish_tf": truth_on_tf})
+        settings = settings.model_copy(update={"live": live})
+    shared = {
+        HANDED_SETTINGS: settings.model_dump_json(),
+        "run": uuid.uuid4().hex,
+        "consumers": consumers,
+    }
     if values.get("bag"):
         source = NodeSpec("replay", shared | {"bag": values["bag"]})
     else:
@@ -65,11 +85,12 @@ def _odometry_nodes(values: Values) -> list[NodeSpec]:
     else:
         _refuse(values, ["pose_at", "body_frame"], "describes the topic named by `estimate`")
         require("odometry", "kiss_icp")
-    deskew = one_of("deskew", values["deskew"], DESKEW_MODES)
+    deskew = deskew_mode(values["deskew"])
     one_of("pose_at", values["pose_at"], tuple(POSE_AT))
     topic = theirs or KISS_TOPIC
     paced = {**values, "lockstep_topic": topic if is_on("lockstep", values["lockstep"]) else ""}
-    source, accumulator = _source_nodes(paced, "accumulator,scorer")
+    # Our KISS-ICP node reads no TF. Someone else's estimator may.
+    source, accumulator = _source_nodes(paced, "accumulator,scorer", truth_on_tf=not theirs)
     scoring = {name: values[name] for name in ("out", "pose_at", "body_frame")}
     scoring["deskew"] = "" if theirs else deskew
     return [
@@ -106,7 +127,8 @@ ODOMETRY = LaunchSpec(
         "out": Argument("a new or empty folder (default: out/odometry_DATE_TIME)", metavar="DIR"),
         "bag": Argument("play this recording instead of driving", metavar="BAG"),
         "deskew": Argument(
-            "KISS-ICP's sweeps: de-skewed by the truth, by itself, or not (default: exact)",
+            "KISS-ICP's sweeps: de-skewed by itself, by the truth (an upper bound), or not "
+            "(default: own)",
             metavar="|".join(DESKEW_MODES),
         ),
         "estimate": Argument("score this Odometry topic, and start no KISS-ICP", metavar="TOPIC"),
@@ -118,7 +140,11 @@ ODOMETRY = LaunchSpec(
         "body_frame": Argument("the frame that they mean (default: their child frame)", "", "NAME"),
         "lockstep": Argument("wait for each sweep's pose (default: true)", "true", "true|false"),
         **_ENDLESS_DRIVE,
-        **{name: LIVE_SETTINGS[name] for name in ("real_time_factor", "publish_tf")},
+        "real_time_factor": LIVE_SETTINGS["real_time_factor"],
+        "publish_tf": Argument(
+            "put the truth on /tf, as odom to base_link (default: true, but false with estimate)",
+            metavar="true|false",
+        ),
         **CONFIG,
         **VIEWING,
     },
