@@ -96,7 +96,7 @@ simulation:
 
 live:
   real_time_factor: 0.0       # 1 is real time; 0 is as fast as possible
-  publish_tf: true            # false leaves odom to base_link to an estimator
+  publish_tf:                 # the truth as odom to base_link: true, unless an estimator is named
   lockstep_topic: ""          # an Odometry topic that must answer each sweep
 
 # The output.

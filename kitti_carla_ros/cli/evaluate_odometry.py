@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.rig import CAMERA_0
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.metrics import odometry
@@ -21,7 +22,7 @@ from kitti_carla_ros.metrics.trajectory_files import (
     read_trajectory,
     timed,
 )
-from kitti_carla_ros.recording.ground_truth import CAMERA_0, read_ground_truth
+from kitti_carla_ros.recording.ground_truth import read_ground_truth
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 _BAG_SUFFIXES = (".mcap", ".db3")

@@ -10,6 +10,7 @@ from kitti_carla_ros.core.inertial import Imu
 from kitti_carla_ros.core.rectification import Rectifier, View, aligned, baseline_of, undistorted
 from kitti_carla_ros.core.sample import SIDES, Calibration
 
+CAMERA_0 = "camera_0"  # KITTI's rectified left camera, whose poses the odometry layout holds
 # The paper's camera, which stands in where a rig has none.
 _NOMINAL_SIZE_WH, _NOMINAL_FOV_DEG = (1392, 1024), 72.0
 
@@ -42,6 +43,14 @@ class Rig:
             **{f"imu_{name}": imu.T_base_imu for name, imu in self.imus.items()},
             **({} if self.T_base_gnss is None else {"gnss": self.T_base_gnss}),
         }
+
+    def frames(self) -> dict[str, Array]:
+        """`T_base_frame` by every name that a frame has. KITTI's LiDAR is the first."""
+        kitti = self.calibration
+        others = {"base_link": np.eye(4), **self.mounts()}
+        others[CAMERA_0] = kitti.T_base_lidar @ invert(kitti.T_cam0_lidar)
+        named = self.tf_frames or self.mounts()
+        return {**named, **{name: T for name, T in others.items() if name not in named}}
 
     def camera_matrices(self, camera: str) -> tuple[Array, Array, Array]:
         """CameraInfo's K, R and P. They rectify as the layouts do, so image_proc agrees."""

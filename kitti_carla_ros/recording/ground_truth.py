@@ -10,12 +10,13 @@ from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert, pose_matrix
+from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Trajectory
+from kitti_carla_ros.datasets.kitti.text import read_table
+from kitti_carla_ros.datasets.layouts.motion import FRAMES, MOUNTS, TRUTH
 from kitti_carla_ros.datasets.manifest import read_manifest
 from kitti_carla_ros.recording import topics
-from kitti_carla_ros.recording.frames import static_links
 from kitti_carla_ros.recording.records import (
     EndRecord,
     StartRecord,
@@ -23,10 +24,10 @@ from kitti_carla_ros.recording.records import (
     parse_run_record,
 )
 from kitti_carla_ros.recording.source import find_start, open_drive_bag
-from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.spool import Spool
+from kitti_carla_ros.system.yaml_models import read_yaml
 
-CAMERA_0 = "camera_0"  # KITTI's rectified left camera, whose poses the odometry layout holds
+_MOTION_PLACES = ("", "[0-9]*/", "motion/*/")
 _CURE = "The truth is the folder that `record` wrote, or a file of true poses."
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,19 @@ class GroundTruth:
 
 
 def read_ground_truth(path: Path) -> GroundTruth:
-    """Reads the truth of a recording's folder, or of its bag."""
+    """Reads the truth of a recording's folder: from its bag, or else from its `motion` layout.
+
+    `path` may also be that bag, or one sequence of that layout.
+    """
+    path = path.expanduser()
+    drives = [file.parent for place in _MOTION_PLACES for file in sorted(path.glob(place + TRUTH))]
+    drives = drives or sorted(path.glob("bags/[0-9]*"))
+    if len(drives) > 1:
+        raise KittiCarlaError(f"{path} holds {len(drives)} drives; name one, such as {drives[0]}.")
+    if drives and not (path / "bag").is_dir():
+        if (drives[0] / TRUTH).exists():
+            return _from_layout(drives[0])
+        path = drives[0]
     try:
         bag = open_drive_bag(path)
     except KittiCarlaError as error:
@@ -49,21 +62,23 @@ def read_ground_truth(path: Path) -> GroundTruth:
     return _from_bag(bag)
 
 
-def mounts_of(rig: RigSettings) -> dict[str, Array]:
-    """`T_base_frame` by the frames' live names, then by those in the layouts."""
-    mounts = {"base_link": np.eye(4)}
-    for parent, child, T_parent_child in static_links(rig):
-        if parent in mounts:
-            mounts[child] = mounts[parent] @ T_parent_child
-    for name, lidar in rig.lidars.items():
-        mounts.setdefault(f"lidar_{name}", lidar.T_base_sensor)
-    for name, imu in rig.imus.items():
-        mounts.setdefault(f"imu_{name}", imu.T_base_sensor)
-    for name, camera in rig.cameras.items():
-        mounts.setdefault(f"camera_{name}_optical", camera.T_base_sensor @ T_BODY_OPTICAL)
-    kitti = rig.geometry.calibration
-    mounts.setdefault(CAMERA_0, kitti.T_base_lidar @ invert(kitti.T_cam0_lidar))
-    return mounts
+def _from_layout(folder: Path) -> GroundTruth:
+    poses, mounts = read_table(folder / TRUTH, 8), read_yaml(folder / MOUNTS)
+    stamps_ns, frame_stamps_ns = (
+        np.rint(seconds * 1e6).astype(np.int64) * 1000
+        for seconds in (poses[:, 0], read_table(folder / FRAMES, 1)[:, 0])
+    )
+    try:
+        lidar = mounts.pop("lidar")
+        frames = {key.removeprefix("T_base_"): np.reshape(T, (4, 4)) for key, T in mounts.items()}
+        trajectory = Trajectory(stamps_ns, pose_matrix(poses[:, 1:4], poses[:, 4:]))
+        whole = lidar in frames and len(frame_stamps_ns) and (np.diff(stamps_ns) > 0).all()
+        trajectory.at(frame_stamps_ns)
+    except (KeyError, ValueError, IndexError):
+        whole = False
+    if not whole:
+        raise KittiCarlaError(f"{folder} is damaged; `kitti-carla check` names the file.")
+    return GroundTruth(trajectory, frames, lidar, frame_stamps_ns)
 
 
 def _from_bag(bag: Bag) -> GroundTruth:
@@ -99,7 +114,7 @@ def _from_bag(bag: Bag) -> GroundTruth:
     xyz_quat = rows["xyz_quat"][first]
     return GroundTruth(
         Trajectory(stamps_ns, pose_matrix(xyz_quat[:, :3], xyz_quat[:, 3:])),
-        mounts_of(start.rig),
+        start.rig.geometry.frames(),
         start.rig.lidars[start.rig.kitti.lidar].frame,
         frame_stamps_ns,
     )

@@ -267,7 +267,9 @@ def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     replaced = {old for key in changes if changes[key] for old in _REPLACES.get(key, ())}
     result = {key: value for key, value in base.items() if key not in replaced}
     for key, value in changes.items():
-        if isinstance(base.get(key), Mapping) and isinstance(value, Mapping | None):
-            value = _laid_over(base[key], value or {})
-        result[key] = value
+        if isinstance(base.get(key), Mapping) and isinstance(value, Mapping):
+            result[key] = _laid_over(base[key], value)
+        # An empty key changes nothing, but a forgotten number must still be refused.
+        elif value is not None or key not in result or type(result[key]) in (int, float):
+            result[key] = value
     return result

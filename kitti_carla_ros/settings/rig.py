@@ -106,7 +106,7 @@ class RigSettings(Model):
         imus = {name: imu.model for name, imu in self.imus.items()}
         rig = Rig.of_sensors(lidars, views, pair, imus)
         rig = rig.without_cameras([name for name in views if name not in self.cameras])
-        mounted = (*self.imus.values(), *self.lidars.values(), *self.cameras.values())
+        mounted = (*self.lidars.values(), *self.imus.values(), *self.cameras.values())
         tf_frames = {sensor.frame: sensor.T_base_sensor for sensor in mounted}
         for camera in self.cameras.values():
             tf_frames[f"{camera.frame}_optical"] = camera.T_base_sensor @ T_BODY_OPTICAL

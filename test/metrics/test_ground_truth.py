@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kitti_carla_ros import convert_bag
+from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.geometry import pose_matrix
@@ -16,7 +16,7 @@ from kitti_carla_ros.recording.ground_truth import read_ground_truth
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
-@pytest.mark.parametrize(("version", "poses"), [(1, 10), (2, 200), (3, 200)])
+@pytest.mark.parametrize(("version", "poses"), [(1, 10), (2, 200), (3, 200), (4, 200)])
 def test_every_bag_format_gives_the_poses_of_its_odometry_layout(tmp_path, capsys, version, poses):
     bag = FORMATS / f"bag_{version}"
     assert len(read_ground_truth(bag).trajectory.stamps_ns) == poses
@@ -25,6 +25,25 @@ def test_every_bag_format_gives_the_poses_of_its_odometry_layout(tmp_path, capsy
     assert main(["evaluate", "odometry", *words, "--json"]) == 0
     figures = json.loads(capsys.readouterr().out)
     assert figures["poses"] == 2 and figures["ate_m"] < 1e-8 and not figures["partial"]
+
+
+def test_the_motion_layout_gives_the_same_truth_as_the_bag(tmp_path):
+    convert_bag(FORMATS / "bag_4", tmp_path, layouts="motion")
+    recorded = read_ground_truth(FORMATS / "bag_4")
+    for folder in (tmp_path, tmp_path / "motion", tmp_path / "motion/00"):
+        truth = read_ground_truth(folder)
+        assert (truth.lidar_frame, *truth.T_base_frames) == ("velodyne", *recorded.T_base_frames)
+        assert truth.frame_stamps_ns.tolist() == recorded.frame_stamps_ns.tolist()
+        poses = truth.trajectory.at(recorded.trajectory.stamps_ns)
+        np.testing.assert_allclose(poses, recorded.trajectory.T_map_base, rtol=0, atol=1e-8)
+        for name, T in recorded.T_base_frames.items():
+            np.testing.assert_allclose(truth.T_base_frames[name], T, rtol=0, atol=1e-11)
+    shutil.copytree(tmp_path / "motion/00", tmp_path / "motion/01")
+    with pytest.raises(KittiCarlaError, match="holds 2 drives; name one"):
+        read_ground_truth(tmp_path)
+    (tmp_path / "motion/01/ground_truth.txt").write_text("")
+    with pytest.raises(KittiCarlaError, match="is damaged"):
+        read_ground_truth(tmp_path / "motion/01")
 
 
 def test_the_frames_of_the_rosbag_layout_are_known_by_their_names(tmp_path):
@@ -44,7 +63,7 @@ def test_the_frames_of_the_rosbag_layout_are_known_by_their_names(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--body-frame", "roof"], "choose --body-frame from base_link, "),
+        (["--body-frame", "roof"], "choose --body-frame from velodyne, nose, "),
         (["--calib", "calib.txt"], "leave out --calib"),
         ([], "the truth has 2 poses and the estimate 3"),
     ],

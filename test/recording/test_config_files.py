@@ -10,7 +10,12 @@ from kitti_carla_ros.cli import record
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.cli.plans import plan_values
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.ros.launching.specs import RECORD, settings_of
+from kitti_carla_ros.ros.launching.specs import (
+    HANDED_SETTINGS,
+    RECORD,
+    drive_parameters,
+    settings_of,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -80,3 +85,16 @@ def test_a_shipped_campaign_is_found_by_name(capsys):
 def test_shipped_settings_for_training_are_realistic(name):
     for lidar in with_configs(name).rig.lidars.values():
         assert {"losses", "glass", "foliage"} <= set(lidar.effects) and lidar.range_noise_m
+
+
+@pytest.mark.parametrize(
+    ("values", "on_tf"),
+    [
+        ({"config": "default"}, True),
+        ({"config": "default", "lockstep_topic": "/lio/odom"}, False),
+        ({"lockstep_topic": "/lio/odom", "publish_tf": "true"}, True),
+        ({"lockstep_topic": "cmd_vel", "control": "topic"}, True),
+    ],
+)
+def test_the_truth_stays_off_tf_while_a_run_waits_for_an_estimator(values, on_tf):
+    assert json.loads(drive_parameters(values)[HANDED_SETTINGS])["live"]["publish_tf"] == on_tf

@@ -11,7 +11,7 @@ from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.pose_stream import PoseStream, StampedMotion
 
-FRAMES, MOUNTS = "frames.txt", "mounts.yaml"
+TRUTH, FRAMES, MOUNTS = "ground_truth.txt", "frames.txt", "mounts.yaml"
 
 
 class Writer(Layout):
@@ -35,10 +35,9 @@ class Writer(Layout):
 
     def finish(self) -> list[str]:
         self._write(self._poses.held)
-        # KITTI's LiDAR comes first. Where a name is both, that of the recording's TF stands.
-        mounts = self._rig.mounts() | dict(self._rig.tf_frames)
-        text = transforms_yaml({f"T_base_{frame}": T for frame, T in mounts.items()})
-        self._files.append(f"{self._folder}/{MOUNTS}", text)
+        frames = self._rig.frames()
+        mounts = transforms_yaml({f"T_base_{frame}": T for frame, T in frames.items()})
+        self._files.append(f"{self._folder}/{MOUNTS}", f'lidar: "{next(iter(frames))}"\n{mounts}')
         return []
 
     @classmethod

@@ -1,6 +1,5 @@
 """The plans that record nothing: stream, replay and odometry."""
 
-import uuid
 from collections.abc import Sequence
 
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -8,18 +7,16 @@ from kitti_carla_ros.estimators.kiss_odometry import DESKEW_MODES
 from kitti_carla_ros.ros.launching.specs import (
     CONFIG,
     DRIVE_SETTINGS,
-    HANDED_SETTINGS,
     LIVE_SETTINGS,
     VIEWING,
     Argument,
     LaunchSpec,
     NodeSpec,
     Values,
+    drive_parameters,
     is_on,
-    settings_of,
     viewer_nodes,
 )
-from kitti_carla_ros.settings.drive import require_memory
 from kitti_carla_ros.system.extras import require
 
 KISS_TOPIC = "kiss/odometry"
@@ -42,21 +39,9 @@ def deskew_mode(value: str) -> str:
     return one_of("deskew", value.strip() or "own", DESKEW_MODES)
 
 
-def _source_nodes(values: Values, consumers: str, *, truth_on_tf: bool = True) -> list[NodeSpec]:
-    """The bridge, or the player if there is a bag, and then the accumulator.
-
-    `truth_on_tf` is the default of `publish_tf`, which an argument or a settings file overrides.
-    """
-    settings = settings_of(values)
-    require_memory(settings)
-    if "publish_tf" not in settings.live.model_fields_set:
-        live = settings.live.model_copy(update={"publish_tf": truth_on_tf})
-        settings = settings.model_copy(update={"live": live})
-    shared = {
-        HANDED_SETTINGS: settings.model_dump_json(),
-        "run": uuid.uuid4().hex,
-        "consumers": consumers,
-    }
+def _source_nodes(values: Values, consumers: str, estimator: bool | None = None) -> list[NodeSpec]:
+    """The bridge, or the player if there is a bag, and then the accumulator."""
+    shared = drive_parameters(values, estimator) | {"consumers": consumers}
     if values.get("bag"):
         source = NodeSpec("replay", shared | {"bag": values["bag"]})
     else:
@@ -90,7 +75,7 @@ def _odometry_nodes(values: Values) -> list[NodeSpec]:
     topic = theirs or KISS_TOPIC
     paced = {**values, "lockstep_topic": topic if is_on("lockstep", values["lockstep"]) else ""}
     # Our KISS-ICP node reads no TF. Someone else's estimator may.
-    source, accumulator = _source_nodes(paced, "accumulator,scorer", truth_on_tf=not theirs)
+    source, accumulator = _source_nodes(paced, "accumulator,scorer", estimator=bool(theirs))
     scoring = {name: values[name] for name in ("out", "pose_at", "body_frame")}
     scoring["deskew"] = "" if theirs else deskew
     return [
@@ -140,11 +125,7 @@ ODOMETRY = LaunchSpec(
         "body_frame": Argument("the frame that they mean (default: their child frame)", "", "NAME"),
         "lockstep": Argument("wait for each sweep's pose (default: true)", "true", "true|false"),
         **_ENDLESS_DRIVE,
-        "real_time_factor": LIVE_SETTINGS["real_time_factor"],
-        "publish_tf": Argument(
-            "put the truth on /tf, as odom to base_link (default: true, but false with estimate)",
-            metavar="true|false",
-        ),
+        **{name: LIVE_SETTINGS[name] for name in ("real_time_factor", "publish_tf")},
         **CONFIG,
         **VIEWING,
     },

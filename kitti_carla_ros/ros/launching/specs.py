@@ -78,7 +78,10 @@ EXPORT_SETTINGS = {
 # The same for the group `live`.
 LIVE_SETTINGS = {
     "real_time_factor": Argument("1 is real time (default: 0, as fast as possible)", "", "X"),
-    "publish_tf": Argument("false leaves odom to base_link to an estimator", "", "true|false"),
+    "publish_tf": Argument(
+        "put the truth on /tf (default: true, unless a run waits for or scores your estimator)",
+        metavar="true|false",
+    ),
     "lockstep_topic": Argument(
         "wait for this Odometry topic, or cmd_vel, to answer each sweep", "", "TOPIC"
     ),
@@ -124,13 +127,21 @@ def settings_of(values: Values, others: Mapping[str, object] | None = None) -> S
     return load_settings(*config_files(values.get("config", "").split("\n")), others, changes)
 
 
-def drive_parameters(values: Values) -> dict[str, str]:
+def drive_parameters(values: Values, estimator: bool | None = None) -> dict[str, str]:
     """What every node of one drive is told. By `run` they know each other from another drive's.
 
     The settings are read and validated here, once: a file may change, and a pipe is empty after.
+    `estimator` is whether one of the user's takes part; by default, whether lock-step names one.
     """
     settings = settings_of(values)
     require_memory(settings)
+    live = settings.live
+    if estimator is None:
+        estimator = live.lockstep_topic.rpartition("/")[2] not in ("", "cmd_vel")
+    # It may take odom to base_link as its prior, or publish that link itself.
+    if estimator and "publish_tf" not in live.model_fields_set:
+        live = live.model_copy(update={"publish_tf": False})
+        settings = settings.model_copy(update={"live": live})
     return {HANDED_SETTINGS: settings.model_dump_json(), "run": uuid.uuid4().hex}
 
 
