@@ -2,8 +2,10 @@
 
 import filecmp
 import os
+import shutil
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -12,36 +14,54 @@ from kitti_carla_ros.datasets.inventory import checksum
 PARTIAL = ".partial"
 Encoder = Callable[[], bytes]
 Batch = dict[Encoder, list[Path]]
+_COPY_BYTES = 1 << 30
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all."""
+@contextmanager
+def _whole(path: Path) -> Iterator[Path]:
+    """Yields the place to write a file, which then appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:
-        partial.write_bytes(data)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def share(source: Path, target: Path) -> None:
-    """One copy on disk where the file system has hard links."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        write_whole(target, source.read_bytes())
+def write_whole(path: Path, data: bytes) -> None:
+    """The file appears whole or not at all."""
+    with _whole(path) as partial:
+        partial.write_bytes(data)
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    """Makes an independent copy, which shares its blocks where the file system can do that."""
+    with _whole(target) as partial, source.open("rb", 0) as old, partial.open("wb") as new:
+        with suppress(AttributeError, OSError):  # only Linux has it, and not on every file system
+            while os.copy_file_range(old.fileno(), new.fileno(), _COPY_BYTES):
+                pass
+        shutil.copyfileobj(old, new)  # whatever is left
 
 
 def place(source: Path, target: Path) -> None:
-    """Shares a file, unless the target has the same bytes already: as after an interruption."""
-    if not target.exists():
-        share(source, target)
-    elif not (source.samefile(target) or filecmp.cmp(source, target, shallow=False)):
+    """Puts a file from a folder that will be deleted in its final place.
+
+    A target with the same bytes is left alone, as after an interruption.
+    """
+    if target.exists():
+        if source.samefile(target) or filecmp.cmp(source, target, shallow=False):
+            return
         raise KittiCarlaError(
             f"{target} is in the way of {source}, and nothing is overwritten; move it away."
         )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A file with several names is one that an earlier release shared between layouts.
+    if source.stat().st_nlink == 1:
+        with suppress(OSError):
+            os.link(source, target)
+            return
+    copy_whole(source, target)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -54,13 +74,12 @@ def write_batch(batch: Batch) -> dict[Path, int]:
     for encode, paths in batch.items():
         # A power cut can leave a file that has its name and no bytes.
         missing = [path for path in paths if not (path.exists() and path.stat().st_size)]
-        source, data = next((path for path in paths if path not in missing), None), None
-        if source is None:
-            source, data = missing.pop(0), encode()
-            write_whole(source, data)
-        for path in missing:
-            share(source, path)
-        checksums |= dict.fromkeys(paths, checksum(source, data))
+        checksums |= {path: checksum(path) for path in paths if path not in missing}
+        if missing:  # never copied from one that was there, which may have been edited
+            write_whole(missing[0], data := encode())
+            for path in missing[1:]:
+                copy_whole(missing[0], path)
+            checksums |= dict.fromkeys(missing, checksum(missing[0], data))
     return checksums
 
 

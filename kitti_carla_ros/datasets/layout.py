@@ -26,7 +26,8 @@ class Layout(abc.ABC):
     needs_left_camera: ClassVar[bool] = False
     needs_poses: ClassVar[bool] = False
     holds_any_rig: ClassVar[bool] = False  # and not just one LiDAR and a stereo pair
-    # Disk beyond the de-skewed scan and the PNG files, which the KITTI layouts share.
+    # The most disk that it takes for a point, and for a byte of a raw image, of the sensors shown.
+    # As PNG, CARLA's pictures stay below 0.6.
     bytes_a_point: ClassVar[int] = 0
     bytes_an_image_byte: ClassVar[float] = 0.0
 

@@ -20,7 +20,7 @@ _CACHED_FRAMES = 2 * WORKERS  # an older frame's files are written, and most lik
 
 def _write(batch: Batch, on_disk: list[Path]) -> dict[Path, int]:
     checksums = write_batch(batch)
-    for path in (*(paths[0] for paths in batch.values()), *on_disk):
+    for path in (*checksums, *on_disk):
         release(path)
     return checksums
 
@@ -46,7 +46,7 @@ class DatasetWriter:
         for layout in self._layouts:
             layout.add(frame)
         batch = self._files.take_batch()
-        self._cached.append([paths[0] for paths in batch.values()])
+        self._cached.append([path for paths in batch.values() for path in paths])
         on_disk = self._cached.popleft() if len(self._cached) > _CACHED_FRAMES else []
         self._pending.append(self._pool.submit(_write, batch, on_disk))
         self.frames_written += 1

@@ -13,25 +13,31 @@ _BYTES_A_SLICE = 1300  # odometry, TF, IMU and the slice's own header
 _BYTES_AN_OBJECT = 450
 _SCENERY_OBJECTS = 150
 _BAG_BYTES_A_PIXEL = {"": 3, "depth": 4, "semantic": 1, "instance": 2}
-_PNG_SHARE = 0.6  # of the raw size; CARLA's pictures stay below it
+_SKEWED_BYTES_A_POINT = 20  # a second scan and its times
 
 
 def bytes_a_frame(settings: Settings) -> int:
     """An upper estimate for the bag and the layouts: as if every ray hit, uncompressed."""
     rig = settings.rig
-    points = sum(rig.rays.values())
-    images = sum(
-        camera.width * camera.height * sum(_BAG_BYTES_A_PIXEL[k] for k in ("", *camera.kinds))
-        for camera in rig.cameras.values()
+    images = {
+        name: camera.width * camera.height * sum(_BAG_BYTES_A_PIXEL[k] for k in ("", *camera.kinds))
+        for name, camera in rig.cameras.items()
+    }
+    every = sum(rig.rays.values()), sum(images.values())
+    shown = (
+        rig.rays[rig.kitti.lidar],
+        sum(images.get(n, 0) for n in (rig.kitti.left, rig.kitti.right)),
     )
     objects = settings.vehicles + settings.cyclists + settings.pedestrians + _SCENERY_OBJECTS
-    bag = points * SLICE_POINT.itemsize + images + objects * _BYTES_AN_OBJECT
-    bag += settings.timing.slices_per_sweep * _BYTES_A_SLICE
-    if not (layouts := [layout_named(name) for name in settings.layouts]):
-        return bag
-    a_point = 16 + 20 * settings.skewed_scans + sum(layout.bytes_a_point for layout in layouts)
-    image_share = _PNG_SHARE + sum(layout.bytes_an_image_byte for layout in layouts)
-    return round(bag + points * a_point + images * image_share)
+    # Poses, readings and labels take no more in a layout than in the bag.
+    rest = objects * _BYTES_AN_OBJECT + settings.timing.slices_per_sweep * _BYTES_A_SLICE
+    total: float = every[0] * SLICE_POINT.itemsize + every[1] + rest
+    for layout in map(layout_named, settings.layouts):
+        points, image_bytes = every if layout.holds_any_rig else shown
+        total += points * layout.bytes_a_point + image_bytes * layout.bytes_an_image_byte + rest
+    if settings.skewed_scans and "odometry" in settings.layouts:
+        total += shown[0] * _SKEWED_BYTES_A_POINT
+    return round(total)
 
 
 def frames_that_fit(folder: Path, settings: Settings) -> int:

@@ -103,7 +103,8 @@ def test_the_drives_become_one_dataset_that_passes_check(undisturbed, tmp_path):
     assert len({scan.read_bytes() for scan in scans}) == 9
     for sample, scan in enumerate(scans):
         sequence, frame = sample // 3, sample % 3 * 2
-        assert scan.samefile(out / f"odometry/sequences/0{sequence}/velodyne/00000{frame}.bin")
+        twin = out / f"odometry/sequences/0{sequence}/velodyne/00000{frame}.bin"
+        assert scan.read_bytes() == twin.read_bytes() and not scan.samefile(twin)
 
 
 def test_splits_and_class_totals_are_those_of_the_label_files(undisturbed):

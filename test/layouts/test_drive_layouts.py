@@ -117,9 +117,12 @@ def test_recorded_depth_and_segmentation_reach_every_layout(tmp_path):
     write(tmp_path, [dataclasses.replace(plain, images=plain.images | extras)], "all")
     first = tmp_path / SEQUENCE / "depth_2/000000.png"
     assert png(first)[:2, 0].tolist() == [0, 3160]
-    assert first.samefile(tmp_path / "object/training/depth_2/000000.png")
-    assert first.samefile(tmp_path / "tracking/training/depth_02/0000/000000.png")
-    assert first.samefile(tmp_path / DRIVE / "proj_depth/groundtruth/image_02/0000000000.png")
+    for twin in (
+        tmp_path / "object/training/depth_2/000000.png",
+        tmp_path / "tracking/training/depth_02/0000/000000.png",
+        tmp_path / DRIVE / "proj_depth/groundtruth/image_02/0000000000.png",
+    ):
+        assert twin.read_bytes() == first.read_bytes()
     assert (png(tmp_path / SEQUENCE / "semantic_2/000000.png") == 15).all()
     assert (png(tmp_path / DRIVE / "instance/image_03/0000000000.png") == 40000).all()
     blue, green, red = png(tmp_path / TOWN / "images_depth/0000_20.png")[1, 0].astype(int)

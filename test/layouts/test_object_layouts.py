@@ -112,7 +112,8 @@ def test_the_stride_thins_the_frames_and_the_split_keeps_its_distance(tmp_path):
     assert sets["train"] == [f"{i:06d}" for i in range(5)]
     assert sets["trainval"] == sets["train"] + sets["val"]
     second = tmp_path / "object/training/velodyne/000001.bin"
-    assert second.samefile(tmp_path / "odometry/sequences/00/velodyne/000002.bin")
+    twin = tmp_path / "odometry/sequences/00/velodyne/000002.bin"
+    assert second.read_bytes() == twin.read_bytes()
 
 
 def test_a_drive_that_returns_does_not_train_on_where_it_validates():

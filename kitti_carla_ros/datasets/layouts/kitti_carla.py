@@ -48,6 +48,7 @@ _COLUMNS = " ".join(f"R({row},0) R({row},1) R({row},2) t({row})" for row in rang
 
 class Writer(Layout):
     bytes_a_point = 28
+    bytes_an_image_byte = 0.6
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)

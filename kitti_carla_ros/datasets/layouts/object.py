@@ -40,6 +40,8 @@ def part_for(frame: Frame, layout: str) -> str:
 
 class Writer(Layout):
     needs_left_camera = True
+    bytes_a_point = 16
+    bytes_an_image_byte = 0.6
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)

@@ -14,7 +14,8 @@ from kitti_carla_ros.system.spool import Spool
 
 
 class Writer(Layout):
-    bytes_a_point = 4
+    bytes_a_point = 20
+    bytes_an_image_byte = 0.6
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)

@@ -29,7 +29,8 @@ _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 
 class Writer(Layout):
-    bytes_a_point = 19
+    bytes_a_point = 23
+    bytes_an_image_byte = 0.6
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)

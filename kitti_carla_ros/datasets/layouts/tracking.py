@@ -25,6 +25,8 @@ _DONT_CARE_FILLER = "-1000 -1000 -1000 -10 -1 -1 -1"
 
 class Writer(Layout):
     needs_left_camera = True
+    bytes_a_point = 16
+    bytes_an_image_byte = 0.6
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)
