@@ -12,7 +12,7 @@ import rerun.blueprint as blueprints
 from matplotlib import colormaps
 from tqdm import tqdm
 
-from kitti_carla_ros.check.folder import find_drives
+from kitti_carla_ros.check.discovery import find_drives
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of, transform_points

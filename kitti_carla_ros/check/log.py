@@ -33,13 +33,17 @@ class Log:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._check = ""
+        self._check = self._cure = ""
         self._findings: dict[tuple[str, ...], Finding] = {}
 
     @contextmanager
-    def checking(self, check: str) -> Iterator[None]:
-        """A file that cannot be read is a fault, and ends only the block."""
-        self._check = check
+    def checking(self, check: str, cure: str = "") -> Iterator[None]:
+        """A file that cannot be read is a fault, and ends only the block.
+
+        `cure` is added to each fault in the block.
+        """
+        outer = self._check, self._cure
+        self._check, self._cure = check, cure
         try:
             yield
         except KittiCarlaError as error:
@@ -48,6 +52,8 @@ class Log:
             self._add("fault", f"{error.filename}: is missing.")
         except OSError as error:
             self._add("fault", f"{error.filename}: cannot be read ({error.strerror}).")
+        finally:
+            self._check, self._cure = outer
 
     def fault(self, path: Path, text: str) -> None:
         self._add("fault", f"{path}: {text}", path.parent.name)
@@ -86,6 +92,7 @@ class Log:
         return ", ".join(parts)
 
     def _add(self, level: Level, text: str, folder: str = "") -> None:
+        text += f" {self._cure}" if self._cure and level == "fault" else ""
         key = (level, self._check, folder, re.sub(r"found .*|[-\d.]+", "", text))
         if key in self._findings:
             self._findings[key].repeats += 1

@@ -67,7 +67,8 @@ def _open_calibrations(drive: SequenceUnderCheck) -> None:
                 )
             check_spacing(log, path, "a detector's reader", blank_end_allowed=True)
             adopt_calibration(drive, path, calibration, frames)
-    describe_calibration(drive)
+    with log.checking("calibration"):
+        describe_calibration(drive)
 
 
 def _check_plane(log: Log, path: Path) -> None:

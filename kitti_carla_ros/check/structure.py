@@ -133,7 +133,7 @@ def _check_images(drive: SequenceUnderCheck) -> None:
                 break
             del files[frame]
             with log.checking("files"):
-                (width, height), deep = _verified(path)
+                (width, height), deep = verified_image(path)
                 # The object benchmark mixes days, whose images differ by a few pixels.
                 peer = frame if drive.layout == "object" else next(iter(sizes), frame)
                 expected = sizes.get(peer, (width, height))
@@ -149,7 +149,7 @@ def _check_images(drive: SequenceUnderCheck) -> None:
                     files[frame], sizes[frame] = path, expected
 
 
-def _verified(path: Path) -> tuple[tuple[int, int], bool]:
+def verified_image(path: Path) -> tuple[tuple[int, int], bool]:
     """An image's size, and whether it has 16 bits. A PNG's checksums are tested."""
     data = read_limited(path, MAX_IMAGE_BYTES, "an image")
     is_png = path.suffix.lower() == ".png"

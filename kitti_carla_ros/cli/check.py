@@ -10,7 +10,7 @@ from kitti_carla_ros.check.page import require_replaceable, write_page
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "folder", type=Path, metavar="DIR", help="a dataset, one layout of it, or one sequence"
+        "folder", type=Path, metavar="DIR", help="a dataset, a part of one, or a folder of several"
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="default: DIR/report.html")
 

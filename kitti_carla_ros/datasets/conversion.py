@@ -1,6 +1,7 @@
 """A conversion into a dataset folder: claiming it, resuming, and keeping its manifest true."""
 
 import dataclasses
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ from tqdm import tqdm
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Gap, Readings, Sample, Source
-from kitti_carla_ros.datasets.files import PARTIAL
-from kitti_carla_ros.datasets.inventory import losses
+from kitti_carla_ros.datasets.files import PARTIAL, is_lost
+from kitti_carla_ros.datasets.inventory import changes, files_of, losses
 from kitti_carla_ros.datasets.manifest import (
     NAME,
     inventory_of,
@@ -27,6 +28,8 @@ from kitti_carla_ros.system.folder_lock import LOCK, locked
 
 # Ours, and what file systems and file managers put into an empty folder.
 _HARMLESS = (LOCK, NAME + PARTIAL, "lost+found", ".DS_Store", "Thumbs.db", ".directory")
+
+_log = logging.getLogger(__name__)
 
 
 def require_unused(folder: Path) -> None:
@@ -50,7 +53,8 @@ def claim(folder: Path) -> Iterator[None]:
 class Conversion:
     """Writes samples into a dataset folder, and keeps its manifest up to date.
 
-    Layouts that the folder holds whole are left alone, and lost files are written again.
+    Layouts that the folder holds whole are left alone, and lost files are written again. No file
+    that holds anything is overwritten.
     """
 
     def __init__(
@@ -83,10 +87,16 @@ class Conversion:
         self._new = {
             name: layouts.get(name, {}) | {"finished": False, "options": options}
             for name in self.layouts
+            if not layouts.get(name, {}).get("finished")
         }
-        self.writer = DatasetWriter(
-            folder, rig, export.model_copy(update={"layouts": self.layouts})
-        )
+        # Earlier releases marked a layout unfinished while they restored it, and kept its streams.
+        self.finished_before = [
+            name
+            for name in export.layouts
+            if name not in self._new or self._new[name].get("streams")
+        ]
+        written = export.model_copy(update={"layouts": self.layouts})
+        self.writer = DatasetWriter(folder, rig, written, self.finished_before)
         if not layouts:
             self._manifest["layouts"] = dict(self._new)
             self._save("unfinished")
@@ -108,10 +118,8 @@ class Conversion:
                 "of the two bags is cut off or damaged. Convert the whole one into a new folder."
             )
         remarks = [*remarks, *self.writer.finish(readings)]
-        for name, layout in self._new.items():
-            layout["finished"] = written > 0
-            # The first record stands, or a file that was damaged since would pass for right.
-            layout["streams"] = layout.get("streams") or stored(self.writer.inventory, name)
+        for name in self.layouts if written else ():
+            self._record(name)
         self._manifest.update(
             frames_written=written,
             gaps=[dataclasses.asdict(gap) for gap in self.writer.gaps],
@@ -121,10 +129,25 @@ class Conversion:
         self._save("empty" if not written else "finished" if whole else "unfinished")
         return read_manifest(self._folder) or {}
 
+    def _record(self, layout: str) -> None:
+        """A stream keeps its first record, unless all its files have just been written anew."""
+        inventory = inventory_of(self._manifest, layout)
+        for pattern, stream in self.writer.inventory.items():
+            if pattern not in inventory or stream.crc32_sum is not None:
+                inventory[pattern] = stream
+        self._manifest["layouts"][layout].update(finished=True, streams=stored(inventory, layout))
+
     def _is_whole(self, layout: str) -> bool:
-        finished = self._manifest["layouts"].get(layout, {}).get("finished")
-        return bool(finished) and not any(
-            losses(self._folder, inventory_of(self._manifest, layout))
+        """Format 1 lists no files, so only writing the layout again can tell."""
+        folder = self._folder
+        if not self._manifest["layouts"].get(layout, {}).get("finished"):
+            return False
+        inventory = inventory_of(self._manifest, layout)
+        paths = (path for paths in files_of(folder, inventory).values() for path in paths)
+        return bool(inventory) and not (
+            any(losses(folder, inventory))
+            or any(is_lost(folder, path) for path in paths)
+            or any((folder / layout).rglob(f"*{PARTIAL}"))  # of an interrupted restoring
         )
 
     def _require_same_input(self) -> None:
@@ -146,12 +169,18 @@ def convert_source(source: Source, folder: Path, export: Export) -> dict[str, An
     """Returns the manifest."""
     with claim(folder):
         conversion = Conversion(folder, source.identity, source.rig, export, source.facts)
-        if export.layouts and not conversion.layouts:
-            return read_manifest(folder) or {}
-        for item in tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None):
-            conversion.add(item)
-        source.describe(folder)
-        manifest = conversion.finish(source.readings(), source.remarks)
+        if conversion.layouts or not export.layouts:
+            frames = tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None)
+            for item in frames:
+                conversion.add(item)
+            source.describe(folder)
+            conversion.finish(source.readings(), source.remarks)
+        manifest = read_manifest(folder) or {}
+        for layout in conversion.finished_before:
+            for files, text in changes(folder, inventory_of(manifest, layout)):
+                _log.warning(
+                    "warning: %s %s, and is kept. To restore it, move it away first.", files, text
+                )
     if not manifest["frames_written"]:
         reasons = [gap["reason"] for gap in manifest["gaps"]] or ["the bag holds no whole sweep"]
         raise KittiCarlaError(

@@ -3,17 +3,19 @@
 import filecmp
 import os
 import shutil
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.inventory import checksum
+from kitti_carla_ros.datasets.inventory import checksum, is_editable
 
 PARTIAL = ".partial"
 Encoder = Callable[[], bytes]
 Batch = dict[Encoder, list[Path]]
+Checksums = dict[Path, int | None]
 _COPY_BYTES = 1 << 30
 
 
@@ -64,23 +66,18 @@ def place(source: Path, target: Path) -> None:
     copy_whole(source, target)
 
 
+def is_lost(root: Path, path: Path, finished: bool = True) -> bool:
+    """Whether a layout's file is to be written, which can then destroy nothing.
+
+    A power cut can leave a file with no bytes. In a finished layout's text that may be an edit.
+    """
+    if not path.exists():
+        return True
+    return not path.stat().st_size and not (finished and is_editable(path.relative_to(root)))
+
+
 def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
-
-
-def write_batch(batch: Batch) -> dict[Path, int]:
-    """Returns each file's checksum. Files that an earlier, interrupted run finished are kept."""
-    checksums: dict[Path, int] = {}
-    for encode, paths in batch.items():
-        # A power cut can leave a file that has its name and no bytes.
-        missing = [path for path in paths if not (path.exists() and path.stat().st_size)]
-        checksums |= {path: checksum(path) for path in paths if path not in missing}
-        if missing:  # never copied from one that was there, which may have been edited
-            write_whole(missing[0], data := encode())
-            for path in missing[1:]:
-                copy_whole(missing[0], path)
-            checksums |= dict.fromkeys(missing, checksum(missing[0], data))
-    return checksums
 
 
 class Files:
@@ -89,8 +86,11 @@ class Files:
     Paths are relative to the dataset's folder, and start with the layout's name.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, restoring: Collection[str] = ()) -> None:
+        """`restoring` names the layouts that were finished before, and may have been edited."""
         self.root = root
+        self._restoring = restoring
+        self._adopted: list[str] = []
         self._batch: Batch = defaultdict(list)
         self._growing: dict[str, Path] = {}
 
@@ -108,7 +108,11 @@ class Files:
             file.write(data.encode() if isinstance(data, str) else data)
 
     def adopt(self, path: str, written: Path) -> None:
-        """Takes over a file that another library wrote. It gets its name with the appended ones."""
+        """Takes over a file that another library wrote. It gets its name with the appended ones.
+
+        Such files describe each other, so one is restored only beside others that fit it.
+        """
+        self._adopted.append(path)
         self._growing[path] = self.root / (path + PARTIAL)
         written.replace(self._growing[path])
 
@@ -120,14 +124,52 @@ class Files:
         batch, self._batch = self._batch, defaultdict(list)
         return batch
 
-    def commit(self) -> dict[Path, int]:
-        """Gives the files that grew their names, and returns their checksums.
+    def write(self, batch: Batch) -> Checksums:
+        """Writes the files that are not there yet. It may run on several threads."""
+        checksums: Checksums = {}
+        for encode, paths in batch.items():
+            lost = [path for path in paths if self._is_lost(path)]
+            checksums |= {path: self._checksum_of_kept(path) for path in paths if path not in lost}
+            if lost:  # never copied from one that was there, which may have been edited
+                write_whole(lost[0], data := encode())
+                for path in lost[1:]:
+                    copy_whole(lost[0], path)
+                checksums |= dict.fromkeys(lost, zlib.crc32(data))
+        return checksums
 
-        One that is there may have been edited.
-        """
-        for path, partial in self._growing.items():
-            if (self.root / path).exists():
-                partial.unlink()
-            else:
-                partial.replace(self.root / path)
-        return {self.root / path: checksum(self.root / path) for path in self._growing}
+    def commit(self) -> Checksums:
+        """Gives the files that grew their names, unless they are there already."""
+        checksums: Checksums = {}
+        try:
+            self._require_adopted_to_fit()
+            for name, partial in self._growing.items():
+                if self._is_lost(path := self.root / name):
+                    checksums[path] = checksum(partial)
+                    partial.replace(path)
+                else:
+                    checksums[path] = self._checksum_of_kept(path)
+        finally:
+            for partial in self._growing.values():
+                partial.unlink(missing_ok=True)
+        return checksums
+
+    def _is_restored(self, path: Path) -> bool:
+        return path.relative_to(self.root).parts[0] in self._restoring
+
+    def _is_lost(self, path: Path) -> bool:
+        return is_lost(self.root, path, finished=self._is_restored(path))
+
+    def _checksum_of_kept(self, path: Path) -> int | None:
+        """None in a finished layout, or a file that was damaged since would pass for right."""
+        return None if self._is_restored(path) else checksum(path)
+
+    def _require_adopted_to_fit(self) -> None:
+        lost = [name for name in self._adopted if self._is_lost(self.root / name)]
+        for name in self._adopted if lost else ():
+            path = self.root / name
+            if name not in lost and not filecmp.cmp(path, self._growing[name], shallow=False):
+                raise KittiCarlaError(
+                    f"{self.root / lost[0]} would not fit {path}, which was changed or is of "
+                    f"another release, and nothing is overwritten. Move {path.name} away, and "
+                    "run this again."
+                )

@@ -2,13 +2,14 @@
 
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-# Text is only counted: people edit splits and labels, and `check` reads all of it anyway.
-_CHECKSUMMED = (".bin", ".jpg", ".label", ".ply", ".png")
+from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS
+
 _FRAME_NUMBER = re.compile(r"\d{4,}")
 _BLOCK_BYTES = 1 << 22
 
@@ -17,11 +18,14 @@ class Stream(BaseModel):
     """The files whose names differ only in the frame's number."""
 
     files: int = Field(default=0, ge=0)
-    crc32_sum: int = 0  # modulo 2^32, so that it does not depend on their order or numbers
+    # Modulo 2^32, so that it does not depend on their order or numbers. None if only counted.
+    crc32_sum: int | None = None
 
     def plus(self, other: "Stream") -> "Stream":
-        crc32_sum = (self.crc32_sum + other.crc32_sum) % 2**32
-        return Stream(files=self.files + other.files, crc32_sum=crc32_sum)
+        files = self.files + other.files
+        if self.crc32_sum is None or other.crc32_sum is None:
+            return Stream(files=files)
+        return Stream(files=files, crc32_sum=(self.crc32_sum + other.crc32_sum) % 2**32)
 
 
 Inventory = dict[str, Stream]  # by a path below the dataset's folder, with * for the number
@@ -31,12 +35,20 @@ def pattern_of(path: Path) -> str:
     return path.with_name(_FRAME_NUMBER.sub("*", path.name, count=1)).as_posix()
 
 
-def checksum(path: Path, data: bytes | None = None) -> int:
-    """A file's CRC-32, taken from `data` where the caller still has the file's bytes."""
-    if path.suffix not in _CHECKSUMMED:
-        return 0
-    if data is not None:
-        return zlib.crc32(data)
+def add_to(inventory: Inventory, pattern: str, stream: Stream) -> None:
+    inventory[pattern] = inventory[pattern].plus(stream) if pattern in inventory else stream
+
+
+def is_editable(path: Path) -> bool:
+    """Whether a file below a dataset's folder is KITTI's text, whose labels and splits people edit.
+
+    Such files are only counted. Every other file of every layout has a checksum.
+    """
+    return path.parts[0] in KITTI_LAYOUTS and (path.suffix == ".txt" or ".seqmap." in path.name)
+
+
+def checksum(path: Path) -> int:
+    """A file's CRC-32."""
     crc = 0
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
@@ -44,31 +56,31 @@ def checksum(path: Path, data: bytes | None = None) -> int:
     return crc
 
 
-def files_of(root: Path, pattern: str) -> list[Path]:
-    folder = (root / pattern).parent
-    found = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [p for p in found if pattern_of(p.relative_to(root)) == pattern and p.is_file()]
+def files_of(root: Path, inventory: Mapping[str, Stream]) -> dict[str, list[Path]]:
+    """The files that each stream has now. Lists each folder once."""
+    found = defaultdict(list)
+    for folder in {Path(pattern).parent for pattern in inventory}:
+        for path in (root / folder).iterdir() if (root / folder).is_dir() else ():
+            if path.is_file():
+                found[pattern_of(folder / path.name)].append(path)
+    return {pattern: found[pattern] for pattern in inventory}
 
 
 def losses(root: Path, inventory: Mapping[str, Stream]) -> Iterator[tuple[Path, str]]:
-    """Each stream that has another number of files than was written, and how it differs."""
-    for pattern, stream in inventory.items():
-        if (found := len(files_of(root, pattern))) != stream.files:
-            text = f"has {found} of the {stream.files} files that were written"
-            yield root / pattern, "was written, and is gone" if not found else text
+    """Each stream that has fewer files than were written, and a description of that."""
+    for pattern, paths in files_of(root, inventory).items():
+        if len(paths) < (written := inventory[pattern].files):
+            text = f"has {len(paths)} of the {written} files that were written"
+            yield root / pattern, text if paths else "was written, and is gone"
 
 
-def changes(root: Path, inventory: Mapping[str, Stream]) -> Iterator[Path]:
-    """Each complete stream whose bytes differ from those written. Reads every file once."""
-    known: dict[tuple[int, int], int] = {}  # by device and inode, since layouts share files
-    for pattern, stream in inventory.items():
-        if len(paths := files_of(root, pattern)) != stream.files:
+def changes(root: Path, inventory: Mapping[str, Stream]) -> Iterator[tuple[Path, str]]:
+    """Each stream with more files or other bytes than were written. Reads every file once."""
+    for pattern, paths in files_of(root, inventory).items():
+        written = inventory[pattern]
+        if len(paths) > written.files:
+            yield root / pattern, f"has {len(paths)} files, where {written.files} were written"
+        elif len(paths) < written.files or written.crc32_sum is None:
             continue
-        total = 0
-        for path in paths:
-            status = path.stat()
-            if (key := (status.st_dev, status.st_ino)) not in known:
-                known[key] = checksum(path)
-            total += known[key]
-        if total % 2**32 != stream.crc32_sum:
-            yield root / pattern
+        elif sum(map(checksum, paths)) % 2**32 != written.crc32_sum:
+            yield root / pattern, "has changed since it was written, by damage or by an edit"

@@ -13,7 +13,7 @@ from kitti_carla_ros.datasets.inventory import Inventory
 from kitti_carla_ros.system.limited import read_limited
 from kitti_carla_ros.system.yaml_models import validated
 
-DATASET_FORMAT = 2
+DATASET_FORMAT = 3
 NAME = "manifest.json"
 _MAX_BYTES = 500_000_000
 
@@ -21,11 +21,17 @@ _MAX_BYTES = 500_000_000
 class _Layout(BaseModel):
     finished: bool
     options: dict[str, Any] = {}
-    streams: Inventory = {}  # format 1 has none
+    # Format 1 has none. Format 2 has checksums only of scans, point labels and images.
+    streams: Inventory = {}
 
 
 class _Gap(BaseModel):
     reason: str
+
+
+class _Drive(BaseModel):
+    sequence: StrictInt
+    frames_written: StrictInt
 
 
 class _Manifest(BaseModel):
@@ -35,6 +41,7 @@ class _Manifest(BaseModel):
     source: str
     layouts: dict[str, _Layout]
     frames_written: StrictInt = 0
+    drives: list[_Drive] = []  # of a campaign
     gaps: list[_Gap] = []
     remarks: list[str] = []
     input_messages: dict[str, int | None] = {}
@@ -61,13 +68,21 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def inventory_of(manifest: dict[str, Any], layout: str) -> Inventory:
-    return _Layout.model_validate(manifest["layouts"][layout]).streams
+    streams = _Layout.model_validate(manifest["layouts"][layout]).streams
+    if layout == "rosbag" and "drives" in manifest and manifest["format_version"] == 2:
+        # Such a campaign lists a bag's files where they lay before the merge.
+        return {
+            f"rosbag/{drive['sequence']:02d}/{Path(pattern).name}": stream
+            for drive in manifest["drives"]
+            for pattern, stream in streams.items()
+        }
+    return streams
 
 
 def stored(inventory: Inventory, layout: str) -> dict[str, Any]:
     """One layout's part of `inventory`, as the manifest holds it."""
     mine = sorted(pattern for pattern in inventory if pattern.startswith(f"{layout}/"))
-    return {pattern: inventory[pattern].model_dump(exclude_defaults=True) for pattern in mine}
+    return {pattern: inventory[pattern].model_dump(exclude_none=True) for pattern in mine}
 
 
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:

@@ -2,14 +2,15 @@
 
 import os
 from collections import deque
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Gap, Readings, Sample
-from kitti_carla_ros.datasets.files import Batch, Files, write_batch
+from kitti_carla_ros.datasets.files import Batch, Checksums, Files
 from kitti_carla_ros.datasets.frame import Frame
-from kitti_carla_ros.datasets.inventory import Inventory, Stream, pattern_of
+from kitti_carla_ros.datasets.inventory import Inventory, Stream, add_to, is_editable, pattern_of
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.system.page_cache import release
@@ -18,23 +19,19 @@ WORKERS = min(4, os.cpu_count() or 1)
 _CACHED_FRAMES = 2 * WORKERS  # an older frame's files are written, and most likely on the disk
 
 
-def _write(batch: Batch, on_disk: list[Path]) -> dict[Path, int]:
-    checksums = write_batch(batch)
-    for path in (*checksums, *on_disk):
-        release(path)
-    return checksums
-
-
 class DatasetWriter:
-    def __init__(self, root: Path, rig: Rig, export: Export) -> None:
+    def __init__(
+        self, root: Path, rig: Rig, export: Export, restoring: Collection[str] = ()
+    ) -> None:
+        """`restoring` names the layouts that were finished before."""
         self.frames_written = 0
         self.gaps: list[Gap] = []
         self.inventory: Inventory = {}
         self._rig, self._kitti_boxes = rig, export.boxes == "kitti"
-        self._files = Files(root)
+        self._files = Files(root, restoring)
         self._layouts = [layout_named(name)(self._files, rig, export) for name in export.layouts]
         self._pool = ThreadPoolExecutor(WORKERS)
-        self._pending: deque[Future[dict[Path, int]]] = deque()
+        self._pending: deque[Future[Checksums]] = deque()
         self._cached: deque[list[Path]] = deque()
 
     def add(self, item: Sample | Gap) -> None:
@@ -48,7 +45,7 @@ class DatasetWriter:
         batch = self._files.take_batch()
         self._cached.append([path for paths in batch.values() for path in paths])
         on_disk = self._cached.popleft() if len(self._cached) > _CACHED_FRAMES else []
-        self._pending.append(self._pool.submit(_write, batch, on_disk))
+        self._pending.append(self._pool.submit(self._write, batch, on_disk))
         self.frames_written += 1
         while self._pending and (len(self._pending) > WORKERS or self._pending[0].done()):
             self._count(self._pending.popleft().result())
@@ -63,12 +60,18 @@ class DatasetWriter:
         for layout in self._layouts:
             layout.add_readings(readings or Readings())
         remarks = [remark for layout in self._layouts for remark in layout.finish()]
-        self._count(write_batch(self._files.take_batch()))
+        self._count(self._files.write(self._files.take_batch()))
         self._count(self._files.commit())
         return remarks
 
-    def _count(self, checksums: dict[Path, int]) -> None:
+    def _write(self, batch: Batch, on_disk: list[Path]) -> Checksums:
+        checksums = self._files.write(batch)
+        for path in (*checksums, *on_disk):
+            release(path)
+        return checksums
+
+    def _count(self, checksums: Checksums) -> None:
         for path, crc in checksums.items():
-            pattern = pattern_of(path.relative_to(self._files.root))
-            stream = self.inventory.get(pattern, Stream())
-            self.inventory[pattern] = stream.plus(Stream(files=1, crc32_sum=crc))
+            relative = path.relative_to(self._files.root)
+            stream = Stream(files=1, crc32_sum=None if is_editable(relative) else crc)
+            add_to(self.inventory, pattern_of(relative), stream)

@@ -13,7 +13,7 @@ from kitti_carla_ros.bags.containers.records import Container
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_METADATA = "metadata.yaml"
+METADATA = "metadata.yaml"
 _PART = re.compile(r"[^.].*\.(mcap|db3|bag)(\.zstd|\.active)?")
 
 
@@ -21,7 +21,7 @@ def find_parts(path: Path) -> tuple[list[Path], list[str]]:
     """The files in recording order, and warnings."""
     if not path.exists():
         raise KittiCarlaError(f"{path} does not exist; name a bag file or a bag's folder.")
-    if path.is_file() and path.name != _METADATA:
+    if path.is_file() and path.name != METADATA:
         return [path], []
     folder = path if path.is_dir() else path.parent
     found = {p.name: m[1] for p in folder.iterdir() if (m := _PART.fullmatch(p.name))}
@@ -30,11 +30,11 @@ def find_parts(path: Path) -> tuple[list[Path], list[str]]:
     if not names:
         hint = f"; did you mean {folder / 'bag'}?" if (folder / "bag").is_dir() else "."
         raise KittiCarlaError(f"{folder} holds no .mcap, .db3 or .bag file{hint}")
-    listed, warnings = _listed(folder / _METADATA)
+    listed, warnings = _listed(folder / METADATA)
     if listed:
         present = {name.removesuffix(".zstd"): name for name in names}
         warnings += [
-            f"{name!r} is in {_METADATA} but not in the folder, so its messages are missing"
+            f"{name!r} is in {METADATA} but not in the folder, so its messages are missing"
             for name in listed
             if name not in present
         ]
@@ -85,7 +85,7 @@ def _listed(metadata: Path) -> tuple[list[str], list[str]]:
         paths = content["rosbag2_bagfile_information"]["relative_file_paths"]
         return [Path(path).name.removesuffix(".zstd") for path in paths], []
     except (YAMLError, KeyError, TypeError):
-        return [], [f"{_METADATA} is unreadable; the files beside it were read without it"]
+        return [], [f"{METADATA} is unreadable; the files beside it were read without it"]
 
 
 def _numbered(name: str) -> list[str]:
