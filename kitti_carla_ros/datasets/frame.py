@@ -37,7 +37,7 @@ def _png(rectifier: Rectifier, pixels: Array, kind: str) -> bytes:
 
 
 class Frame:
-    """A sample at its index. Layouts that pass `Files.put` the same method share one file."""
+    """A sample at its index. Layouts that pass `Files.put` the same method share one encoding."""
 
     def __init__(self, index: int, sample: Sample, rig: Rig, kitti_boxes: bool = False) -> None:
         self._kitti_boxes = kitti_boxes

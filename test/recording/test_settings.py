@@ -12,7 +12,10 @@ CLEAN = "town: Town01\nsequence: 8\nlayouts: [odometry, raw]\nsimulation:\n  ste
 
 
 def test_the_shipped_file_spells_out_every_default():
-    assert read_yaml(CONFIG / "default.yaml") == Settings().model_dump(mode="json")
+    defaults = Settings().model_dump(mode="json")
+    # Left empty, since a copy that said `true` would put the truth before every estimator.
+    defaults["live"]["publish_tf"] = None
+    assert read_yaml(CONFIG / "default.yaml") == defaults
 
 
 def test_the_default_rig_is_the_papers():
