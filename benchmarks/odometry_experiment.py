@@ -59,8 +59,9 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
     for sample in source.frames:
         assert isinstance(sample, Sample) and sample.trajectory is not None, sample
         stamps_ns, truths = sample.trajectory.stamps_ns, _xyz_quat(sample.trajectory.T_map_base)
-        raw = int(sample.sweep.stamps_ns[0]), raw_points(sample.sweep)
-        exact = sample.stamp_ns, deskewed_points(sample, sample.sweep, T_base_lidar)
+        sweep = sample.sweeps[source.rig.main_lidar]
+        raw = int(sweep.stamps_ns[0]), raw_points(sweep)
+        exact = sample.stamp_ns, deskewed_points(sample, sweep, T_base_lidar)
         for name, score in scores.items():
             for stamp_ns, truth in zip(stamps_ns.tolist(), truths, strict=True):
                 score.add_truth(stamp_ns, truth)

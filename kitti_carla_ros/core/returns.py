@@ -71,7 +71,7 @@ class ReturnModel:
             T_map_lidar, deskew(sweep, trajectory, self._T_base_lidar, stamp_ns)
         )
         bodies = _bodies(sweep, points_map, T_map_lidar[:3, 3], objects, stamp_ns)
-        x, y, z = sweep.points_lidar.T
+        x, y, z = sweep.points.T
         range_m, deeper_m = np.sqrt(x * x + y * y + z * z).clip(0.01), np.zeros(count)
 
         dry = self._reflectance(points, points_map, bodies, random)
@@ -135,12 +135,12 @@ def _bodies(
     sweep: Sweep, points_map: Array, lidar_map: Array, objects: Sequence[TrueObject], stamp_ns: int
 ) -> _Bodies:
     things = [thing for thing in objects if thing.kind in ("car", "van", "truck", "bus")]
-    if not things or sweep.instance is None:
+    if not things or sweep.instances is None:
         return _Bodies(np.empty(0, int), np.empty((0, 3)), np.empty((0, 3)))
     row_of = np.full(2**16, -1)
     row_of[[thing.instance for thing in things]] = range(len(things))
-    index = np.flatnonzero(row_of[sweep.instance] >= 0)
-    rows = row_of[sweep.instance[index]]
+    index = np.flatnonzero(row_of[sweep.instances] >= 0)
+    rows = row_of[sweep.instances[index]]
     centres = np.array([thing.centre_map for thing in things])
     R_box_map = invert(pose_matrix(centres, [thing.quat_xyzw for thing in things]))[:, :3, :3]
     A_place_map = (R_box_map / np.array([thing.size_lwh for thing in things])[:, :, None])[rows]

@@ -70,20 +70,15 @@ class Sample:
     """
 
     stamp_ns: int  # the camera instant
-    sweep: Sweep  # of the rig's first LiDAR
+    sweeps: Mapping[str, Sweep]  # by LiDAR
     trajectory: Trajectory | None = None  # spans the sweep and `stamp_ns`
     images: Mapping[str, Array] = field(default_factory=dict)
     image_stamps_ns: Mapping[str, int] = field(default_factory=dict)  # `stamp_ns` where absent
     objects: tuple[TrueObject, ...] | None = None  # None: unknown, which is not "there are none"
     occlusion_ns: int | None = None  # of the depth image that their visibility was measured on
-    other_sweeps: Mapping[str, Sweep] = field(default_factory=dict)  # by LiDAR
     anchor: Anchor | None = None  # where the map lies on the earth, if that is known
     imu_base: Array | None = None  # (2, 3): a real IMU's `IMU_ROW` now, in base_link's axes
     poses_estimated: bool = False  # from the scans, so they must not be called ground truth
-
-    def sweeps(self, first_lidar: str) -> dict[str, Sweep]:
-        """Every LiDAR's sweep by its name."""
-        return {first_lidar: self.sweep, **self.other_sweeps}
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def with_merged_lidars(source: Source) -> Source:
 
 
 def _merged(sample: Sample, rig: Rig) -> Sample | Gap:
-    named = sample.sweeps(rig.main_lidar)
+    named = sample.sweeps
     if lacking := [name for name in rig.lidars if name not in named]:
         return Gap(sample.stamp_ns, f"the LiDAR {lacking[0]} has no sweep to merge")
     sweeps, T_lidar_base = list(named.values()), invert(rig.calibration.T_base_lidar)
@@ -89,18 +89,18 @@ def _merged(sample: Sample, rig: Rig) -> Sample | Gap:
         rings.append(own.astype(np.uint16) + first)
         first += int(own.max(initial=0)) + 1
     points = (
-        transform_points(T_lidar_base @ rig.lidars[name], sweep.points_lidar)
+        transform_points(T_lidar_base @ rig.lidars[name], sweep.points)
         for name, sweep in named.items()
     )
     instants = (np.searchsorted(stamps_ns, sweep.stamps_ns)[sweep.instant] for sweep in sweeps)
     merged = Sweep(
-        points_lidar=np.concatenate(list(points), dtype=np.float32),
+        points=np.concatenate(list(points), dtype=np.float32),
         intensity=np.concatenate([sweep.intensity for sweep in sweeps]),
         stamps_ns=stamps_ns,
         instant=np.concatenate(list(instants)).astype(np.int32),
-        ring=None if sample.sweep.ring is None else np.concatenate(rings),
+        ring=None if named[rig.main_lidar].ring is None else np.concatenate(rings),
         cos_incidence=joined("cos_incidence"),
-        instance=joined("instance"),
-        point_class=joined("point_class"),
+        instances=joined("instances"),
+        classes=joined("classes"),
     )
-    return replace(sample, sweep=merged, other_sweeps={})
+    return replace(sample, sweeps={rig.main_lidar: merged})

@@ -48,14 +48,14 @@ def xyz_of(slice_points: Array) -> Array:
 class Sweep:
     """One revolution's points. Each is in the LiDAR frame of its own instant."""
 
-    points_lidar: Array  # (N, 3) float32
+    points: Array  # (N, 3) float32
     intensity: Array  # (N,) float32, 0 to 1
     stamps_ns: Array  # (K,) int64, rising: the distinct instants. One, if the times are unknown
     instant: Array  # (N,) int32: each point's index into `stamps_ns`
     ring: Array | None = None  # 0 is the lowest beam
     cos_incidence: Array | None = None
-    instance: Array | None = None  # uint16: an object's id, 0 for none
-    point_class: Array | None = None  # uint8, see `PointClass`
+    instances: Array | None = None  # uint16: an object's id, 0 for none
+    classes: Array | None = None  # uint8, see `PointClass`
     slice_points: Array | None = None  # of a sweep made from slices: what the others are views of
 
     @classmethod
@@ -76,14 +76,14 @@ class Sweep:
     def of_points(cls, points: Array, stamps_ns: Array, instant: Array) -> "Sweep":
         """A sweep whose fields are views of these `SLICE_POINT`s."""
         return cls(
-            points_lidar=xyz_of(points),
+            points=xyz_of(points),
             intensity=points["intensity"],
             stamps_ns=stamps_ns,
             instant=instant,
             ring=points["ring"],
             cos_incidence=points["cos_incidence"],
-            instance=points["instance"],
-            point_class=points["class"],
+            instances=points["instance"],
+            classes=points["class"],
             slice_points=points,
         )
 
@@ -94,8 +94,8 @@ class Sweep:
 
 def raw_points(sweep: Sweep) -> Array:
     """The points as measured, as `RAW_POINT`. Their time is seconds after the first column."""
-    points = np.empty(len(sweep.points_lidar), RAW_POINT)
-    points["x"], points["y"], points["z"] = sweep.points_lidar.T
+    points = np.empty(len(sweep.points), RAW_POINT)
+    points["x"], points["y"], points["z"] = sweep.points.T
     points["intensity"] = sweep.intensity
     points["ring"] = 0 if sweep.ring is None else sweep.ring
     points["time"] = sweep.seconds_after(sweep.stamps_ns[0])
@@ -112,8 +112,8 @@ def deskew(
     """The points (N, 3), float32, in the LiDAR frame as it stood at `stamp_ns`."""
     T_target_map = invert(trajectory.at(stamp_ns)[0] @ T_base_lidar)
     T_target_lidar = T_target_map @ trajectory.at(sweep.stamps_ns) @ T_base_lidar
-    moved = np.empty((len(sweep.points_lidar), 3), np.float32) if out is None else out
-    _move(sweep.points_lidar, sweep.instant, T_target_lidar, moved)
+    moved = np.empty((len(sweep.points), 3), np.float32) if out is None else out
+    _move(sweep.points, sweep.instant, T_target_lidar, moved)
     return moved
 
 

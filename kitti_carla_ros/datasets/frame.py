@@ -21,10 +21,10 @@ CAMERA_NUMBERS = {"left": 2, "right": 3}
 
 def ring_order(sweep: Sweep) -> Array:
     """KITTI's order: the top ring first, each from straight ahead towards the left."""
-    count = len(sweep.points_lidar)
+    count = len(sweep.points)
     if sweep.ring is None:
         return np.arange(count)
-    x, y = np.ascontiguousarray(sweep.points_lidar[:, :2].T)
+    x, y = np.ascontiguousarray(sweep.points[:, :2].T)
     # Sorting one packed key is several times quicker than an indirect sort, and as stable.
     azimuth = (np.arctan2(y, x) * np.float32(2**22 / (2 * np.pi))).astype(np.int64) & (2**22 - 1)
     keys = (-sweep.ring.astype(np.int64) << 46) | (azimuth << 24) | np.arange(count)
@@ -45,7 +45,8 @@ class Frame:
         self.sample = sample
         self.rig = rig
         self.calibration = calibration = rig.calibration
-        self.sweeps = sample.sweeps(rig.main_lidar)
+        self.sweeps = sample.sweeps
+        self.sweep = sample.sweeps[rig.main_lidar]  # of KITTI's LiDAR
         self.T_map_base: Array | None = None  # at the camera instant, as is `T_map_lidar`
         self.T_map_lidar: Array | None = None
         if sample.trajectory is not None:
@@ -70,7 +71,7 @@ class Frame:
     def order(self) -> Array:
         """Indices into the sweep, in the order of the scan files."""
         if self._order is None:
-            self._order = ring_order(self.sample.sweep)
+            self._order = ring_order(self.sweep)
         return self._order
 
     @property
@@ -85,7 +86,7 @@ class Frame:
         """
         sweep, poses, stamp_ns = self.sweeps[lidar], self.sample.trajectory, self.sample.stamp_ns
         if poses is None or sweep.stamps_ns.tolist() == [stamp_ns]:
-            return sweep.points_lidar
+            return sweep.points
         if lidar not in self._deskewed:
             self._deskewed[lidar] = deskew(sweep, poses, self.rig.lidars[lidar], stamp_ns)
         return self._deskewed[lidar]
@@ -95,26 +96,22 @@ class Frame:
         """What the left camera sees, each with its instance."""
         if self._labels is None:
             points_lidar = self.deskewed_lidar if self._kitti_boxes else None
-            self._labels = annotate(self.sample, self.calibration, points_lidar)
+            self._labels = annotate(self.sample, self.sweep, self.calibration, points_lidar)
         return self._labels
 
     def scan(self) -> bytes:
         return self._scan_of(self.deskewed_lidar)
 
     def skewed_scan(self) -> bytes:
-        return self._scan_of(self.sample.sweep.points_lidar)
+        return self._scan_of(self.sweep.points)
 
     def point_times(self) -> bytes:
         """float32 seconds after the camera instant, in the order of the scans."""
-        return (
-            self.sample.sweep.seconds_after(self.sample.stamp_ns)[self.order]
-            .astype("<f4")
-            .tobytes()
-        )
+        return self.sweep.seconds_after(self.sample.stamp_ns)[self.order].astype("<f4").tobytes()
 
     def point_labels(self) -> bytes:
         """SemanticKITTI's, in the order of the scans."""
-        labels = point_labels(self.sample.sweep, self.sample.objects or ())
+        labels = point_labels(self.sweep, self.sample.objects or ())
         return labels.take(self.order).tobytes()
 
     def images(self) -> Iterator[tuple[str, int, Encoder]]:
@@ -137,5 +134,5 @@ class Frame:
         scan = np.empty((len(points_lidar), 4), "<f4")
         for axis in range(3):
             scan[:, axis] = points_lidar[:, axis]
-        scan[:, 3] = self.sample.sweep.intensity
+        scan[:, 3] = self.sweep.intensity
         return scan.take(self.order, axis=0).tobytes()

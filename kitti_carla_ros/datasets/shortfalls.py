@@ -16,7 +16,7 @@ class Shortfalls:
 
     def add(self, frame: Frame) -> None:
         self._no_poses |= frame.T_map_lidar is None
-        self._no_times |= len(frame.sample.sweep.stamps_ns) == 1
+        self._no_times |= len(frame.sweep.stamps_ns) == 1
         if _misses_a_pedestrian(frame):
             self._missed_in.append(frame.index)
 
@@ -37,7 +37,7 @@ class Shortfalls:
 
 
 def _misses_a_pedestrian(frame: Frame) -> bool:
-    instance = frame.sample.sweep.instance
+    instance = frame.sweep.instances
     if instance is None or frame.T_map_lidar is None:
         return False
     return any(

@@ -80,9 +80,9 @@ class Assumptions:
     def _add_boxes(self, frame: Frame) -> None:
         sample = frame.sample
         assert frame.T_map_lidar is not None
-        late_s = sample.sweep.seconds_after(sample.stamp_ns)
+        late_s = frame.sweep.seconds_after(sample.stamp_ns)
         for item in sample.objects or ():
-            if len(own := np.flatnonzero(sample.sweep.instance == item.instance)):
+            if len(own := np.flatnonzero(frame.sweep.instances == item.instance)):
                 points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
                 points_map = points_map - np.outer(late_s[own], item.velocity_map)
                 points_box = np.abs(transform_points(invert(item.T_map_box), points_map))

@@ -183,7 +183,9 @@ class KittiFolder:
             stamps_ns = {side: int(own[frame]) for side, own in self._image_stamps_ns.items()}
             poses = self._poses and _around(self._poses, stamp_ns)
             sweep = self._sweep(frame, stamp_ns)
-            yield Sample(stamp_ns, sweep, poses, images, stamps_ns, anchor=self._anchor)
+            yield Sample(
+                stamp_ns, {"velodyne": sweep}, poses, images, stamps_ns, anchor=self._anchor
+            )
 
     def _sweep(self, frame: int, stamp_ns: int) -> Sweep:
         scan = read_scan(self._scans[frame])

@@ -9,7 +9,6 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rectification import Rectifier, View, undistorted
 from kitti_carla_ros.core.sample import Sample
-from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.importing.cameras.finder import CameraFinder, place
 from kitti_carla_ros.importing.cameras.stream import BagImages, ImageStream
 from kitti_carla_ros.importing.clocks import Clocks
@@ -88,7 +87,8 @@ class OtherSensors:
         if not self.topics:
             return sample
         reading, stamp_ns = self._placement.reading, sample.stamp_ns
-        known_ns = [stamp_ns, *sample.sweep.stamps_ns[[0, -1]].tolist()]
+        (first,) = sample.sweeps.values()
+        known_ns = [stamp_ns, *first.stamps_ns[[0, -1]].tolist()]
 
         def reached(*stamps_ns: int) -> bool:
             span_ns = min(*known_ns, *stamps_ns), max(*known_ns, *stamps_ns)
@@ -96,7 +96,7 @@ class OtherSensors:
                 known_ns.extend(span_ns)
             return covered
 
-        sweeps: dict[str, Sweep] = {}
+        sweeps = dict(sample.sweeps)
         for name, scans in self._scans.items():
             if near := scans.take((known_ns[1] + known_ns[2]) // 2, within_ns):
                 own = reading and replace(reading, T_base_lidar=self.lidars[name], registered=False)
@@ -116,7 +116,7 @@ class OtherSensors:
             trajectory=trajectory,
             images=images,
             image_stamps_ns=stamps_ns,
-            other_sweeps=sweeps,
+            sweeps=sweeps,
         )
 
 

@@ -24,6 +24,7 @@ class Sampler:
     def __init__(
         self,
         lidar: SweepReader,
+        lidar_name: str,
         streams: dict[str, tuple[ImageStream, Rectifier]],
         names: Sequence[str],
         reading: CloudReading | None,
@@ -32,6 +33,7 @@ class Sampler:
     ) -> None:
         """`streams` are left, right and left_depth. `names` are those two cameras' in the rig."""
         self._names = dict(zip(SIDES, names, strict=False))
+        self._lidar_name = lidar_name
         self._others, self._inertial = others, inertial
         self._lidar, self._streams, self._reading = lidar, streams, reading
         self._last_ns: int | None = None
@@ -70,7 +72,8 @@ class Sampler:
             return Gap(scan.stamp_ns, str(error))
         self._last_ns = stamp_ns
         stamps_ns = {self._in_rig(name): image.stamp_ns for name, image in stamped.items()}
-        sample = self._inertial.added_to(Sample(stamp_ns, sweep, trajectory, images, stamps_ns))
+        sweeps = {self._lidar_name: sweep}
+        sample = self._inertial.added_to(Sample(stamp_ns, sweeps, trajectory, images, stamps_ns))
         return self._others.added_to(sample, (self._lidar.period_ns or USUAL_SWEEP_NS) // 2)
 
     def _in_rig(self, stream: str) -> str:
@@ -106,8 +109,7 @@ def _shifted(item: Sample | Gap, offset_ns: int) -> Sample | Gap:
     return replace(
         item,
         stamp_ns=item.stamp_ns + offset_ns,
-        sweep=later(item.sweep),
         trajectory=poses and replace(poses, stamps_ns=poses.stamps_ns + offset_ns),
         image_stamps_ns={name: ns + offset_ns for name, ns in item.image_stamps_ns.items()},
-        other_sweeps={name: later(sweep) for name, sweep in item.other_sweeps.items()},
+        sweeps={name: later(sweep) for name, sweep in item.sweeps.items()},
     )

@@ -104,7 +104,7 @@ def open_foreign(
         overruled.append(repr(lens_reading))
     decided = bag.fingerprint() + options.identity + rig.identity + "".join(overruled)
     origin_ns = start_ns + lidar.lead_ns
-    sampler = Sampler(lidar, streams, names, reading, others, inertial)
+    sampler = Sampler(lidar, main_name, streams, names, reading, others, inertial)
     frames = sampler.frames(part, origin_ns, output_offset_ns)
     counts = {} if part.cuts else {topic: bag.topics[topic].count for topic in topics}
     return Source(

@@ -25,14 +25,15 @@ def run_kiss(source: Source, mode: str, folder: Path) -> str:
     for sample in tqdm(source.frames, total=source.frames_expected, unit=" sweeps", disable=None):
         if not isinstance(sample, Sample):
             continue
-        points, stamp_ns = raw_points(sample.sweep), int(sample.sweep.stamps_ns[0])
-        timed |= len(sample.sweep.stamps_ns) > 1
+        sweep = sample.sweeps[source.rig.main_lidar]
+        points, stamp_ns = raw_points(sweep), int(sweep.stamps_ns[0])
+        timed |= len(sweep.stamps_ns) > 1
         if truth := sample.trajectory:
             for true_ns, T_map_base in zip(truth.stamps_ns.tolist(), truth.T_map_base, strict=True):
                 score.add_truth(true_ns, _xyz_quat(T_map_base))
             if mode == "exact":
                 stamp_ns = sample.stamp_ns
-                xyz = deskew(sample.sweep, truth, T_base_lidar, stamp_ns)
+                xyz = deskew(sweep, truth, T_base_lidar, stamp_ns)
                 points["x"], points["y"], points["z"] = xyz.T
         stamp_ns, T_origin_lidar = kiss.register(stamp_ns, points)
         estimates[stamp_ns] = T_origin_lidar

@@ -137,7 +137,7 @@ class Accumulator:
             self._whole += 1
             if self._displays.draws_sweeps() or any(p.watched() for p in self._lidars.values()):
                 frame = sensors.measure(frame)
-                for name, sweep in frame.sweeps(rig.kitti.lidar).items():
+                for name, sweep in frame.sweeps.items():
                     mount = rig.lidars[name].frame, rig.geometry.lidars[name]
                     self._lidars[name].publish(frame, sweep, *mount)
             self._displays.publish(frame)

@@ -128,11 +128,10 @@ class Assembler:
         image_stamps_ns = record.image_stamps_ns if self._with_images else {}
         return Sample(
             stamp_ns=record.camera_ns,
-            sweep=sweeps.pop(self._main),
+            sweeps=sweeps,
             trajectory=trajectory,
             images={name: parts.images[name][stamp] for name, stamp in image_stamps_ns.items()},
             image_stamps_ns=image_stamps_ns,
             occlusion_ns=record.occlusion_ns,
             objects=tuple(record.objects),
-            other_sweeps=sweeps,
         )

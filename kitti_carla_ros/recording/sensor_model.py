@@ -25,7 +25,7 @@ class SensorModel:
     """All of one recording's LiDARs. `version` is that of the dataset which the points join."""
 
     def __init__(self, start: StartRecord, version: int = SENSOR_MODEL) -> None:
-        self._main, self._models = start.rig.kitti.lidar, {}
+        self._models = {}
         weather = lidar_weather(start)
         for number, (name, lidar) in enumerate(start.rig.lidars.items()):
             if version == 1 and not lidar.effects:
@@ -45,12 +45,12 @@ class SensorModel:
 
     def measure(self, exact: Sample) -> Sample:
         assert exact.trajectory is not None and exact.objects is not None
-        sweeps = exact.sweeps(self._main)
+        sweeps = dict(exact.sweeps)
         for name, model in self._models.items():
             sweeps[name] = model.apply(
                 sweeps[name], exact.trajectory, exact.objects, exact.stamp_ns
             )
-        return replace(exact, sweep=sweeps.pop(self._main), other_sweeps=sweeps)
+        return replace(exact, sweeps=sweeps)
 
 
 def lidar_weather(start: StartRecord) -> dict[str, float]:

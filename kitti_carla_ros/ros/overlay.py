@@ -48,10 +48,10 @@ def overlay(
     assert sample.trajectory is not None
     picture, P = image_rgb.copy(), view.K @ view.T_view_lidar[:3]
     T_base_lidar, hit = rig.calibration.T_base_lidar, np.zeros(2**16, bool)
-    for name, sweep in sample.sweeps(rig.main_lidar).items():
+    for name, sweep in sample.sweeps.items():
         points = deskew(sweep, sample.trajectory, rig.lidars[name], sample.stamp_ns)
         _draw_points(picture, P @ invert(T_base_lidar) @ rig.lidars[name], points)
-        hit[0 if sweep.instance is None else sweep.instance] = True
+        hit[0 if sweep.instances is None else sweep.instances] = True
     T_lidar_map = invert(sample.trajectory.at(sample.stamp_ns)[0] @ T_base_lidar)
     truths = [
         Box(transform_points(T_lidar_map, item.corners_map()), true_colour_rgb(item.kind))

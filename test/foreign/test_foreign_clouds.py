@@ -141,7 +141,11 @@ def test_an_end_stamp_with_rising_offsets_is_suspected_and_can_be_stated(tmp_pat
 def test_field_and_unit_can_be_overridden(tmp_path):
     bag = timed_drive(0, lambda t, c: {"curvature": (t / 1e6).astype("f4")})
     assert Converted(bag, tmp_path, time_field="curvature").wall_error_m(MIDDLE_NS) < 0.01
-    stamps_ns = frames_of(bag, tmp_path, time_field="curvature", time_unit="us")[0].sweep.stamps_ns
+    stamps_ns = (
+        frames_of(bag, tmp_path, time_field="curvature", time_unit="us")[0]
+        .sweeps["velodyne"]
+        .stamps_ns
+    )
     assert stamps_ns[-1] - stamps_ns[0] == pytest.approx(LAST_NS / 1000, abs=1000)
     with pytest.raises(KittiCarlaError, match=r"would make a sweep last 99\.5 s"):
         frames_of(bag, tmp_path, time_field="curvature", time_unit="s")
@@ -169,7 +173,7 @@ def test_a_time_field_that_makes_no_sense_is_not_used(values, said, tmp_path):
 def test_absolute_float64_times_keep_their_microseconds(tmp_path):
     bag, offsets_ns = Recording(), np.arange(800) * 123_000
     bag.cloud(EPOCH_NS, packed(xyz(sweep(0)[0]) | {"timestamp": (EPOCH_NS + offsets_ns) / 1e9}))
-    made = frames_of(bag, tmp_path)[0].sweep
+    made = frames_of(bag, tmp_path)[0].sweeps["velodyne"]
     np.testing.assert_array_equal(made.stamps_ns[made.instant], EPOCH_NS + offsets_ns)
 
 

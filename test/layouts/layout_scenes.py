@@ -72,28 +72,30 @@ def sample(index, things=(), motion=turning, unhit=()):
     T = T_lidar_map[instant]
     rng = np.random.default_rng(index)
     sweep = Sweep(
-        points_lidar=(np.einsum("nij,nj->ni", T[:, :3, :3], rows[:, :3]) + T[:, :3, 3]).astype(
-            "f4"
-        ),
+        points=(np.einsum("nij,nj->ni", T[:, :3, :3], rows[:, :3]) + T[:, :3, 3]).astype("f4"),
         intensity=rng.random(len(rows), np.float32),
         stamps_ns=stamps_ns,
         instant=instant,
         ring=rng.integers(0, 64, len(rows), np.uint8),
         cos_incidence=rng.random(len(rows), np.float32),
-        instance=rows[:, 3].astype(np.uint16),
-        point_class=rows[:, 4].astype(np.uint8),
+        instances=rows[:, 3].astype(np.uint16),
+        classes=rows[:, 4].astype(np.uint8),
     )
     images = {side: rng.integers(0, 256, (200, 320, 3), np.uint8) for side in ("left", "right")}
-    return Sample(int(stamps_ns[50]), sweep, trajectory, images, objects=tuple(things))
+    return Sample(
+        int(stamps_ns[50]), {"velodyne": sweep}, trajectory, images, objects=tuple(things)
+    )
 
 
 def foreign(index, poses=True, cameras=()):
     """As a stranger's bag gives it: no classes, objects or velocities."""
     full = sample(index)
-    sweep = dataclasses.replace(full.sweep, cos_incidence=None, instance=None, point_class=None)
+    sweep = dataclasses.replace(
+        full.sweeps["velodyne"], cos_incidence=None, instances=None, classes=None
+    )
     trajectory = Trajectory(full.trajectory.stamps_ns, full.trajectory.T_map_base)
     images = {side: full.images[side] for side in cameras}
-    return Sample(full.stamp_ns, sweep, trajectory if poses else None, images)
+    return Sample(full.stamp_ns, {"velodyne": sweep}, trajectory if poses else None, images)
 
 
 def write(folder, samples, layouts, **options):

@@ -87,8 +87,8 @@ def test_raw_stamps_and_times_give_back_each_points_instant(tmp_path):
     stamps = [(folder / f"timestamps{part}.txt").read_text() for part in ("_start", "", "_end")]
     assert stamps == [f"1970-01-01 00:00:01.{ms}000000\n" for ms in (300, 350, 400)]
     points = scan(folder / "data/0000000000.bin")
-    order, true_order = np.argsort(points[:, 3]), np.argsort(source.sweep.intensity)
-    true_s = source.sweep.seconds_after(0)[true_order]
+    order, true_order = np.argsort(points[:, 3]), np.argsort(source.sweeps["velodyne"].intensity)
+    true_s = source.sweeps["velodyne"].seconds_after(0)[true_order]
     exact_s = 1.35 + np.fromfile(folder / "times/0000000000.bin", "<f4")
     assert np.abs(exact_s[order] - true_s).max() < 1e-6
 

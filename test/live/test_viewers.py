@@ -263,7 +263,7 @@ def test_the_overlay_draws_where_the_calibration_says():
         Sweep.from_slices(0, [points], Timing(1, 1, 1, 1)),
         Trajectory(stamps_ns, T_map_base[None]),
     )
-    sample = Sample(0, sweep, trajectory, objects=(car(11.3, 0, 9), car(11.3, 5, 0)))
+    sample = Sample(0, {"velodyne": sweep}, trajectory, objects=(car(11.3, 0, 9), car(11.3, 5, 0)))
     rig = Settings(cameras={"width": 201, "height": 101, "fov_deg": 90}).rig.geometry
     beside = transform_points(pose_matrix((0, 2, 0)), UNIT_CORNERS * (10, 1, 1))
     picture = overlay(

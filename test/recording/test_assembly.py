@@ -64,9 +64,9 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
         assert frame.stamp_ns == START_NS + ticks[2] * STEP_NS
         assert isinstance(frame, Gap) == any(tick in ticks for _, tick in lost)
         if not isinstance(frame, Gap):
-            assert frame.sweep.instance.tolist() == list(ticks)
+            assert frame.sweeps["top"].instances.tolist() == list(ticks)
             assert frame.images["left"].item() == ticks[2]
-            points = deskew(frame.sweep, frame.trajectory, np.eye(4), frame.stamp_ns)
+            points = deskew(frame.sweeps["top"], frame.trajectory, np.eye(4), frame.stamp_ns)
             assert points[:, 0] == pytest.approx(50 - ticks[2] * 0.2, abs=1e-5)
 
 

@@ -58,11 +58,13 @@ def exact(tmp_path_factory):
 def modelled(exact, effects, **weather):
     T_base_lidar, sample = exact
     model = ReturnModel(effects, T_base_lidar, weather, (0,))
-    return model.apply(sample.sweep, sample.trajectory, sample.objects, sample.stamp_ns)
+    return model.apply(
+        sample.sweeps["velodyne"], sample.trajectory, sample.objects, sample.stamp_ns
+    )
 
 
 def ranges_m(sweep):
-    return np.linalg.norm(sweep.points_lidar, axis=1)
+    return np.linalg.norm(sweep.points, axis=1)
 
 
 def test_scans_are_like_real_ones_and_pass_the_check(drive):
@@ -93,37 +95,41 @@ def test_a_misspelt_effect_is_refused():
 
 def test_raised_beams_leave_the_frame_where_it_is(exact):
     T_base_lidar, sample = exact
-    x, y, z = sample.sweep.points_lidar.T
-    lowest = sample.sweep.ring == 0
+    x, y, z = sample.sweeps["velodyne"].points.T
+    lowest = sample.sweeps["velodyne"].ring == 0
     assert np.allclose(np.degrees(np.arctan2(z - 0.18, np.hypot(x, y)))[lowest], -24.33, atol=0.05)
-    points_base = transform_points(T_base_lidar, sample.sweep.points_lidar)
+    points_base = transform_points(T_base_lidar, sample.sweeps["velodyne"].points)
     assert (
-        abs(np.median(points_base[lowest & (sample.sweep.point_class == PointClass.ROAD), 2]))
+        abs(
+            np.median(
+                points_base[lowest & (sample.sweeps["velodyne"].classes == PointClass.ROAD), 2]
+            )
+        )
         < 0.03
     )
 
 
 def test_each_effect_does_its_own_part(exact):
     T_base_lidar, sample = exact
-    plain, lit = sample.sweep, modelled(exact, [])
-    assert np.array_equal(lit.points_lidar, plain.points_lidar)
+    plain, lit = sample.sweeps["velodyne"], modelled(exact, [])
+    assert np.array_equal(lit.points, plain.points)
     lossy = modelled(exact, ["losses"])
     near, far = ([(ranges_m(s) > m).sum() for s in (lossy, plain)] for m in (0, 70))
     assert near[0] / near[1] > 0.9 and far[0] / far[1] < 0.8
 
     glazed = modelled(exact, ["glass"])
-    cars = [(sweep.point_class == PointClass.CAR).sum() for sweep in (glazed, plain)]
+    cars = [(sweep.classes == PointClass.CAR).sum() for sweep in (glazed, plain)]
     assert 0.6 < cars[0] / cars[1] < 0.97
-    assert len(plain.intensity) - len(glazed.intensity) <= (plain.instance > 0).sum()
+    assert len(plain.intensity) - len(glazed.intensity) <= (plain.instances > 0).sum()
     T_map_lidar = sample.trajectory.at(sample.stamp_ns)[0] @ T_base_lidar
     points_lidar = deskew(glazed, sample.trajectory, T_base_lidar, sample.stamp_ns)
     for car in (thing for thing in sample.objects if thing.scenery):
         T_box_lidar = np.linalg.inv(car.T_map_box) @ T_map_lidar
-        own = transform_points(T_box_lidar, points_lidar[glazed.instance == car.instance])
+        own = transform_points(T_box_lidar, points_lidar[glazed.instances == car.instance])
         assert (np.abs(own) < np.array(car.size_lwh) / 2 + 0.01).all()
 
     moved = ranges_m(modelled(exact, ["foliage"])) - ranges_m(plain) > 1e-4
-    assert set(plain.point_class[moved]) == {PointClass.VEGETATION}
+    assert set(plain.classes[moved]) == {PointClass.VEGETATION}
 
 
 def test_leaves_let_rays_in_and_trunks_do_not(exact):
@@ -135,7 +141,7 @@ def test_leaves_let_rays_in_and_trunks_do_not(exact):
     points["ring"], points["class"] = np.repeat([40, 41], 110), PointClass.VEGETATION
     instant = np.tile(np.arange(110, dtype=np.int32), 2)
     order = np.random.default_rng(0).permutation(len(y))
-    plain = Sweep.of_points(points[order], sample.sweep.stamps_ns, instant[order])
+    plain = Sweep.of_points(points[order], sample.sweeps["velodyne"].stamps_ns, instant[order])
     model = ReturnModel(["foliage"], T_base_lidar, {}, (0,))
     deeper_m = ranges_m(model.apply(plain, sample.trajectory, [], sample.stamp_ns)) - ranges_m(
         plain
@@ -145,9 +151,9 @@ def test_leaves_let_rays_in_and_trunks_do_not(exact):
     assert deeper_m[~trunk].mean() == pytest.approx(0.35, abs=0.07)
 
     points["class"] = PointClass.BUILDING
-    bare = Sweep.of_points(points, sample.sweep.stamps_ns, instant)
+    bare = Sweep.of_points(points, sample.sweeps["velodyne"].stamps_ns, instant)
     unchanged = model.apply(bare, sample.trajectory, [], sample.stamp_ns)
-    assert np.array_equal(unchanged.points_lidar, bare.points_lidar)
+    assert np.array_equal(unchanged.points, bare.points)
 
 
 @pytest.mark.parametrize(
@@ -163,22 +169,23 @@ def test_a_pedestrians_box_is_at_least_as_roomy_as_kittis(true_hwl, drawn_hwl):
 
 
 def test_fog_shortens_the_range_and_adds_false_returns(exact):
-    plain = exact[1].sweep
+    plain = exact[1].sweeps["velodyne"]
     clear = modelled(exact, [], fog_density=2.0)
-    assert np.array_equal(clear.points_lidar, plain.points_lidar)
+    assert np.array_equal(clear.points, plain.points)
     for weather, most in (({"fog_density": 60.0}, 0.5), ({"precipitation": 100.0}, 0.95)):
         sweep = modelled(exact, ["losses"], **weather)
         assert (ranges_m(sweep) > 45).sum() < most * (
             ranges_m(modelled(exact, ["losses"])) > 45
         ).sum()
-        false = sweep.point_class == PointClass.UNLABELLED
+        false = sweep.classes == PointClass.UNLABELLED
         assert false.sum() > 50 and np.median(ranges_m(sweep)[false]) < 6
-        assert not sweep.instance[false].any()
+        assert not sweep.instances[false].any()
 
 
 def test_fog_takes_the_weakest_returns_first_also_without_losses(exact):
     far = [
-        (ranges_m(s) > 40).sum() for s in (modelled(exact, [], fog_density=60.0), exact[1].sweep)
+        (ranges_m(s) > 40).sum()
+        for s in (modelled(exact, [], fog_density=60.0), exact[1].sweeps["velodyne"])
     ]
     assert far[0] < 0.05 * far[1]
 
@@ -197,9 +204,9 @@ def test_the_bag_s_hits_have_no_intensity_and_the_default_model_moves_none(recor
     bag = open_bag(recording / "bag")
     slices = (cdr.decode_slice(m.data)[1] for m in bag.messages(["/kitti/velodyne/slices"]))
     hits = np.concatenate(list(itertools.islice(slices, 100)))
-    sweep = next(open_recording(bag)[0].frames).sweep
+    sweep = next(open_recording(bag)[0].frames).sweeps["velodyne"]
     assert not hits["intensity"].any() and sweep.intensity.std() > 0.1
-    assert np.array_equal(sweep.points_lidar, xyz_of(hits))
+    assert np.array_equal(sweep.points, xyz_of(hits))
 
 
 def start_in(weather, attach=False, **lidar):
@@ -236,14 +243,20 @@ def test_only_a_fog_that_was_asked_for_reaches_the_lidar(attach):
 )
 def test_weather_changes_the_scans_exactly_when_it_should(exact, weather, lidar, changed):
     clear, own = (
-        SensorModel(start_in(name, **lidar)).measure(exact[1]).sweep.slice_points.tobytes()
+        SensorModel(start_in(name, **lidar))
+        .measure(exact[1])
+        .sweeps["velodyne"]
+        .slice_points.tobytes()
         for name in ("ClearNoon", weather)
     )
     assert (own != clear) == changed
 
 
 def test_a_dataset_of_the_first_model_is_continued_only_with_the_same_points(exact):
-    assert SensorModel(start_in("HardRainNoon"), 1).measure(exact[1]).sweep is exact[1].sweep
+    assert (
+        SensorModel(start_in("HardRainNoon"), 1).measure(exact[1]).sweeps["velodyne"]
+        is exact[1].sweeps["velodyne"]
+    )
     SensorModel(start_in("ClearNoon", effects="all"), 1)
     for start in (start_in("ClearNight", effects="all"), start_in("ClearNoon", effects="glass")):
         with pytest.raises(KittiCarlaError, match="never mixes"):

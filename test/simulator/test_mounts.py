@@ -24,6 +24,6 @@ def test_a_camera_over_the_bonnet_and_a_lidar_on_its_side_are_not(carla_address)
     lidar = SPARSE | {"position_m": [-2.6, 0, 1.5], "rpy_deg": [0, 90, 0], "upper_fov_deg": 5}
     with stage(carla_address, lidar=lidar, cameras={"position_m": [1.9, 0.2, 1.3]}) as staged:
         sample = staged.samples(2)[0]
-    road = sample.sweep.points_lidar[sample.sweep.point_class == 1]
+    road = sample.sweeps["velodyne"].points[sample.sweeps["velodyne"].classes == 1]
     assert len(road) > 500 and abs(road[:, 0] - 1.5).max() < 0.05  # its x points down
     assert sample.trajectory.T_map_base[0, 2, 2] > 0.9999

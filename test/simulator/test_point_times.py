@@ -45,11 +45,11 @@ def drive(request, carla_address):
 def test_there_are_2000_times_a_sweep_and_a_pose_each_millisecond(drive):
     _, samples, *_ = drive
     for sample in samples[::10]:
-        sweep = sample.sweep
+        sweep = sample.sweeps["velodyne"]
         assert len(np.unique(sweep.instant)) == 2000 and (np.diff(sweep.instant) >= 0).all()
         assert set(np.diff(sweep.stamps_ns)) == {50_000}
         assert set(np.diff(sample.trajectory.stamps_ns)) == {1_000_000}
-        x, y, _ = sweep.points_lidar.T
+        x, y, _ = sweep.points.T
         far = np.hypot(x, y) > 15
         turned_deg = 180 - np.degrees(np.arctan2(y, x))
         error_deg = (turned_deg - 3600 * sweep.seconds_after(sweep.stamps_ns[0]) + 180) % 360 - 180
@@ -61,7 +61,7 @@ def test_deskewed_points_lie_on_the_road_and_the_walls(drive):
     _, samples, rig, boxes = drive
     on_walls = 0
     for sample in samples[20::5]:
-        frame, classes = Frame(0, sample, rig), sample.sweep.point_class
+        frame, classes = Frame(0, sample, rig), sample.sweeps["velodyne"].classes
         points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar)
         assert np.abs(points_map[classes == PointClass.ROAD, 2]).max() < 0.002
         walls = points_map[classes == PointClass.BUILDING] * (1, -1, 1)
@@ -81,8 +81,8 @@ def test_the_viewpoint_is_off_by_half_a_coarse_step_at_most(drive):
     """Then a point is no longer exactly on its ring's cone."""
     step_s, samples, *_ = drive
     sample = max(samples, key=lambda s: s.trajectory.velocity_base[:, 0].min())
-    x, y, z = sample.sweep.points_lidar.T
-    elevation = ELEVATIONS[sample.sweep.ring]
+    x, y, z = sample.sweeps["velodyne"].points.T
+    elevation = ELEVATIONS[sample.sweeps["velodyne"].ring]
     off_cone_m = np.abs(z * np.cos(elevation) - np.hypot(x, y) * np.sin(elevation))
     speed_mps = sample.trajectory.velocity_base[:, 0].max()
     # The ego slows for the turn before it is up to speed.
@@ -98,8 +98,8 @@ def test_a_moving_object_is_where_it_was_at_the_nearest_tick(carla_address, step
     worst_m = 0
     for sample in samples:
         item, frame = actor_in(sample), Frame(0, sample, staged.session.rig.geometry)
-        own = sample.sweep.instance == item.instance
-        late_s = sample.sweep.seconds_after(sample.stamp_ns)[own]
+        own = sample.sweeps["velodyne"].instances == item.instance
+        late_s = sample.sweeps["velodyne"].seconds_after(sample.stamp_ns)[own]
         points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
         off_m = outside_m(item, points_map - np.outer(late_s, item.velocity_map))
         worst_m = max(worst_m, off_m.max())

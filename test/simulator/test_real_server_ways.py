@@ -54,7 +54,7 @@ def test_a_pedestrians_box_is_its_body_and_not_its_capsule(carla_address, model,
         samples = staged.samples(12)[2:]
     for sample in samples:
         item, frame = actor_in(sample), Frame(0, sample, staged.session.rig.geometry)
-        own = sample.sweep.instance == item.instance
+        own = sample.sweeps["velodyne"].instances == item.instance
         points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
         assert own.sum() > 50 and outside_m(item, points_map).max() < 0.04
     assert item.size_lwh == pytest.approx(np.array([0.45, 0.35, 1]) * height_m)
@@ -185,4 +185,4 @@ def test_a_step_below_unreals_shortest_keeps_its_slices(carla_address):
         sample = staged.samples(1)[0]
         assert staged.session.world.get_settings().fixed_delta_seconds == pytest.approx(0.0005)
     assert set(np.diff(sample.trajectory.stamps_ns)) == {250_000}
-    assert (sample.sweep.point_class == PointClass.ROAD).sum() > 1000
+    assert (sample.sweeps["velodyne"].classes == PointClass.ROAD).sum() > 1000

@@ -51,7 +51,7 @@ def test_a_sweep_is_one_turn_with_no_gap_or_overlap(carla_address, step_s):
     lidar = {"position_m": [0, 0, 3], "upper_fov_deg": -10}
     with stage(carla_address, simulation={"step_s": step_s}, lidar=lidar) as staged:
         for sample in staged.samples(2):
-            x, y, _ = sample.sweep.points_lidar[sample.sweep.ring == 63].T
+            x, y, _ = sample.sweeps["velodyne"].points[sample.sweeps["velodyne"].ring == 63].T
             clockwise_deg = -np.degrees(np.unwrap(np.arctan2(y, x)))
             assert len(x) == 2000
             np.testing.assert_allclose(np.diff(clockwise_deg), 0.18, atol=0.01)
@@ -64,8 +64,8 @@ def test_left_is_left_and_the_lidar_lands_on_it_in_both_images(carla_address):
     with stage(carla_address, cameras={"semantic": True}) as staged:
         staged.put("vehicle.audi.tt", "car", staged.ahead(10, left_m=3))
         sample = staged.samples(8)[-1]
-    calibration, sweep = staged.session.rig.geometry.calibration, sample.sweep
-    points = sweep.points_lidar[sweep.instance == actor_in(sample).instance]
+    calibration, sweep = staged.session.rig.geometry.calibration, sample.sweeps["velodyne"]
+    points = sweep.points[sweep.instances == actor_in(sample).instance]
     assert len(points) > 200 and (points[:, 1] > 0).all()
     points_cam0 = transform_points(calibration.T_cam0_lidar, points)
     for side, P in (("left", calibration.P_left), ("right", calibration.P_right)):
@@ -77,9 +77,9 @@ def test_left_is_left_and_the_lidar_lands_on_it_in_both_images(carla_address):
 @pytest.mark.simulator
 def test_the_ego_never_sees_itself(carla_address):
     with stage(carla_address, lidar={"lower_fov_deg": -60}) as staged:
-        sweep = staged.samples(1)[0].sweep
+        sweep = staged.samples(1)[0].sweeps["velodyne"]
     assert (sweep.ring == 0).sum() == 0, "these rays all end on the roof"
-    assert np.linalg.norm(sweep.points_lidar, axis=1).min() > 1.5
+    assert np.linalg.norm(sweep.points, axis=1).min() > 1.5
 
 
 @pytest.mark.simulator
@@ -136,7 +136,7 @@ def test_cameras_stay_at_mid_sweep_for_5000_frames():
 def test_noise_and_dropout_are_as_set(carla_address):
     def ranges(**lidar):
         with stage(carla_address, lidar=lidar, cameras={"enabled": False}) as staged:
-            return np.linalg.norm(staged.samples(1)[0].sweep.points_lidar, axis=1)
+            return np.linalg.norm(staged.samples(1)[0].sweeps["velodyne"].points, axis=1)
 
     clean, noisy = ranges(), ranges(range_noise_m=0.02)
     assert np.std(noisy - clean) == pytest.approx(0.02, rel=0.03)

@@ -27,7 +27,10 @@ def decoded_excess_m(folder, sample, rig):
     rows = [line.split() for line in (training / "calib/000000.txt").read_text().splitlines()]
     R0, Tr = np.array(rows[4][1:], float).reshape(3, 3), np.array(rows[5][1:], float).reshape(3, 4)
     scan = np.fromfile(training / "velodyne/000000.bin", np.float32).reshape(-1, 4)
-    own = sample.sweep.instance[Frame(0, sample, rig).order] == actor_in(sample).instance
+    own = (
+        sample.sweeps["velodyne"].instances[Frame(0, sample, rig).order]
+        == actor_in(sample).instance
+    )
     assert own.sum() > 30
     points = (scan[own, :3] @ Tr[:, :3].T + Tr[:, 3]) @ R0.T
     labels = [line.split() for line in (training / "label_2/000000.txt").read_text().splitlines()]
@@ -79,11 +82,11 @@ def test_a_crossing_car_is_off_by_its_own_motion_alone(carla_address, tmp_path):
         sample = staged.samples(4)[-1]
     car, sweep, rig = (
         actor_in(sample),
-        sample.sweep,
+        sample.sweeps["velodyne"],
         staged.session.rig.geometry,
     )
     assert sample.trajectory.velocity_base[0, 0] > 4 and np.linalg.norm(car.velocity_map) > 8
-    frame, own = Frame(0, sample, rig), sweep.instance == car.instance
+    frame, own = Frame(0, sample, rig), sweep.instances == car.instance
     late_s = sweep.seconds_after(sample.stamp_ns)[own]
     points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
     assert outside_m(car, points_map - np.outer(late_s, car.velocity_map)).max() < 0.005
@@ -120,7 +123,9 @@ def test_flat_boxes_are_repaired_and_said_so():
         sample = staged.samples(3)[-1]
     assert min(actor_in(sample).size_lwh) > 0.5
     assert any("Repaired the box of vehicle.bh.crossbike" in w for w in staged.session.warnings)
-    classes = sample.sweep.point_class[sample.sweep.instance == actor_in(sample).instance]
+    classes = sample.sweeps["velodyne"].classes[
+        sample.sweeps["velodyne"].instances == actor_in(sample).instance
+    ]
     assert set(classes.tolist()) == {PointClass.RIDER, PointClass.BICYCLE}
 
 
@@ -152,9 +157,13 @@ def test_traffic_lives_stays_near_and_keeps_its_ids(carla_address):
         assert len({item.instance for item in sample.objects}) == len(sample.objects)
         for item in sample.objects:
             tracks[item.instance].append(item)
-        cars = sample.sweep.point_class == PointClass.CAR
-        assert (sample.sweep.instance[cars] > 0).all(), "parked scenery has ids too"
-        parked_hit |= {i for i in set(sample.sweep.instance[cars].tolist()) if tracks[i][0].scenery}
+        cars = sample.sweeps["velodyne"].classes == PointClass.CAR
+        assert (sample.sweeps["velodyne"].instances[cars] > 0).all(), "parked scenery has ids too"
+        parked_hit |= {
+            i
+            for i in set(sample.sweeps["velodyne"].instances[cars].tolist())
+            if tracks[i][0].scenery
+        }
     assert len(parked_hit) >= 2
     moved = set()
     for track in tracks.values():

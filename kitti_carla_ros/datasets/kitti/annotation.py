@@ -8,6 +8,7 @@ import numpy as np
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS, TrueObject
 from kitti_carla_ros.core.sample import Calibration, Sample
+from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
 from kitti_carla_ros.datasets.kitti.images import in_view
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, with_projection
@@ -31,7 +32,7 @@ _TYPES = {
 
 
 def annotate(
-    sample: Sample, calibration: Calibration, points_lidar: Array | None = None
+    sample: Sample, sweep: Sweep, calibration: Calibration, points_lidar: Array | None = None
 ) -> list[tuple[int, Label]]:
     """Instances and their labels, DontCare last.
 
@@ -44,7 +45,7 @@ def annotate(
     view = calibration.P_left, calibration.image_size_wh
     centres_cam0 = transform_points(T_cam0_map, np.array([o.centre_map for o in sample.objects]))
     centred = set(in_view(centres_cam0, *view)[0].tolist())
-    instance = sample.sweep.instance
+    instance = sweep.instances
     hit = np.ones(2**16) if instance is None else np.bincount(instance, minlength=2**16)
 
     found = []

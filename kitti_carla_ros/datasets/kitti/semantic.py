@@ -68,9 +68,9 @@ _OF_POINT_CLASS, CLASS_COLOURS_RGB = _tables()
 
 def point_labels(sweep: Sweep, objects: Iterable[TrueObject]) -> Array:
     """(N,) uint32, in the sweep's own order. The sweep must have classes."""
-    assert sweep.point_class is not None
-    labels: Array = _OF_POINT_CLASS.take(sweep.point_class)
-    if sweep.instance is None:
+    assert sweep.classes is not None
+    labels: Array = _OF_POINT_CLASS.take(sweep.classes)
+    if sweep.instances is None:
         return labels
     of_instance = np.zeros(2**16, "<u4")
     for thing in objects:
@@ -79,7 +79,7 @@ def point_labels(sweep: Sweep, objects: Iterable[TrueObject]) -> Array:
         of_instance[thing.instance] = MOVING.get(number, number) if moving else number
     # Only vehicles and people have instances there, and those are classes 10 to 32.
     things = np.flatnonzero((labels >= 10) & (labels <= 32))
-    instance = sweep.instance[things].astype("<u4")
+    instance = sweep.instances[things].astype("<u4")
     known = of_instance[instance]
     labels[things] = np.where(known > 0, known, labels[things]) | (instance << 16)
     return labels

@@ -65,17 +65,17 @@ class Writer(Layout):
 
     def add(self, frame: Frame) -> None:
         files, folder, sample, name = self._files, self._folder, frame.sample, f"{frame.index:04d}"
-        start_ns = int(sample.sweep.stamps_ns[0])
+        start_ns = int(frame.sweep.stamps_ns[0])
         if frame.index == 0:
             self._first_ns = start_ns
-            self._unlabelled = sample.sweep.point_class is None
+            self._unlabelled = frame.sweep.classes is None
             if frame.has_image("left"):
                 files.append(f"{folder}/full_ts_camera.txt", "# frame_id timestamp\n")
         self._shortfalls.add(frame)
         late_s = (start_ns - self._first_ns) / 1e9 - frame.index * CT_ICP_PERIOD_S
         self._off_beat |= abs(late_s) > CT_ICP_PERIOD_S / 100
 
-        files.put(f"{folder}/frames/frame_{name}.ply", partial(_ply, sample.sweep, self._first_ns))
+        files.put(f"{folder}/frames/frame_{name}.ply", partial(_ply, frame.sweep, self._first_ns))
         for kind, camera, png in frame.images():
             if kind == "image":
                 files.put(f"{folder}/images_rgb/{name}_{camera - 2}.png", png)
@@ -92,7 +92,7 @@ class Writer(Layout):
             seconds = (sample.stamp_ns - self._first_ns) / 1e9
             files.append(f"{folder}/full_ts_camera.txt", f"{frame.index} {seconds:.9f}\n")
         if sample.trajectory is not None:
-            self._add_poses(sample.trajectory, start_ns, int(sample.sweep.stamps_ns[-1]))
+            self._add_poses(sample.trajectory, start_ns, int(frame.sweep.stamps_ns[-1]))
 
     @classmethod
     def holds(cls, rig: Rig) -> set[str]:
@@ -144,15 +144,15 @@ class Writer(Layout):
 
 
 def _ply(sweep: Sweep, first_ns: int) -> bytes:
-    points: Array = np.zeros(len(sweep.points_lidar), POINT)
-    points["x"], points["y"], points["z"] = sweep.points_lidar.T
+    points: Array = np.zeros(len(sweep.points), POINT)
+    points["x"], points["y"], points["z"] = sweep.points.T
     points["timestamp"] = sweep.seconds_after(first_ns)
     if sweep.cos_incidence is not None:
         points["cos_angle_lidar_surface"] = sweep.cos_incidence
-    if sweep.instance is not None:
-        points["instance"] = sweep.instance
-    if sweep.point_class is not None:
-        points["semantic"] = _OLD_TAGS[sweep.point_class]
+    if sweep.instances is not None:
+        points["instance"] = sweep.instances
+    if sweep.classes is not None:
+        points["semantic"] = _OLD_TAGS[sweep.classes]
     if (np.diff(sweep.instant) < 0).any():
         points = points[np.argsort(sweep.instant, kind="stable")]
     return ply_header(POINT, len(points), sized_names=True) + points.tobytes()

@@ -66,7 +66,7 @@ class Writer(Layout):
             raise KittiCarlaError("the nuscenes layout needs poses; drop it, or see --poses.")
         sample, put = frame.sample, self._files.put
         key_frame = frame.index % self._export.object_stride == 0
-        self._labelled = sample.sweep.point_class is not None
+        self._labelled = frame.sweep.classes is not None
         for name in frame.sweeps:
             channel = self._lidars[name]
             path, stamp_us = self._note(frame, channel, sample.stamp_ns, key_frame)
@@ -74,7 +74,7 @@ class Writer(Layout):
             if key_frame and self._labelled:
                 path = f"nuscenes/{tables.labels_file(self._export.sequence, channel, stamp_us)}"
                 put(path, partial(_point_labels, frame, name))
-                paved = frame.deskewed(name)[_PAVED[frame.sweeps[name].point_class]]
+                paved = frame.deskewed(name)[_PAVED[frame.sweeps[name].classes]]
                 self._mask.add(transform_points(frame.T_map_base @ channel.T_base_sensor, paved))
         for name, channel in self._cameras.items():
             if name in sample.images:
@@ -156,7 +156,7 @@ class Writer(Layout):
         """An object gets a box if a LiDAR hits it, and the box holds a point."""
         hit = np.zeros(2**16, bool)
         for sweep in frame.sweeps.values():
-            hit[0 if sweep.instance is None else sweep.instance] = True
+            hit[0 if sweep.instances is None else sweep.instances] = True
         if not (things := [thing for thing in frame.sample.objects or () if hit[thing.instance]]):
             return
         T_box_base = invert(np.array([thing.T_map_box for thing in things])) @ frame.T_map_base

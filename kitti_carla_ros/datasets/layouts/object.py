@@ -138,7 +138,7 @@ def _sorted(classes: Counter[str]) -> dict[str, int]:
 
 def _plane_file(frame: Frame) -> bytes:
     """The road ahead, as a x + b y + c z + d = 0 in camera 0 with the normal pointing up."""
-    calibration, point_class = frame.calibration, frame.sample.sweep.point_class
+    calibration, point_class = frame.calibration, frame.sweep.classes
     road: Array = np.empty((0, 3))
     if point_class is not None:
         on_road = (point_class == PointClass.ROAD) | (point_class == PointClass.ROAD_LINE)

@@ -30,7 +30,7 @@ class Writer(Layout):
         files, folder, name = self._files, self._folder, f"{frame.index:06d}"
         if frame.index == 0:
             self._first_ns = frame.sample.stamp_ns
-            self._labelled = frame.sample.sweep.point_class is not None
+            self._labelled = frame.sweep.classes is not None
         self._shortfalls.add(frame)
         files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
         if self._labelled:

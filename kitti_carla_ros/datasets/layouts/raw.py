@@ -47,7 +47,7 @@ class Writer(Layout):
         files, drive, sample, name = self._files, self._drive, frame.sample, f"{frame.index:010d}"
         files.put(f"{drive}/velodyne_points/data/{name}.bin", frame.skewed_scan)
         files.put(f"{drive}/velodyne_points/times/{name}.bin", frame.point_times)
-        start_ns, end_ns = _sweep_span_ns(sample.sweep.stamps_ns)
+        start_ns, end_ns = _sweep_span_ns(frame.sweep.stamps_ns)
         self._stamp("velodyne_points/timestamps_start.txt", start_ns)
         self._stamp("velodyne_points/timestamps.txt", (start_ns + end_ns) // 2)
         self._stamp("velodyne_points/timestamps_end.txt", end_ns)

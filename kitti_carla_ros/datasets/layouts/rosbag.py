@@ -106,7 +106,7 @@ class Writer(Layout):
         shutil.rmtree(self._scratch, ignore_errors=True)  # left by an interrupted run
         topics = {topic: TopicSpec(msgtype, _DEPTH) for topic, msgtype in types.items()}
         bag = BagWriter(self._scratch / "drive", "/kitti", topics, compress=False)
-        first_ns = int((sample.trajectory or sample.sweep).stamps_ns[0])
+        first_ns = int((sample.trajectory or frame.sweep).stamps_ns[0])
         links = (("base_link", *mount) for mount in rig.mounts().items())
         bag.write(TF_STATIC, first_ns, messages.encode_links(first_ns, links))
         return bag

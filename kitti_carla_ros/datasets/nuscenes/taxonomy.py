@@ -90,9 +90,9 @@ def attribute_of(thing: TrueObject) -> int:
 
 def point_categories(sweep: Sweep, objects: Iterable[TrueObject]) -> Array:
     """(N,) uint8, in the sweep's own order. A point on an object has that object's category."""
-    assert sweep.point_class is not None and sweep.instance is not None
+    assert sweep.classes is not None and sweep.instances is not None
     of_instance = np.zeros(2**16, np.uint8)
     for thing in objects:
         of_instance[thing.instance] = category_of(thing)
-    known = of_instance[sweep.instance]
-    return np.where(known > 0, known, _OF_POINT_CLASS[sweep.point_class])
+    known = of_instance[sweep.instances]
+    return np.where(known > 0, known, _OF_POINT_CLASS[sweep.classes])

@@ -161,7 +161,7 @@ def _agreement(rig: CameraRig, placement: Placement, scan: Scan, pictures: _Pict
         if index >= len(pictures[topic]) or not (stereo or reading):
             return 0.0
         stamp_ns, grey = pictures[topic][index]
-        points = reading.points_at(scan, stamp_ns) if reading else scan.sweep.points_lidar
+        points = reading.points_at(scan, stamp_ns) if reading else scan.sweep.points
         if points is None:
             return 0.0
         views.append(

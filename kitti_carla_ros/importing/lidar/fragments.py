@@ -16,7 +16,7 @@ class CloudFragment:
     stamp_ns: int  # the header's
     start_ns: int
     end_ns: int
-    points_lidar: Array
+    points: Array
     intensity: Array
     times_ns: Array
     beam: Array | None  # in the driver's own numbering
@@ -27,7 +27,7 @@ class CloudFragment:
             self.stamp_ns,
             int(times_ns.min(initial=self.end_ns)),
             int(times_ns.max(initial=self.start_ns)),
-            self.points_lidar[keep],
+            self.points[keep],
             self.intensity[keep],
             times_ns,
             None if self.beam is None else self.beam[keep],
@@ -35,13 +35,13 @@ class CloudFragment:
 
 
 def sweep_of(fragments: Sequence[CloudFragment]) -> Sweep:
-    points_lidar = np.concatenate([fragment.points_lidar for fragment in fragments])
+    points_lidar = np.concatenate([fragment.points for fragment in fragments])
     ends_ns = [min(p.start_ns for p in fragments), max(p.end_ns for p in fragments)]
     times_ns = np.concatenate([ends_ns, *(fragment.times_ns for fragment in fragments)])
     stamps_ns, instant = np.unique(times_ns, return_inverse=True)
     beams = [fragment.beam for fragment in fragments if fragment.beam is not None]
     return Sweep(
-        points_lidar=points_lidar,
+        points=points_lidar,
         intensity=np.concatenate([fragment.intensity for fragment in fragments]),
         stamps_ns=stamps_ns,
         instant=instant[2:].astype(np.int32),

@@ -152,7 +152,7 @@ class SweepReader:
             dropped.clear()
             if isinstance(group, Gap):
                 yield group
-            elif not any(len(fragment.points_lidar) for fragment in group):
+            elif not any(len(fragment.points) for fragment in group):
                 yield Gap(group[0].stamp_ns, "the sweep holds no point")
             else:
                 sweep = sweep_of(group)

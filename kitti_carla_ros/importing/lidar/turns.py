@@ -76,7 +76,7 @@ def whole_turns(
     """`fragments` have rising stamps. Every sweep begins at the bearing where the first did."""
     cutter = None
     for fragment in fragments:
-        if cutter is None and len(fragment.points_lidar):
+        if cutter is None and len(fragment.points):
             cutter = _Cutter(spin, fragment)
         if cutter:
             yield from cutter.add(fragment)
@@ -93,7 +93,7 @@ class _Cutter:
         self._half = spin.turn_per_step / 2
         # A fragment that ends this near the seam is not cut for the sake of a few columns.
         self._slack = min(self._half / 2, _SEAM_SLACK)
-        self._seam = spin.direction * sector_of(0, first.points_lidar).centre - self._half
+        self._seam = spin.direction * sector_of(0, first.points).centre - self._half
         self._phase = -self._half  # at the middle of the last fragment
         self._last_ns = first.stamp_ns - spin.step_ns
         self._turn = 0
@@ -121,13 +121,13 @@ class _Cutter:
 
     def _follow(self, fragment: CloudFragment) -> Array:
         """The points' phases. The estimate moves only as far as needed to hold them all."""
-        if not len(fragment.points_lidar):
+        if not len(fragment.points):
             return np.empty(0)
-        sector = sector_of(0, fragment.points_lidar)
+        sector = sector_of(0, fragment.points)
         error = _wrapped(self._spin.direction * sector.centre - self._seam - self._phase)
         play = max(0.0, self._half - sector.width / 2)
         self._phase += math.copysign(max(0.0, abs(error) - play), error)
-        bearings = self._spin.direction * _azimuth(fragment.points_lidar) - self._seam
+        bearings = self._spin.direction * _azimuth(fragment.points) - self._seam
         return np.asarray(self._phase + (bearings - self._phase + 0.5) % 1 - 0.5)
 
     def _skip_to(self, phase: float) -> Iterator[list[CloudFragment] | Gap]:

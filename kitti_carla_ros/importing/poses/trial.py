@@ -47,9 +47,9 @@ class CloudReading:
         if not self.motion.covers(stamp_ns, stamp_ns):
             return None
         T_world_lidar = self.motion.at(stamp_ns) @ self.T_base_lidar
-        points = transform_points(invert(T_world_lidar), sweep.points_lidar)
+        points = transform_points(invert(T_world_lidar), sweep.points)
         ring = None if sweep.ring is None else rings_of(sweep.ring, points)
-        return replace(sweep, points_lidar=points.astype(np.float32), ring=ring)
+        return replace(sweep, points=points.astype(np.float32), ring=ring)
 
     def points_at(self, scan: Scan, stamp_ns: int) -> Array | None:
         """The scan's points in the LiDAR frame of that instant. None where poses are lacking."""
