@@ -1,11 +1,21 @@
 """Bridge and accumulator, until stopped. `--show-args` lists the arguments."""
 
-import runpy
+import sys
 from pathlib import Path
-from typing import Any
+
+from launch import LaunchDescription
+
+sys.path.append(str(Path(__file__).parent))
+from kitti_carla_launch import arguments, new_run, node, viewers
 
 
-def generate_launch_description() -> Any:
-    # By path, since launch does not put this folder on sys.path.
-    shared = runpy.run_path(str(Path(__file__).with_name("launch_from_plan.py")))
-    return shared["launch_description"]("stream")
+def generate_launch_description() -> LaunchDescription:
+    return LaunchDescription(
+        [
+            *arguments("stream"),
+            new_run(),
+            node("bridge", {"consumers": "accumulator", "endless": True}, role="last"),
+            node("accumulator"),
+            *viewers("record.rviz"),
+        ]
+    )

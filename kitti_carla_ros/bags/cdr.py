@@ -7,6 +7,7 @@ times more. Tests hold these bytes against rosbags and rclpy.
 import functools
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, recast
 from kitti_carla_ros.core.trajectory import Motion
 
 Data = bytes | memoryview
-POINT_FIELD_TYPES = {"u1": 2, "u2": 4, "u4": 6, "f4": 7}
+_POINT_FORMATS = ("", "i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8")  # by PointField.datatype
 
 _LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 _SECOND = 1_000_000_000
@@ -50,6 +51,11 @@ def encode_clock(stamp_ns: int) -> bytes:
     return _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, _SECOND))
 
 
+def with_stamp(data: Data, stamp_ns: int) -> bytes:
+    """The same message, with another stamp in its Header."""
+    return encode_clock(stamp_ns) + data[_STAMP.size :]
+
+
 def encode_string(text: str) -> bytes:
     return _LITTLE_ENDIAN + _string(text)
 
@@ -77,6 +83,11 @@ def decode_odometry(data: Data) -> tuple[int, tuple[float, ...]]:
     """The stamp, and the 13 numbers of a `Motion`."""
     values = _ODOMETRY.unpack_from(data)
     return values[1] * _SECOND + values[2], values[4:]
+
+
+def decode_twist(data: Data) -> tuple[float, ...]:
+    """The linear, and then the angular velocity."""
+    return struct.unpack_from("<6d", data, 4)
 
 
 def encode_tf(stamp_ns: int, xyz_quat: tuple[float, ...]) -> bytes:
@@ -147,7 +158,7 @@ def _point_fields(dtype: np.dtype[np.void]) -> bytes:
     fields = dtype.fields
     assert fields is not None
     described = b"".join(
-        _string(name) + struct.pack("<IB3xI", field[1], POINT_FIELD_TYPES[field[0].str[1:]], 1)
+        _string(name) + struct.pack("<IB3xI", field[1], _POINT_FORMATS.index(field[0].str[1:]), 1)
         for name, field in fields.items()
     )
     return struct.pack("<I", len(fields)) + described + struct.pack("<B3xI", 0, dtype.itemsize)
@@ -156,7 +167,7 @@ def _point_fields(dtype: np.dtype[np.void]) -> bytes:
 _CLOUD_START = struct.Struct("<4xiII")
 
 
-def encode_slice(stamp_ns: int, frame_id: str, points: Array) -> bytes:
+def encode_cloud(stamp_ns: int, frame_id: str, points: Array) -> bytes:
     """A PointCloud2 of any packed points."""
     head = encode_clock(stamp_ns) + _string(frame_id) + struct.pack("<II", 1, len(points))
     sizes = struct.pack("<II", points.nbytes, points.nbytes)
@@ -172,6 +183,18 @@ def decode_slice(data: Data) -> tuple[int, Array]:
     dtype = SLICE_POINT if timed else UNTIMED_POINT
     points = np.frombuffer(data, dtype, count, fields_at + len(_point_fields(dtype)) + 8)
     return seconds * _SECOND + nanoseconds, points if timed else recast(points, SLICE_POINT)
+
+
+def points_of(cloud: Any) -> Array:
+    """The points of a PointCloud2 message, as a structured array."""
+    order = ">" if cloud.is_bigendian else "<"
+    layout: Any = {
+        "names": [field.name for field in cloud.fields],
+        "formats": [order + _POINT_FORMATS[field.datatype] for field in cloud.fields],
+        "offsets": [field.offset for field in cloud.fields],
+        "itemsize": cloud.point_step,
+    }
+    return np.frombuffer(cloud.data, np.dtype(layout), cloud.width * cloud.height)
 
 
 def encode_image(stamp_ns: int, frame_id: str, image: Array) -> bytes:

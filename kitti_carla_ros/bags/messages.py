@@ -43,10 +43,15 @@ def encode_camera_info(stamp_ns: int, frame: str, view: View, R: Array, P: Array
     )
 
 
-def encode_fix(stamp_ns: int, frame: str, geodetic: Array, variances_m2: Array) -> bytes:
-    """A GPS fix. Variances of zero are unknown ones."""
+def encode_fix(
+    stamp_ns: int, frame: str, geodetic: Array, variances_m2: Array, *, known: bool = False
+) -> bytes:
+    """A GPS fix. Variances of zero are unknown ones, unless they are `known`."""
     status, header = _make("sensor_msgs/NavSatStatus", 0, 1), _header(stamp_ns, frame)
-    covariance = np.diag(variances_m2).ravel(), _DIAGONAL_KNOWN if variances_m2.any() else 0
+    covariance = (
+        np.diag(variances_m2).ravel(),
+        _DIAGONAL_KNOWN if known or variances_m2.any() else 0,
+    )
     return _encode("sensor_msgs/NavSatFix", header, status, *geodetic, *covariance)
 
 

@@ -1,7 +1,8 @@
-"""Starting or joining Ray, without a word to anything outside."""
+"""Starts or joins Ray, with telemetry and cloud look-ups off."""
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -50,6 +51,7 @@ def connected(address: str | None) -> Iterator[Any]:
             "object_store_memory": OBJECT_STORE_BYTES,
         }
     with quiet_ray() as ray:
+        own_handler = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError, ValueError) as error:
@@ -59,6 +61,8 @@ def connected(address: str | None) -> Iterator[Any]:
                 if address
                 else f"cannot start Ray: {error}"
             ) from error
+        # Ray's handler prints a C++ stack, and aborts.
+        signal.signal(signal.SIGTERM, own_handler)
         try:
             yield ray
         finally:

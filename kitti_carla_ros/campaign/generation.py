@@ -12,27 +12,31 @@ from kitti_carla_ros.campaign.cluster import connected
 from kitti_carla_ros.campaign.estimate import estimate
 from kitti_carla_ros.campaign.merge import merge
 from kitti_carla_ros.campaign.notices import bags_notices, split_notices
-from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, samples_a_drive
+from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, data_settings, samples_a_drive
 from kitti_carla_ros.campaign.scheduler import record_all
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import claim, require_unused
 from kitti_carla_ros.datasets.manifest import read_manifest, write_manifest
 from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.extras import require
+from kitti_carla_ros.system.yaml_models import validated
 
 log = logging.getLogger(__name__)
+
+_MAY_CHANGE = {"format_version", "servers", "cpus_per_drive", "retries", "keep_bags", "settings"}
 
 
 def describe(campaign: Campaign, drives: Sequence[DriveSpec], root: Path | None) -> list[str]:
     """Writes nothing, and needs neither Ray nor a server."""
     missing = drives
     if root is not None:
-        missing = [] if _finished(root, drives) else missing_drives(root, drives)
+        missing = [] if _finished(root, campaign, drives) else missing_drives(root, drives)
     cpus = len(os.sched_getaffinity(0))
     return [
         *(f"{drive}: spawn point {drive.settings.spawn_point}, {drive.split}" for drive in drives),
-        _overview(campaign, drives, missing),
+        _overview(drives, missing),
         *split_notices(campaign, drives),
         *bags_notices(drives, missing, root),
         *estimate(campaign, missing, root or Path.cwd(), cpus),
@@ -43,15 +47,15 @@ def generate(
     campaign: Campaign, drives: Sequence[DriveSpec], root: Path, address: str | None
 ) -> dict[str, Any]:
     """Returns the manifest. `root` is absolute, and the same on every node."""
-    missing = [] if _finished(root, drives) else missing_drives(root, drives)
+    missing = [] if _finished(root, campaign, drives) else missing_drives(root, drives)
     if missing:
         require("campaign", "ray")
     for notice in (*split_notices(campaign, drives), *bags_notices(drives, missing, root)):
         log.warning(notice)
     with claim(root):
-        if not _finished(root, drives):
+        if not _finished(root, campaign, drives):
             missing = missing_drives(root, drives)
-            log.info(_overview(campaign, drives, missing))
+            log.info(_overview(drives, missing))
             write_manifest(root, _manifest(campaign, drives, finished=False))
             for name in (STAGING, LOGS):
                 (root / name).mkdir(exist_ok=True)
@@ -74,18 +78,33 @@ def _record(
         record_all(ray, root, campaign, missing)
 
 
-def _finished(root: Path, drives: Sequence[DriveSpec]) -> bool:
+def _finished(root: Path, campaign: Campaign, drives: Sequence[DriveSpec]) -> bool:
     """Refuses a folder that holds anything but this campaign."""
     manifest = read_manifest(root)
     if manifest is None or "campaign" not in manifest:
         require_unused(root)
         return False
-    if manifest["status"] == "finished" and manifest["source"] != _identity(drives):
+    same = manifest["source"] == _identity(drives)
+    if manifest["status"] == "finished" and not (same or _made_before_by(campaign, manifest)):
         raise KittiCarlaError(
             f"{root} holds another campaign's finished dataset, and nothing is overwritten; "
             "name a new folder."
         )
     return bool(manifest["status"] == "finished")
+
+
+def _made_before_by(campaign: Campaign, manifest: dict[str, Any]) -> bool:
+    """Whether a dataset of format 2 or before, whose hash was another, is this campaign's."""
+    if manifest["format_version"] > 2:
+        return False
+    stored = dict(manifest["campaign"])
+    settings = validated(Settings, stored.pop("settings", {}), "settings in the manifest")
+    now = campaign.model_dump(mode="json", exclude=_MAY_CHANGE)
+    same = all(stored.get(key, value) == value for key, value in now.items())
+    live = {"live": campaign.settings.live}
+    return same and data_settings(settings.model_copy(update=live)) == data_settings(
+        campaign.settings
+    )
 
 
 def _identity(drives: Sequence[DriveSpec]) -> str:
@@ -102,10 +121,10 @@ def _manifest(campaign: Campaign, drives: Sequence[DriveSpec], *, finished: bool
     }
 
 
-def _overview(campaign: Campaign, drives: Sequence[DriveSpec], missing: Sequence[DriveSpec]) -> str:
-    samples = len(drives) * samples_a_drive(campaign.settings)
+def _overview(drives: Sequence[DriveSpec], missing: Sequence[DriveSpec]) -> str:
+    samples = sum(samples_a_drive(drive.settings) for drive in drives)
     return (
-        f"{len(drives)} drive(s), {len(drives) * campaign.settings.frames:,} frames"
+        f"{len(drives)} drive(s), {sum(drive.settings.frames for drive in drives):,} frames"
         + (f", {samples:,} object samples" if samples else "")
         + f"; {len(missing)} drive(s) still to record."
     )

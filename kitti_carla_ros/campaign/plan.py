@@ -2,25 +2,25 @@
 
 import hashlib
 import itertools
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from kitti_carla_ros.campaign.identity import data_settings
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.migrations import CAMPAIGN_FORMAT
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.route_file import is_file, read_route
-from kitti_carla_ros.settings.weather import Weather
+from kitti_carla_ros.settings.weather import DEFAULT_PRESET, Weather
 from kitti_carla_ros.simulator.server import choose_server, parse_address, read_opendrive
 from kitti_carla_ros.simulator.session import weather_named
 from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, suggestion, validated
 
-CAMPAIGN_FORMAT = 2
 MAX_DRIVES = 10_000  # sequence numbers have four digits at most
 MAX_SAMPLES = 1_000_000  # and object samples six
 _SET_BY_CAMPAIGN = {
@@ -40,7 +40,7 @@ _SAME_IN_ALL_CONDITIONS = {
 class Campaign(Model):
     format_version: int = CAMPAIGN_FORMAT
     towns: tuple[str, ...] = Field(min_length=1)
-    weathers: tuple[Weather, ...] = Field(default=(Settings().weather,), min_length=1)
+    weathers: tuple[Weather, ...] = Field(default=(DEFAULT_PRESET,), min_length=1)
     seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
     spawn_points: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     routes: dict[str, str] = Field(default_factory=dict)
@@ -111,12 +111,8 @@ class Campaign(Model):
             raise ValueError("val_towns splits by town and val_share by drive; keep one of them")
         if not settings.layouts and not self.keeps_bag(settings):
             raise ValueError("with no layouts nothing would be left; set keep_bags")
-        drives = len(self.towns) * self.drives_a_town
-        if drives > MAX_DRIVES or drives * samples_a_drive(settings) > MAX_SAMPLES:
-            raise ValueError(
-                f"KITTI's file names allow {MAX_DRIVES:,} drives and {MAX_SAMPLES:,} object "
-                "samples; divide the campaign"
-            )
+        if len(self.towns) * self.drives_a_town > MAX_DRIVES:
+            raise ValueError(f"KITTI's file names allow {MAX_DRIVES:,} drives; divide the campaign")
         return self
 
 
@@ -142,6 +138,21 @@ def samples_a_drive(settings: Settings) -> int:
     return len(range(0, settings.frames, settings.object_stride)) * ("object" in settings.layouts)
 
 
+def data_settings(settings: Settings) -> str:
+    """The settings that affect a drive's data, as text.
+
+    Defaults are left out and keys sorted, so that a new or moved setting changes no folder's name.
+    """
+    # The caller counts what a town's or a route's file holds, and not where it is.
+    others = {"town": True, "route": is_file(settings.route), "bag": True, "format_version": True}
+    excluded: Any = {key: True for key in others if others[key]}
+    excluded["simulation"] = {"timeout_s", "image_timeout_s"}
+    changed = settings.model_dump(mode="json", exclude=excluded, exclude_defaults=True)
+    kept = {key: value for key, value in changed.items() if value != {}}
+    # The sensors' order decides their noise, and which of them KITTI shows.
+    return json.dumps([kept, list(settings.sensors)], sort_keys=True)
+
+
 def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
     """Refuses all that can be known to fail without a server."""
     typed = read_yaml(path)
@@ -158,6 +169,10 @@ def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
         for town in campaign.towns
         for drive in _drives_in(town, campaign, typed.get("settings") or {}, folder)
     ]
+    if sum(samples_a_drive(drive.settings) for _, drive in planned) > MAX_SAMPLES:
+        raise KittiCarlaError(
+            f"KITTI's file names allow {MAX_SAMPLES:,} object samples; divide the campaign."
+        )
     _require_one_rig([drive for _, drive in planned[: max(1, len(campaign.conditions))]])
     # Drives along one route show the very same scenes; no split may part them.
     val_routes = _val_routes(campaign, list(dict.fromkeys(route for route, _ in planned)))

@@ -20,12 +20,6 @@ def done_folder(root: Path, drive: DriveSpec) -> Path:
 def missing_drives(root: Path, drives: Sequence[DriveSpec]) -> list[DriveSpec]:
     """A campaign may change between runs, as long as it still asks for every drive that is done."""
     done = set((root / STAGING).glob("done_*"))
-    if strangers := sorted(done - {done_folder(root, drive) for drive in drives}):
-        raise KittiCarlaError(
-            f"drive {strangers[0].name.split('_')[1]} in {root} was recorded with other settings "
-            "than this campaign gives it, and nothing is overwritten. Undo the change to the "
-            "campaign, or name a new folder."
-        )
     missing = [drive for drive in drives if done_folder(root, drive) not in done]
     models = {sensor_model_of(manifest) for path in done if (manifest := read_manifest(path))}
     if len(models | ({SENSOR_MODEL} if missing else set())) > 1:
@@ -33,5 +27,11 @@ def missing_drives(root: Path, drives: Sequence[DriveSpec]) -> list[DriveSpec]:
             f"the finished drives in {root} were recorded with another sensor model than this "
             "release's, and one dataset never mixes two. Finish the campaign with the release "
             "that began it, or name a new folder."
+        )
+    if strangers := sorted(done - {done_folder(root, drive) for drive in drives}):
+        raise KittiCarlaError(
+            f"drive {strangers[0].name.split('_')[1]} in {root} was recorded with other settings "
+            "than this campaign gives it, and nothing is overwritten. Undo the change to the "
+            "campaign, or name a new folder."
         )
     return missing

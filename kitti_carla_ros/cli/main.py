@@ -51,8 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Importing one command alone keeps start-up quick, and ROS and PyTorch optional.
         if words[:1] == [name]:
             module = importlib.import_module(f"kitti_carla_ros.cli.{name}")
+            command.set_defaults(run=module.run, words=words)
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
     args = parser.parse_args(words)
     try:
         # As Ctrl-C, so that scratch files are removed however a command is asked to stop.

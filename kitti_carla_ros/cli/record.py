@@ -2,14 +2,13 @@
 
 import argparse
 
-from kitti_carla_ros.cli.plans import add_plan_arguments, plan_values
-from kitti_carla_ros.ros.launching.launcher import run_plan
-from kitti_carla_ros.ros.launching.specs import RECORD
+from kitti_carla_ros.cli.flags import add_run_flags, given_flags
+from kitti_carla_ros.ros.launcher import launch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_plan_arguments(parser, RECORD)
+    add_run_flags(parser, "record")
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_plan(RECORD, plan_values(args, RECORD))
+    return launch("record", given_flags(args))

@@ -1,20 +1,17 @@
 """`kitti-carla replay`: the nodes of replay.launch.py, without `ros2 launch`."""
 
 import argparse
-import dataclasses
 
-from kitti_carla_ros.cli.plans import add_plan_arguments, plan_values
-from kitti_carla_ros.ros.launching.launcher import run_plan
-from kitti_carla_ros.ros.launching.live import REPLAY
-from kitti_carla_ros.ros.launching.specs import INTERRUPTED
+from kitti_carla_ros.cli.flags import add_run_flags, given_flags
+from kitti_carla_ros.ros.launcher import launch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags = dict(REPLAY.arguments)
-    parser.add_argument("bag", nargs="?", default="", metavar="BAG", help=flags.pop("bag").help)
-    add_plan_arguments(parser, dataclasses.replace(REPLAY, arguments=flags))
+    parser.add_argument(
+        "bag", nargs="?", metavar="BAG", help="by default, wait for `ros2 bag play`"
+    )
+    add_run_flags(parser, "replay", but="bag")
 
 
 def run(args: argparse.Namespace) -> int:
-    status = run_plan(REPLAY, plan_values(args, REPLAY))
-    return 0 if status == INTERRUPTED else status  # Ctrl-C is how a live run ends
+    return launch("replay", given_flags(args) | ({"bag": args.bag} if args.bag else {}))

@@ -6,28 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from kitti_carla_ros.cli.plans import add_arguments_of, values_of
+from kitti_carla_ros.cli.flags import add_flags, given_flags
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.recording.route_files import town_picture
-from kitti_carla_ros.ros.launching.specs import CONFIG, DRIVE_SETTINGS, settings_of
+from kitti_carla_ros.settings.arguments import settings_of
 from kitti_carla_ros.simulator.roads import Town
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session
 
 _NAMES = ("carla", "town", "wipe", "spawn_point", "route", "route_length_m", "route_seed")
-_ARGUMENTS = {name: DRIVE_SETTINGS[name] for name in _NAMES} | CONFIG
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="for the files (default: here)"
     )
-    add_arguments_of(parser, _ARGUMENTS)
+    add_flags(parser, [*_NAMES, "config"])
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_of(values_of(args, _ARGUMENTS))
+    settings = settings_of(given_flags(args))
     with ExitStack() as cleanup:
         address = choose_server(settings) or cleanup.enter_context(embedded_server())
         session = cleanup.enter_context(closing(Session(address, settings)))

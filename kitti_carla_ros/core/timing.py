@@ -19,6 +19,12 @@ _SLICE_NS = 1_000_000
 _SHORTEST_TICK_NS = 500_000  # Unreal raises a shorter step to this, and does not say so
 
 
+def slice_ns_of(step_ns: int) -> int:
+    """How long the slices of a step are: as near to 1 ms as divides it."""
+    most = max(1, round(step_ns / _SLICE_NS))
+    return step_ns // next(n for n in range(most, 0, -1) if step_ns % n == 0)
+
+
 @dataclass(frozen=True)
 class Timing:
     sweep_ns: int
@@ -31,9 +37,7 @@ class Timing:
         """A long step is split into slices, and steps too short for the server share a tick."""
         fewest = math.ceil(_SHORTEST_TICK_NS / step_ns)
         steps = next(n for n in range(fewest, steps_per_sweep + 1) if steps_per_sweep % n == 0)
-        most = max(1, round(step_ns / _SLICE_NS))
-        slices = next(n for n in range(most, 0, -1) if step_ns % n == 0)
-        return cls(step_ns * steps_per_sweep, step_ns * steps, step_ns // slices, 1)
+        return cls(step_ns * steps_per_sweep, step_ns * steps, slice_ns_of(step_ns), 1)
 
     def with_rate(self, columns_per_s: float) -> "Timing":
         """CARLA rounds each channel's rays to a whole number a tick, and carries nothing over."""

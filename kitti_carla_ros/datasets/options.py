@@ -11,8 +11,10 @@ from kitti_carla_ros.system.yaml_models import Model, chosen_names
 class Export(Model):
     """What a conversion writes."""
 
-    layouts: tuple[str, ...] = ("odometry",)
-    sequence: int = Field(default=0, ge=0, le=9999)
+    layouts: tuple[str, ...] = Field(
+        default=("odometry",), description=f"of {', '.join(LAYOUTS)}; all is the first five; none"
+    )
+    sequence: int = Field(default=0, ge=0, le=9999, description="the sequence's number")
     skewed_scans: bool = False
     object_stride: int = Field(default=1, ge=1)
     val_share: float = Field(default=0.2, ge=0, le=1)

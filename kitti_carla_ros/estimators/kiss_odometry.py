@@ -4,9 +4,6 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 
-# Who corrects a sweep for the motion within it: we from the truth, KISS-ICP itself, or nobody.
-DESKEW_MODES = ("exact", "own", "none")
-
 
 class KissOdometry:
     """Runs KISS-ICP with its default settings, which its own KISS_ICP_* variables change."""

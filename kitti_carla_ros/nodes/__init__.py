@@ -1,4 +1,4 @@
-"""Internal. Thin ROS 2 nodes: convert, call, publish."""
+"""The ROS 2 nodes. Each connects topics and parameters to code that needs no ROS."""
 
 import os
 

@@ -1,34 +1,32 @@
 """The accumulator: slices become sweeps, as a driver gives them and de-skewed."""
 
 import logging
+from collections.abc import Iterable
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.duration import Duration
 from rclpy.node import Node
-from sensor_msgs.msg import PointCloud2, PointField
-from sensor_msgs_py.point_cloud2 import create_cloud
+from sensor_msgs.msg import PointCloud2
 
-from kitti_carla_ros.bags.cdr import POINT_FIELD_TYPES, encode_slice
+from kitti_carla_ros.bags.cdr import encode_cloud
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep, raw_points
-from kitti_carla_ros.recording import topics
+from kitti_carla_ros.pipeline.backpressure import Consumer, expected_rig
+from kitti_carla_ros.pipeline.bus import Qos
 from kitti_carla_ros.recording.records import StartRecord
 from kitti_carla_ros.recording.sensor_model import SensorModel
 from kitti_carla_ros.recording.streams import Streams
-from kitti_carla_ros.ros.backpressure import Consumer
+from kitti_carla_ros.recording.topics import data_topics
 from kitti_carla_ros.ros.clouds import (
     coloured_points,
     deskewed_points,
-    raw_sweep_bytes,
     warm_up,
 )
-from kitti_carla_ros.ros.displays import Displays
-from kitti_carla_ros.ros.lockstep import best_effort_subscribers
-from kitti_carla_ros.ros.outputs import message_class
-from kitti_carla_ros.ros.pacing import diagnostics
-from kitti_carla_ros.ros.runtime import Runtime, header_at, run_node, transient_local_qos
+from kitti_carla_ros.ros.displays import Displays, diagnostics
+from kitti_carla_ros.ros.runtime import Runtime, run_node
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.share import share_file
 
@@ -41,18 +39,6 @@ _REPORT_EVERY_SWEEPS = 10
 # `ros2 bag play` waits for nobody, so hold more than the bridge's window; but less than the
 # assembler's horizon, beyond which one topic that is ahead gives up on the others.
 _DEPTH_FACTOR = 3
-
-
-def cloud_of(points: Array, stamp_ns: int, frame_id: str) -> PointCloud2:
-    fields = [
-        PointField(
-            name=name, offset=field[1], datatype=POINT_FIELD_TYPES[field[0].str[1:]], count=1
-        )
-        for name, field in (points.dtype.fields or {}).items()
-    ]
-    cloud = create_cloud(header_at(stamp_ns, frame_id), fields, points)
-    cloud.is_dense = True  # LIO-SAM shuts down otherwise
-    return cloud
 
 
 class LidarPublishers:
@@ -72,12 +58,12 @@ class LidarPublishers:
     def publish(self, sample: Sample, sweep: Sweep, frame_id: str, T_base_lidar: Array) -> None:
         if self._points.get_subscription_count():
             points = deskewed_points(sample, sweep, T_base_lidar)
-            self._points.publish(encode_slice(sample.stamp_ns, frame_id, points))
+            self._points.publish(encode_cloud(sample.stamp_ns, frame_id, points))
         if self._raw.get_subscription_count():
-            self._raw.publish(cloud_of(raw_points(sweep), sweep.stamps_ns[0], frame_id))
+            self._raw.publish(encode_cloud(int(sweep.stamps_ns[0]), frame_id, raw_points(sweep)))
         if self._coloured.get_subscription_count():
             points = coloured_points(deskewed_points(sample, sweep, T_base_lidar))
-            self._coloured.publish(cloud_of(points, sample.stamp_ns, frame_id))
+            self._coloured.publish(encode_cloud(sample.stamp_ns, frame_id, points))
 
     def flush(self) -> None:
         for publisher in (self._points, self._raw):
@@ -85,27 +71,25 @@ class LidarPublishers:
 
 
 class Accumulator:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, lidars: Iterable[str]) -> None:
         node = runtime.node
         self._runtime = runtime
         # At once, so that subscribers have found them by the first sweep.
-        self._lidars = {name: LidarPublishers(node, name) for name in runtime.lidars()}
+        self._lidars = {name: LidarPublishers(node, name) for name in lidars}
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._displays = Displays(node)
         self._whole = self._lost = 0
-        self._risk = ""  # of best effort, until it has been told
+        self._told_of_risk = False
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
         rig, streams, sensors = start.rig, Streams(start, with_images=False), SensorModel(start)
         for name in rig.lidars.keys() - self._lidars.keys():
             self._lidars[name] = LidarPublishers(self._runtime.node, name)
         self._displays.show_cameras(rig)
-        specs = topics.data_topics(rig, start.timing)
+        specs = data_topics(rig, start.timing)
         for topic, read in streams.readers.items():
             msgtype, depth = specs[topic]
-            qos = transient_local_qos(_DEPTH_FACTOR * depth)
-            self._runtime.subscribe(message_class(msgtype), topic, read, qos, raw=True)
-        self._risk = self._runtime.buffers.risk(raw_sweep_bytes(rig))
+            self._runtime.listen(topic, msgtype, Qos(_DEPTH_FACTOR * depth, kept=True), read)
         assembler = streams.assembler
         nap_s = _LONG_NAP_S
         while consumer.listen(assembler.sweeps_done, nap_s):
@@ -127,9 +111,9 @@ class Accumulator:
             )
 
     def _publish(self, frame: Sample | Gap, rig: RigSettings, sensors: SensorModel) -> None:
-        if self._risk and (names := best_effort_subscribers(self._runtime.node, rig.lidars)):
-            log.warning("%s subscribes best-effort, and may lose sweeps. %s", names[0], self._risk)
-            self._risk = ""
+        if not self._told_of_risk and (risk := self._runtime.loss_risk(rig)):
+            self._told_of_risk = True
+            log.warning(risk)
         if isinstance(frame, Gap):
             self._lost += 1
             log.warning("No sweep at %.3f s: %s.", frame.stamp_ns / 1e9, frame.reason)
@@ -148,9 +132,10 @@ class Accumulator:
 
 
 def _work(runtime: Runtime) -> int:
-    accumulator = Accumulator(runtime)
-    consumer = Consumer(runtime, "accumulator", runtime.parameter("run"))
+    run = runtime.options("run").run
     warm_up()
+    accumulator = Accumulator(runtime, expected_rig(runtime, run).lidars)
+    consumer = Consumer(runtime, "accumulator", run)
     if (start := consumer.wait_for_start()) is None:
         return 0
     try:
@@ -164,9 +149,5 @@ def _work(runtime: Runtime) -> int:
     return 0
 
 
-def main() -> None:
-    run_node("accumulator", _work, sends_sweeps=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_node("accumulator", _work, sends_sweeps=True)

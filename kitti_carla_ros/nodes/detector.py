@@ -9,18 +9,19 @@ from collections import deque
 import numpy as np
 from geometry_msgs.msg import Vector3
 from sensor_msgs.msg import PointCloud2
-from sensor_msgs_py.point_cloud2 import read_points
 from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
 
+from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.detection.results import DISPLAY_SCORE
 from kitti_carla_ros.detection.runtime import SHIPPED_NOTICE, Detector
 from kitti_carla_ros.detection.settings import model_file
-from kitti_carla_ros.recording import topics
-from kitti_carla_ros.ros.displays import pose_message
+from kitti_carla_ros.pipeline.backpressure import expected_rig
+from kitti_carla_ros.ros.displays import Box, BoxPublisher, pose_message
 from kitti_carla_ros.ros.runtime import Runtime, run_node
 
 log = logging.getLogger("kitti_carla_ros.nodes.detector")
@@ -36,50 +37,56 @@ def points_of(cloud: PointCloud2) -> Array:
             f"the cloud has no field {' or '.join(sorted(missing))}; "
             f"give the detector a topic with {', '.join(_FIELDS)}."
         )
-    points = read_points(cloud)
+    points = cdr.points_of(cloud)
     return np.column_stack([points[name] for name in _FIELDS])
 
 
-def markers_of(detections: list[Detection], header: Header) -> MarkerArray:
+def box_of(detection: Detection) -> Box:
+    x, y, z, length, width, height, yaw = detection.box_lidar.tolist()
+    pose = pose_message((x, y, z), (0, 0, math.sin(yaw / 2), math.cos(yaw / 2)))
+    return Box(detection.type, detection.score, "", pose, (length, width, height))
+
+
+def markers_of(boxes: list[Box], header: Header) -> MarkerArray:
     markers = [Marker(header=header, action=Marker.DELETEALL)]
-    for number, detection in enumerate(detections):
-        x, y, z, length, width, height, yaw = detection.box_lidar.tolist()
-        red, green, blue = _COLOURS[detection.type]
+    for number, box in enumerate(boxes):
+        (red, green, blue), (length, width, height) = _COLOURS[box.kind], box.size_lwh
         marker = Marker(
             header=header,
-            ns=detection.type,
+            ns=box.kind,
             id=number,
             type=Marker.CUBE,
-            pose=pose_message((x, y, z), (0, 0, math.sin(yaw / 2), math.cos(yaw / 2))),
+            pose=box.pose,
             scale=Vector3(x=length, y=width, z=height),
             color=ColorRGBA(r=red, g=green, b=blue, a=0.5),
-            text=f"{detection.score:.2f}",
+            text=f"{box.score:.2f}",
         )
         markers.append(marker)
     return MarkerArray(markers=markers)
 
 
 def _work(runtime: Runtime) -> int:
-    model, provider = runtime.parameter("model"), runtime.parameter("provider", "cpu")
-    publisher = runtime.node.create_publisher(MarkerArray, "detections/markers", 5)
+    options = runtime.options("model", "provider", "run")
+    markers = runtime.node.create_publisher(MarkerArray, topics.DETECTIONS, 5)
+    objects = BoxPublisher(runtime.node, "detections/objects")
     # Half the cores stay with the simulator, but one thread alone is too slow on older processors.
     cores = len(os.sched_getaffinity(0))
     threads = max(min(2, cores), cores // 2)
-    detector = Detector(model_file(model or "shipped", ".onnx"), provider, threads)
-    if not model:
+    detector = Detector(model_file(options.model or "shipped", ".onnx"), options.provider, threads)
+    if not options.model:
         log.info(SHIPPED_NOTICE)
     # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.
     newest: deque[PointCloud2] = deque(maxlen=1)
-    runtime.subscribe(
-        PointCloud2, topics.points_topic(runtime.lidars()[0]), lambda cloud: newest.append(cloud), 1
-    )
+    topic = topics.points_topic(expected_rig(runtime, options.run).kitti.lidar)
+    runtime.subscribe(PointCloud2, topic, lambda cloud: newest.append(cloud), 1)
     sweeps, spent_s = 0, 0.0
     while not runtime.interrupted:
         runtime.step()
         if newest:
             cloud, start = newest.pop(), time.perf_counter()
-            found = detector.detect(points_of(cloud), DISPLAY_SCORE)
-            publisher.publish(markers_of(found, cloud.header))
+            boxes = list(map(box_of, detector.detect(points_of(cloud), DISPLAY_SCORE)))
+            markers.publish(markers_of(boxes, cloud.header))
+            objects.publish(cloud.header, boxes)
             sweeps, spent_s = sweeps + 1, spent_s + time.perf_counter() - start
     if sweeps:
         log.info(
@@ -88,9 +95,5 @@ def _work(runtime: Runtime) -> int:
     return 0
 
 
-def main() -> None:
-    run_node("detector", _work)
-
-
 if __name__ == "__main__":
-    main()
+    run_node("detector", _work)

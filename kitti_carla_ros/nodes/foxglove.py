@@ -13,12 +13,10 @@ from rosgraph_msgs.msg import Clock
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF, TF_STATIC
 from kitti_carla_ros.bags.schemas import definition_of, is_standard
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.recording import topics
-from kitti_carla_ros.ros.launching.specs import VIEWING, host_and_port
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
-from kitti_carla_ros.ros.outputs import message_class
-from kitti_carla_ros.ros.runtime import Runtime, run_node
+from kitti_carla_ros.ros.runtime import Runtime, message_class, run_node
 from kitti_carla_ros.system.extras import require
 
 log = logging.getLogger("kitti_carla_ros.nodes.foxglove")
@@ -144,15 +142,11 @@ def _qos_for(node: Node, topic: str) -> QoSProfile:
 
 
 def _work(runtime: Runtime) -> int:
-    host, port = host_and_port(runtime.parameter("address") or VIEWING["foxglove_address"].default)
+    host, port = runtime.options("foxglove_address").host_and_port
     require("foxglove", "foxglove")
     Relay(runtime).serve(host, port)
     return 0
 
 
-def main() -> None:
-    run_node("foxglove", _work)
-
-
 if __name__ == "__main__":
-    main()
+    run_node("foxglove", _work)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +13,27 @@ from tf2_msgs.msg import TFMessage
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF_STATIC
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.conversion import claim, require_unused
 from kitti_carla_ros.metrics.odometry_score import Links, Score, T_base_of, summary
-from kitti_carla_ros.recording import topics
+from kitti_carla_ros.pipeline.backpressure import Consumer
+from kitti_carla_ros.pipeline.bus import Qos
+from kitti_carla_ros.pipeline.lockstep import ESTIMATE_QOS
 from kitti_carla_ros.recording.records import StartRecord
-from kitti_carla_ros.ros.backpressure import Consumer
-from kitti_carla_ros.ros.displays import PathDisplay
-from kitti_carla_ros.ros.launching.live import KISS_TOPIC, POSE_AT, one_of
-from kitti_carla_ros.ros.lockstep import ESTIMATE_QOS, topic_named
-from kitti_carla_ros.ros.outputs import static_transforms
-from kitti_carla_ros.ros.pacing import diagnostics
+from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.ros.displays import PathDisplay, diagnostics
 from kitti_carla_ros.ros.pictures import xyz_quat_of
-from kitti_carla_ros.ros.runtime import Runtime, run_node, stamp_ns_of, transient_local_qos
+from kitti_carla_ros.ros.runtime import (
+    Runtime,
+    profile_of,
+    run_node,
+    stamp_ns_of,
+    transient_local_qos,
+)
+from kitti_carla_ros.settings.arguments import Options
 from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger("kitti_carla_ros.nodes.scorer")
@@ -36,6 +41,8 @@ log = logging.getLogger("kitti_carla_ros.nodes.scorer")
 # For a static transform to be discovered, and for an estimator's last poses.
 _PATIENCE_S = 5.0
 _REPORT_PERIOD_S, _LOG_PERIOD_S = 1.0, 10.0
+# How far through a sweep, after the estimate's stamp, its pose really lies.
+_POSE_AT = {"stamp": 0.0, "middle": 0.5, "end": 1.0}
 
 
 def _links_of(message: TFMessage) -> Links:
@@ -53,13 +60,12 @@ def _node_of(endpoint: Any) -> tuple[str, str]:
 
 
 class Scorer:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, options: Options) -> None:
         node = runtime.node
         self._runtime, self._score = runtime, Score()
-        self._topic = topic_named(node, runtime.parameter("estimate") or KISS_TOPIC)
-        self._pose_at = one_of("pose_at", runtime.parameter("pose_at"), tuple(POSE_AT))
-        self._frame = runtime.parameter("body_frame")
-        self._deskew = runtime.parameter("deskew") or None
+        self._options, self._topic = options, runtime.resolve(options.scored_topic)
+        self._pose_at, self._frame = options.pose_at, options.body_frame
+        self._deskew = None if options.estimate else options.deskew
         self._links: dict[str, tuple[str, Array]] = {}
         self._T_base_body: Array | None = None
         self._deskewed_topics: list[str] = []
@@ -71,7 +77,9 @@ class Scorer:
         self._path = PathDisplay(node, "estimate/path")
         self._drift = node.create_publisher(Float64, "estimate/drift_percent", 1)
         self._diagnostics = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        runtime.subscribe(Odometry, self._topic, self._inbox.append, ESTIMATE_QOS)
+        runtime.subscribe(
+            Odometry, options.scored_topic, self._inbox.append, profile_of(ESTIMATE_QOS)
+        )
         runtime.subscribe(
             TFMessage,
             TF_STATIC,
@@ -82,12 +90,10 @@ class Scorer:
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
         settings, runtime = start.settings, self._runtime
         self._deskewed_topics = [topics.points_topic(lidar) for lidar in start.rig.lidars]
-        rig = _links_of(static_transforms(start.rig))
-        offset_ns = round(POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
-        depth = topics.data_topics(start.rig, start.timing)[topics.ODOMETRY].depth
-        runtime.subscribe(
-            Odometry, topics.ODOMETRY, self._on_truth, transient_local_qos(depth), raw=True
-        )
+        rig = {child: (parent, T_parent_child) for parent, child, T_parent_child in start.rig.links}
+        offset_ns = round(_POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
+        msgtype, depth = data_topics(start.rig, start.timing)[topics.ODOMETRY]
+        runtime.listen(topics.ODOMETRY, msgtype, Qos(depth, kept=True), self._on_truth)
         # In lock-step the drive waits for us, so the estimator's first poses need not be missed.
         while settings.live.lockstep_topic and not runtime.node.count_publishers(self._topic):
             if not consumer.listen(-1):
@@ -109,7 +115,7 @@ class Scorer:
         self._update(rig, offset_ns)
 
     def write(self, folder: Path, start: StartRecord) -> None:
-        score, node = self._score, self._runtime.node
+        score = self._score
         if score.waiting and self._T_base_body is None:
             raise self._unknown_frame()
         score.finish()
@@ -150,7 +156,7 @@ class Scorer:
                 len(score.stamps_ns),
                 sweeps,
             )
-        if start.settings.live.publish_tf and self._topic != topic_named(node, KISS_TOPIC):
+        if start.settings.live.publish_tf and self._options.estimate:
             log.warning("The truth was on /tf as odom to base_link, for the estimator to read.")
         log.info(result)
 
@@ -216,11 +222,10 @@ class Scorer:
 
 
 def _work(runtime: Runtime) -> int:
-    default = f"out/odometry_{datetime.now():%Y-%m-%d_%H%M%S}"
-    folder = Path(runtime.parameter("out") or default).expanduser()
-    require_unused(folder)
-    scorer = Scorer(runtime)
-    consumer = Consumer(runtime, "scorer", runtime.parameter("run"))
+    options = runtime.options("out", "estimate", "pose_at", "body_frame", "deskew", "run")
+    require_unused(folder := options.folder("odometry_"))
+    scorer = Scorer(runtime, options)
+    consumer = Consumer(runtime, "scorer", options.run)
     if (start := consumer.wait_for_start()) is None:
         return 0
     try:
@@ -232,9 +237,5 @@ def _work(runtime: Runtime) -> int:
     return 0
 
 
-def main() -> None:
-    run_node("scorer", _work)
-
-
 if __name__ == "__main__":
-    main()
+    run_node("scorer", _work)

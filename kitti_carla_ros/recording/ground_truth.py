@@ -9,6 +9,7 @@ import numpy as np
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.timing import START_NS
@@ -16,7 +17,6 @@ from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.kitti.text import read_table
 from kitti_carla_ros.datasets.layouts.motion import FRAMES, MOUNTS, TRUTH
 from kitti_carla_ros.datasets.manifest import read_manifest
-from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import (
     EndRecord,
     StartRecord,

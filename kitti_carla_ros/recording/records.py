@@ -8,11 +8,12 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import TrueObject
 from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.migrations import BAG_FORMAT
+from kitti_carla_ros.migrations.bags import Migration, message_migrations, timing_in
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.settings.route_file import RouteFile
 
-BAG_FORMAT = 4
 Outcome = Literal["complete", "interrupted", "failed"]
 
 
@@ -45,17 +46,22 @@ class StartRecord(BaseModel):
 
     @property
     def timing(self) -> Timing:
-        settings = self.settings
-        if self.kitti_carla_bag_format == 1:  # a slice was a tick, and its points had one time
-            return Timing(settings.sweep_ns, settings.step_ns, settings.step_ns, 1)
-        return settings.timing
+        """The first LiDAR's timing."""
+        return timing_in(self.kitti_carla_bag_format, self.settings.timing, self.settings.step_ns)
 
     @property
     def timings(self) -> dict[str, Timing]:
         """Each LiDAR's timing."""
-        if self.kitti_carla_bag_format == 1:
-            return dict.fromkeys(self.rig.lidars, self.timing)
-        return self.rig.timings(self.timing)
+        return {
+            name: timing_in(self.kitti_carla_bag_format, timing, self.settings.step_ns)
+            for name, timing in self.rig.timings(self.settings.timing).items()
+        }
+
+    @property
+    def migrations(self) -> dict[str, Migration]:
+        """By topic, what brings a message of this recording to today's format."""
+        noisy = [name for name, imu in self.rig.imus.items() if imu.model.noisy]
+        return message_migrations(self.kitti_carla_bag_format, noisy)
 
     @model_validator(mode="before")
     @classmethod

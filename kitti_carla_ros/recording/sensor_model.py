@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.returns import CLEAR_FOG_DENSITY, ReturnModel
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.recording.records import StartRecord
-from kitti_carla_ros.settings.sensors import LidarSettings
+from kitti_carla_ros.sensors.lidar import LidarSettings
+from kitti_carla_ros.sensors.lidar_returns import CLEAR_FOG_DENSITY, ReturnModel
 from kitti_carla_ros.settings.weather import PRESET_FOGS, parse_weather
 
 # Raise it when the same bag would give other points.

@@ -10,17 +10,17 @@ import numpy as np
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample, Source, stream_name
 from kitti_carla_ros.core.selection import WHOLE, Part
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.recording import topics
-from kitti_carla_ros.recording.migrations import migrations
 from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.recording.route_files import driven_route, write_route
 from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, SensorModel
 from kitti_carla_ros.recording.streams import ReadingStreams, Streams
+from kitti_carla_ros.recording.topics import STRING
 from kitti_carla_ros.system.spool import Spool
 
 EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
@@ -42,7 +42,7 @@ class Recording:
         self.timing = start.timing
         self.streams, between_frames = Streams(start, with_images=True), ReadingStreams(start)
         self.readers = self.streams.readers | between_frames.readers
-        self.readings, self.migrations = between_frames.readings, migrations(start)
+        self.readings, self.migrations = between_frames.readings, start.migrations
         self._occlusion_stream = stream_name(start.rig.kitti.left, "depth")
         self.facts: dict[str, Any] = {
             "simulator": dataclasses.asdict(start.simulator),
@@ -87,22 +87,28 @@ class Recording:
     def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
         for frame in frames:
             sweep = (frame.stamp_ns - START_NS) // self.timing.sweep_ns
+            if isinstance(frame, Sample) and self._sweeps.start <= sweep < self._sweeps.stop:
+                self._note_way(frame)
             if sweep in self._sweeps:
                 if isinstance(frame, Sample):
                     self._note(frame)
                     frame = self._sensors.measure(frame)
                 yield frame
 
-    def _note(self, sample: Sample) -> None:
+    def _note_way(self, sample: Sample) -> None:
+        """Adds to the way driven, which also has the sweeps that `--every` leaves out."""
         timing, facts = self.timing, self.facts
         assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
         speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)
         self._driven.append(sample.trajectory.T_map_base[0, :3, 3])
-        facts["slices"] += timing.slices_per_sweep
         facts["distance_m"] += float(speeds.sum()) * timing.slice_ns / 1e9
         # A real LiDAR moves on within a tick, and the simulated one looks from one place.
         furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
         facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
+
+    def _note(self, sample: Sample) -> None:
+        timing, facts = self.timing, self.facts
+        facts["slices"] += timing.slices_per_sweep
         facts["seam_drift_deg"] = self.streams.seam_deg
         occlusion = {self._occlusion_stream: sample.occlusion_ns} if sample.occlusion_ns else {}
         for stream, stamp_ns in {**sample.image_stamps_ns, **occlusion}.items():
@@ -123,7 +129,7 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
     """The namespace and the start record, or None for a bag that is not ours."""
     for name, topic in bag.topics.items():
         namespace, _, leaf = name.rpartition("/")
-        if leaf == topics.RECORDING and topic.msgtype == topics.RECORDING_SPEC.msgtype:
+        if leaf == topics.RECORDING and topic.msgtype == STRING:
             first = next(bag.messages([name]), None)
             record = parse_run_record(cdr.decode_string(first.data)) if first else None
             if isinstance(record, StartRecord):

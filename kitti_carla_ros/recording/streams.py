@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.sample import FIX_ROW, IMU_ROW, ImuReadings, Readings
-from kitti_carla_ros.recording import topics
+from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings, Readings
 from kitti_carla_ros.recording.assembly import Assembler
 from kitti_carla_ros.recording.records import StartRecord, parse_frame_record
+from kitti_carla_ros.recording.topics import rig_topics
 from kitti_carla_ros.system.spool import Spool
 
 Readers = dict[str, Callable[[cdr.Data], None]]  # by topic
 _IMU_FIELDS = ["stamp_ns", "gyro", "accel"]
-_ORIENTED_ROW = np.dtype([*IMU_ROW.descr, ("quat_xyzw", "<f8", 4)])
 
 
 class Streams:
@@ -47,27 +48,31 @@ class Streams:
 
 
 class ReadingStreams:
-    """Keeps the IMUs' readings and the GNSS fixes, which belong to no one sample, until the end."""
+    """Keeps the readings that belong to no one sample, such as an IMU's, until the end."""
 
     def __init__(self, start: StartRecord) -> None:
         self._imus = list(start.rig.imus)
-        imu_topics = topics.imu_topics(start.rig)
-        self._spools = {topic: Spool(_ORIENTED_ROW) for topic in imu_topics}
-        self._spools[topics.GNSS] = fixes = Spool(FIX_ROW)
-        self.readers: Readers = {topic: partial(self._read_imu, topic) for topic in imu_topics}
-        self.readers[topics.GNSS] = lambda data: fixes.append(*cdr.decode_fix(data))
+        self._spools: dict[str, Spool] = {}
+        self.readers: Readers = {}
+        for name, topic in rig_topics(start.rig).items():
+            if topic.row and topic.decode:
+                self._spools[name] = spool = Spool(topic.row)
+                self.readers[name] = partial(_keep, spool, topic.decode)
 
     def readings(self) -> Readings:
         imus = {}
         for name in self._imus:
-            own, bias = self._rows(name), self._rows(topics.bias_topic(name))
+            own, of_bias = self._rows(topics.imu_topic(name)), topics.bias_topic(name)
+            bias = self._rows(of_bias) if of_bias in self._spools else own[:0]
             measured, bias = (rows[_IMU_FIELDS].astype(IMU_ROW) for rows in (own, bias))
             imus[name] = ImuReadings(measured, bias, own["quat_xyzw"])
         return Readings(imus, self._rows(topics.GNSS))
 
-    def _read_imu(self, topic: str, data: cdr.Data) -> None:
-        self._spools[topic].append(*cdr.decode_imu(data), cdr.decode_orientation(data))
-
     def _rows(self, topic: str) -> Array:
-        rows = self._spools[topic].rows() if topic in self._spools else np.empty(0, _ORIENTED_ROW)
+        """In order of time, and each once."""
+        rows = self._spools[topic].rows()
         return np.asarray(rows[np.unique(rows["stamp_ns"], return_index=True)[1]])
+
+
+def _keep(spool: Spool, decode: Callable[[cdr.Data], tuple[Any, ...]], data: cdr.Data) -> None:
+    spool.append(*decode(data))

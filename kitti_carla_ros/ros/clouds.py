@@ -4,7 +4,6 @@ import numpy as np
 
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.sweep import (
     RAW_POINT,
@@ -17,6 +16,7 @@ from kitti_carla_ros.core.sweep import (
 )
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
+from kitti_carla_ros.sensors.lidar_returns import ReturnModel
 from kitti_carla_ros.settings.rig import RigSettings
 
 COLOURED_POINT = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("rgb", "<u4")])

@@ -9,19 +9,17 @@ from sensor_msgs.msg import Image
 from visualization_msgs.msg import Marker, MarkerArray
 
 from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS
 from kitti_carla_ros.core.rectification import Rectifier, undistorted
 from kitti_carla_ros.core.sample import Sample, stream_name
-from kitti_carla_ros.recording import topics
-from kitti_carla_ros.recording.frames import optical_frame
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay
 from kitti_carla_ros.ros.runtime import stamp_ns_of, transient_local_qos
 from kitti_carla_ros.settings.rig import RigSettings
 
-_DETECTIONS = "detections/markers"
 _IMAGE_DEPTH = 5
 # How many sweeps the detector may lag before the overlay goes out without its boxes.
 _HELD_SWEEPS = 10
@@ -49,7 +47,7 @@ class Overlay:
             ),
             (
                 OnDemandSubscription(
-                    node, MarkerArray, _DETECTIONS, self._on_detections, raw=False
+                    node, MarkerArray, topics.DETECTIONS, self._on_detections, raw=False
                 ),
                 _HELD_SWEEPS,
             ),
@@ -90,7 +88,7 @@ class Overlay:
         """The newest frame that has all its parts. Older ones are dropped."""
         images, predictions = dict(self._images), dict(self._predictions)
         ready = [sample for sample in self._samples if sample.stamp_ns in images]
-        if self._node.count_publishers(self._node.resolve_topic_name(_DETECTIONS)):
+        if self._node.count_publishers(self._node.resolve_topic_name(topics.DETECTIONS)):
             overdue = ready[:1] if len(self._samples) == _HELD_SWEEPS else []
             ready = [sample for sample in ready if sample.stamp_ns in predictions] or overdue
         if not ready:
@@ -104,7 +102,9 @@ class Overlay:
             rectifier(images[stamp_ns]), sample, rig.geometry, rectifier.target, boxes, measured
         )
         self._publisher.publish(
-            cdr.encode_image(stamp_ns, optical_frame(rig, self._camera), picture)
+            cdr.encode_image(
+                stamp_ns, topics.optical_frame(rig.cameras[self._camera].frame), picture
+            )
         )
 
 
@@ -118,7 +118,7 @@ class Segmentation:
     """The semantic image in Cityscapes' colours. As class numbers, viewers show it black."""
 
     def __init__(self, node: Node, rig: RigSettings, camera: str) -> None:
-        self._frame = optical_frame(rig, camera)
+        self._frame = topics.optical_frame(rig.cameras[camera].frame)
         self._publisher = node.create_publisher(Image, f"camera/{camera}/semantic_colour", 1)
         self._tap = OnDemandSubscription(
             node, Image, topics.image_topic(stream_name(camera, "semantic")), self._paint, raw=True

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib
 import logging
 import os
 import signal
@@ -13,39 +14,51 @@ from typing import Any, NoReturn
 import rclpy
 from builtin_interfaces.msg import Time
 from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.duration import Duration
+from rclpy.exceptions import InvalidTopicNameException
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.expand_topic_name import expand_topic_name
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
+from rclpy.validate_full_topic_name import validate_full_topic_name
 from std_msgs.msg import Header
 
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.pipeline.bus import LONGEST_NAP_S, NAP_S, Qos
+from kitti_carla_ros.ros.clouds import raw_sweep_bytes
 from kitti_carla_ros.ros.delivery import Buffers
 from kitti_carla_ros.ros.fastdds_profile import tuned_profile
-from kitti_carla_ros.ros.launching.specs import (
-    BAG_SETTINGS,
-    CONFIG,
-    DRIVE_SETTINGS,
-    EXPORT_SETTINGS,
-    HANDED_SETTINGS,
-    LIVE_SETTINGS,
-    settings_of,
-)
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.arguments import FIELDS, Options, help_of, is_setting, options_of
+from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.system.clock import awake_s
 from kitti_carla_ros.system.stopping import STOP_SIGNALS
-from kitti_carla_ros.system.yaml_models import merged
 
 log = logging.getLogger(__name__)
 
-NAP_S, _LONGEST_NAP_S = 0.002, 0.02
 _SERVICE_PERIOD_S = 0.05
 _BATCH = 50  # messages from one topic before the others get their turn
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+def message_class(msgtype: str) -> type:
+    package, _, name = msgtype.split("/")
+    found: type = getattr(importlib.import_module(f"{package}.msg"), name)
+    return found
+
+
+def profile_of(qos: Qos) -> QoSProfile:
+    return QoSProfile(
+        depth=qos.depth,
+        durability=DurabilityPolicy.TRANSIENT_LOCAL if qos.kept else DurabilityPolicy.VOLATILE,
+        reliability=ReliabilityPolicy.RELIABLE if qos.reliable else ReliabilityPolicy.BEST_EFFORT,
+    )
+
+
 def transient_local_qos(depth: int) -> QoSProfile:
     """Reliable, with a history that a subscriber gets however late discovery finds it."""
-    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    return profile_of(Qos(depth, kept=True))
 
 
 def header_at(stamp_ns: int, frame_id: str) -> Header:
@@ -58,9 +71,12 @@ def stamp_ns_of(header: Header) -> int:
 
 
 class Runtime:
-    """A node that is polled. An executor's wake-up costs more than a 1000 Hz message itself."""
+    """A node as the pipeline's `Bus`.
 
-    interrupted = False  # the process, by SIGINT or SIGTERM; the node decides how to end
+    It is polled, since an executor's wake-up costs more than a 1000 Hz message itself.
+    """
+
+    interrupted = False  # the class's is set by a signal, which may come before there is a node
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -69,17 +85,34 @@ class Runtime:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._served_at = self._busy_at = 0.0
+        # Launchers give every node all arguments, as text. Each declares its own, with their types.
+        self.given: dict[str, Any] = {}
+        for name, parameter in node.get_parameters_by_prefix("").items():
+            if name in FIELDS or is_setting(name):
+                node.undeclare_parameter(name)
+                self.given |= {} if parameter.value in (None, "") else {name: parameter.value}
 
-    def parameter(self, name: str, default: str = "") -> str:
-        """A parameter as text, whatever type ROS made of what the user typed."""
-        if not self.node.has_parameter(name):
-            self.node.declare_parameter(name, default, ParameterDescriptor(read_only=True))
-        value = self.node.get_parameter(name).value
-        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    def options(self, *names: str) -> Options:
+        """Validates the arguments, and declares those that this node uses."""
+        options = options_of(self.given)
+        for name in names:
+            self.declare(name, getattr(options, name))
+        return options
 
-    def lidars(self) -> list[str]:
-        """The rig's LiDARs as the launcher names them, with KITTI's first."""
-        return self.parameter("lidars", "velodyne").split(",")
+    def declare(self, name: str, value: Any, *, read_only: bool = True) -> None:
+        described = name in FIELDS and FIELDS[name].description
+        text = help_of(name) if described else "see config/default.yaml"
+        descriptor = ParameterDescriptor(description=text, read_only=read_only)
+        self.node.declare_parameter(name, value, descriptor, ignore_override=True)
+
+    def publisher(self, topic: str, msgtype: str, qos: Qos) -> Any:
+        return self.node.create_publisher(message_class(msgtype), topic, profile_of(qos))
+
+    def flush(self, publisher: Any, timeout_s: float) -> None:
+        publisher.wait_for_all_acked(Duration(seconds=timeout_s))
+
+    def listen(self, topic: str, msgtype: str, qos: Qos, callback: Callable[[bytes], None]) -> None:
+        self.subscribe(message_class(msgtype), topic, callback, profile_of(qos), raw=True)
 
     def subscribe(
         self,
@@ -95,7 +128,6 @@ class Runtime:
         )
 
     def poll(self) -> bool:
-        """Runs the callbacks of what has arrived. Returns whether anything had."""
         busy = False
         for subscription in self._subscriptions:
             take, msgtype, raw = (
@@ -114,30 +146,49 @@ class Runtime:
             self._executor.spin_once(timeout_sec=0)
         return busy
 
-    def step(self, nap_s: float = NAP_S) -> bool:
-        """`poll`, and a nap if there was nothing to do, which grows with the silence."""
+    def step(self, nap_s: float = NAP_S, longest_s: float = LONGEST_NAP_S) -> bool:
         busy = self.poll()
         if busy:
             self._busy_at = time.monotonic()
         else:
-            time.sleep(min(nap_s + (time.monotonic() - self._busy_at) / 8, _LONGEST_NAP_S))
+            time.sleep(
+                min(nap_s + (time.monotonic() - self._busy_at) / 8, longest_s, LONGEST_NAP_S)
+            )
         return busy
 
+    def now_s(self) -> float:
+        return awake_s()
 
-def drive_settings(runtime: Runtime) -> Settings:
-    """Those that a launcher has validated, or else those in the node's own parameters."""
-    if handed := runtime.parameter(HANDED_SETTINGS):
-        return Settings.model_validate_json(handed)
-    arguments = (*DRIVE_SETTINGS, *EXPORT_SETTINGS, *BAG_SETTINGS, *CONFIG, *LIVE_SETTINGS)
-    others: dict[str, Any] = {}
-    for name, parameter in runtime.node.get_parameters_by_prefix("").items():
-        is_setting = "." in name or (name in Settings.model_fields and name != "bag")
-        if is_setting and name not in arguments and not name.startswith("qos_overrides."):
-            change = parameter.value
-            for key in reversed(name.split(".")):
-                change = {key: change}
-            others = merged(others, change)
-    return settings_of({name: runtime.parameter(name) for name in arguments}, others)
+    def resolve(self, topic: str) -> str:
+        node = self.node
+        try:
+            validate_full_topic_name(
+                expand_topic_name(topic, node.get_name(), node.get_namespace())
+            )
+        except (InvalidTopicNameException, ValueError) as error:
+            raise KittiCarlaError(f"correct the estimator's topic. {error}") from None
+        return str(node.resolve_topic_name(topic))
+
+    def publishers(self, topic: str) -> list[str]:
+        found = self.node.get_publishers_info_by_topic(self.resolve(topic))
+        return [publisher.node_name for publisher in found]
+
+    def loss_risk(self, rig: RigSettings) -> str:
+        # The accumulator's buffers are the ones that count, and it sizes them as the bridge does.
+        if not (risk := self.buffers.risk(raw_sweep_bytes(rig))):
+            return ""
+        for lidar in rig.lidars:
+            for topic in (topics.points_topic(lidar), topics.raw_points_topic(lidar)):
+                for end in self.node.get_subscriptions_info_by_topic(self.resolve(topic)):
+                    if end.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
+                        return (
+                            f"{end.node_name} subscribes best-effort, and may lose sweeps. {risk}"
+                        )
+        return ""
+
+    def close(self) -> None:
+        self.node.destroy_node()
+        rclpy.shutdown()
 
 
 class _ToRos(logging.Handler):
@@ -155,10 +206,13 @@ class _ToRos(logging.Handler):
             self._logger.info(self.format(record))
 
 
-def run_node(name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = False) -> NoReturn:
+def run_node(
+    name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = False, batch: bool = True
+) -> NoReturn:
     """Runs `work` in a node of that name, and exits with its status.
 
-    A node that sends sweeps or images gets a large shared-memory segment.
+    A node that sends sweeps or images gets a large shared-memory segment. `batch` is for all but
+    one that a person interacts with.
     """
     # Otherwise each image is mapped and unmapped, and its page faults cost more than its copy.
     libc = ctypes.CDLL(None)
@@ -166,7 +220,7 @@ def run_node(name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = 
     libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
     # The same share of the CPU, but a thread that a message wakes no longer interrupts its sender.
     with contextlib.suppress(OSError):  # some sandboxes forbid it
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        os.sched_setscheduler(0, os.SCHED_BATCH if batch else os.SCHED_OTHER, os.sched_param(0))
     # rclpy's own handlers would close the publishers before the node has said goodbye.
     for number in STOP_SIGNALS:
         # Launchers stop nodes with the other two, so only a hang-up may stay ignored.
@@ -175,7 +229,11 @@ def run_node(name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = 
     with tuned_profile(sends_sweeps=sends_sweeps):
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         runtime = Runtime(
-            Node(name, namespace="/kitti", automatically_declare_parameters_from_overrides=True)
+            Node(
+                name,
+                namespace=topics.NAMESPACE,
+                automatically_declare_parameters_from_overrides=True,
+            )
         )
     logger = logging.getLogger("kitti_carla_ros")
     logger.addHandler(_ToRos(runtime.node))
@@ -188,8 +246,7 @@ def run_node(name: str, work: Callable[[Runtime], int], *, sends_sweeps: bool = 
     except Exception:
         log.exception("error: this is a fault in kitti_carla; please report it.")
         status = 1
-    runtime.node.destroy_node()
-    rclpy.shutdown()
+    runtime.close()
     sys.stdout.flush()
     # The CARLA client's threads can abort an interpreter that is shutting down.
     os._exit(status)

@@ -4,27 +4,39 @@ import copy
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.share import share_file
 
 _LIDAR, _CAMERA, _RIGHT = "/kitti/velodyne/", "/kitti/camera/left/", "/kitti/camera/right/"
 
 
-def rviz_arguments(file: str, namespace: str, rig: RigSettings) -> list[str]:
+def require_rviz() -> None:
+    if shutil.which("rviz2") is None:
+        raise KittiCarlaError(
+            "rviz2 is not on the PATH. Install it (sudo apt install ros-$ROS_DISTRO-rviz2), "
+            "or use Foxglove."
+        )
+
+
+def rviz_arguments(file: str, rig: RigSettings, resolve: Callable[[str], str]) -> list[str]:
+    """`resolve` gives a topic's full name in this run."""
     path = share_file(f"rviz/{file}")
     if [*rig.lidars, *rig.cameras] != ["velodyne", "left", "right"]:
         path = _for_rig(path, rig)
-    names = sorted({word for word in path.read_text().split() if word.startswith("/kitti/")})
-    prefix = "/" + namespace.strip("/") if namespace.strip("/") else ""
-    remaps = [f"{name}:={prefix}{name.removeprefix('/kitti')}" for name in names]
-    flags = [word for remap in remaps if prefix != "/kitti" for word in ("-r", remap)]
-    return ["-d", str(path), "--ros-args", "-p", "use_sim_time:=true", *flags]
+    arguments = ["-d", str(path), "--ros-args", "-p", "use_sim_time:=true"]
+    shown = {word for word in path.read_text().split() if word.startswith("/kitti/")}
+    for name in (*sorted(shown), "/tf", "/tf_static", "/clock"):
+        if (actual := resolve(name.removeprefix("/kitti/"))) != name:
+            arguments += ["-r", f"{name}:={actual}"]
+    return arguments
 
 
 def _for_rig(shipped: Path, rig: RigSettings) -> Path:

@@ -5,12 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.core.timing import Timing, slice_ns_of
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.migrations import SETTINGS_FORMAT
+from kitti_carla_ros.migrations.settings import ShortRig, with_sensors
+from kitti_carla_ros.sensors.base import Sensor
+from kitti_carla_ros.sensors.gnss import GnssSettings
+from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.settings.rig import (
     KittiSensors,
     RigSettings,
@@ -21,11 +26,9 @@ from kitti_carla_ros.settings.rig import (
     resolve,
 )
 from kitti_carla_ros.settings.route_file import is_file, read_route
-from kitti_carla_ros.settings.sensors import AnySensor, ImuSettings, LidarSettings, StereoSettings
 from kitti_carla_ros.settings.weather import DEFAULT_PRESET, Weather
 from kitti_carla_ros.system.yaml_models import Model, read_yaml, validated
 
-SETTINGS_FORMAT = 2
 _OUR_WORLD = ("town", "weather", "wipe", "vehicles", "cyclists", "pedestrians")
 _EVEN_BEAMS = ("channels", "upper_fov_deg", "lower_fov_deg")
 # Keys that say the same thing in another way.
@@ -48,7 +51,9 @@ class EgoSettings(Model):
 
 
 class SimulationSettings(Model):
-    step_s: float = Field(default=0.001, ge=0.0001, le=0.1)
+    step_s: float = Field(
+        default=0.001, ge=0.0001, le=0.1, description="seconds a tick; 0.01 is the quick way"
+    )
     tick_every_step: bool = False
     draw_spectator: bool = True
     settle_s: float = Field(default=2.0, ge=0, le=60)
@@ -56,15 +61,16 @@ class SimulationSettings(Model):
     image_timeout_s: float = Field(default=20.0, gt=0, le=3600)
 
 
-class GnssSettings(Model):
-    noise_m: float = Field(default=0.0, ge=0)
-    bias_m: float = Field(default=0.0, ge=0)
-
-
 class LiveSettings(Model):
-    real_time_factor: float = Field(default=0.0, ge=0)
-    publish_tf: bool = True
-    lockstep_topic: str = ""
+    real_time_factor: float = Field(
+        default=0.0, ge=0, description="1 is real time, as in replay; 0 is as fast as possible"
+    )
+    publish_tf: bool | None = Field(
+        default=None, description="put the truth on /tf; by default unless an estimator is named"
+    )
+    lockstep_topic: str = Field(
+        default="", description="wait for this Odometry topic, or cmd_vel, to answer each sweep"
+    )
 
 
 class BagSettings(Model):
@@ -74,34 +80,35 @@ class BagSettings(Model):
 
 
 class Settings(Export):
+    """A drive and its output. The settings with a description are those that `--help` lists."""
+
+    short_forms = ShortRig
+
     format_version: int = SETTINGS_FORMAT
-    carla: str = "auto"
-    town: str = ""
-    weather: Weather = DEFAULT_PRESET
-    attach: bool = False
+    frames: int = Field(default=200, ge=1, le=999_999, description="KITTI frames, one a sweep")
+    carla: str = Field(default="auto", description="the server: auto, embedded or HOST[:PORT]")
+    town: str = Field(default="", description="a map's name or an OpenDRIVE file")
+    weather: Weather = Field(default=DEFAULT_PRESET, description="as in WetNoon,fog_density=40")
+    attach: bool = Field(default=False, description="record in the server's world as it stands")
     ego_role: str = "hero"
     wipe: bool = False
-    frames: int = Field(default=200, ge=1, le=999_999)
-    seed: int = Field(default=0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31, description="of the traffic, route and noise")
     route_seed: int | None = Field(default=None, ge=0, lt=2**31)
     noise_seed: int | None = Field(default=None, ge=0, lt=2**31)
-    spawn_point: int = Field(default=0, ge=0)
-    route: str = ""
+    spawn_point: int = Field(default=0, ge=0, description="where the ego starts")
+    route: str = Field(default="", description="loop, or a route file; by default random turns")
     route_length_m: float = Field(default=800.0, ge=10, le=50_000)
     control: Literal["auto", "topic"] = "auto"
     stand_s: float = Field(default=0.0, ge=0, le=3600)
-    vehicles: int = Field(default=50, ge=0, le=1000)
-    cyclists: int = Field(default=10, ge=0, le=1000)
-    pedestrians: int = Field(default=50, ge=0, le=1000)
+    vehicles: int = Field(default=50, ge=0, le=1000, description="cars, trucks and motorcycles")
+    cyclists: int = Field(default=10, ge=0, le=1000, description="how many")
+    pedestrians: int = Field(default=50, ge=0, le=1000, description="how many")
     crossing_share: float = Field(default=0.2, ge=0, le=1)
     ego: EgoSettings = EgoSettings()
-    lidar: LidarSettings = LidarSettings()
-    cameras: StereoSettings = StereoSettings()
-    imu: ImuSettings = ImuSettings()
-    sensors: dict[str, AnySensor] = Field(default_factory=dict)
+    simulation: SimulationSettings = SimulationSettings()
+    sensors: dict[str, SerializeAsAny[Sensor]] = Field(default_factory=dict)  # the paper's rig
     kitti: KittiSensors = KittiSensors()
     gnss: GnssSettings = GnssSettings()
-    simulation: SimulationSettings = SimulationSettings()
     live: LiveSettings = LiveSettings()
     bag: BagSettings = BagSettings()
 
@@ -120,22 +127,13 @@ class Settings(Export):
         return timing.with_rate(self._main_lidar.columns_per_s)
 
     @property
-    def asked_sensors(self) -> dict[str, AnySensor]:
-        """`sensors`, or those that `lidar`, `cameras` and `imu` stand for."""
-        if self.sensors:
-            return self.sensors
-        imu = self.imu.model_copy(update={"frame": self.imu.frame or "imu_link"})
-        return {"velodyne": self.lidar, **self.cameras.cameras(), "imu": imu}
-
-    @property
     def rig(self) -> RigSettings:
         """Resolves the rig anew, so keep the result."""
-        return resolve(self.asked_sensors, self.kitti, self.timing)
+        return resolve(self.sensors, self.kitti, self.timing)
 
     @property
     def _main_lidar(self) -> LidarSettings:
-        name = choose_kitti(self.sensors, self.kitti).lidar if self.sensors else ""
-        lidar = self.sensors.get(name, self.lidar)
+        lidar = self.sensors[choose_kitti(self.sensors, self.kitti).lidar]
         assert isinstance(lidar, LidarSettings)
         return lidar
 
@@ -168,15 +166,16 @@ class Settings(Export):
         held = set().union(*(layout_named(name).holds(rig.geometry) for name in self.layouts))
         return [name for name in (*rig.lidars, *rig.streams) if name not in held]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_sensors(cls, typed: Any) -> Any:
+        return with_sensors(typed)
+
     @field_validator("sensors", mode="before")
     @classmethod
-    def _each_sensor(cls, typed: Any) -> Any:
-        return read_sensors(typed)
-
-    @field_validator("ego_role", mode="before")
-    @classmethod
-    def _id_as_text(cls, role: Any) -> Any:
-        return str(role) if type(role) is int else role
+    def _each_sensor(cls, typed: Any, info: ValidationInfo) -> Any:
+        step_ns = round(info.data.get("simulation", SimulationSettings()).step_s * 1e9)
+        return read_sensors(typed, slice_ns_of(step_ns))
 
     @model_validator(mode="after")
     def _one_world(self) -> "Settings":
@@ -198,9 +197,6 @@ class Settings(Export):
 
     @model_validator(mode="after")
     def _possible(self) -> "Settings":
-        for key in ("lidar", "cameras", "imu") if self.sensors else ():
-            if getattr(self, key) != _default(key):
-                raise ValueError(f"sensors replaces {key}; move its keys to a sensor there")
         step_s, period_s = self.simulation.step_s, 1 / self._main_lidar.rotation_hz
         if abs(self.sweep_ns / 1e9 / period_s - 1) > _PERIOD_TOLERANCE:
             raise ValueError(
@@ -209,7 +205,7 @@ class Settings(Export):
                 f"such as {period_s / 100:g} or {period_s / 10:g}"
             )
         require_possible(rig := self.rig, self.timing)
-        if self.sensors and rig.kitti.right:
+        if rig.kitti.right:
             require_stereo_pair(rig)
         if not self.layouts and not self.bag.keep:
             raise ValueError("with no layouts and no bag nothing would be left; keep one of them")

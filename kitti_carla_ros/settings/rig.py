@@ -8,12 +8,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import SerializeAsAny, ValidationError, field_validator
 
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert
 from kitti_carla_ros.core.sample import IMAGE_KINDS, stream_name
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.settings.sensors import AnySensor, CameraSettings, ImuSettings, LidarSettings
+from kitti_carla_ros.core.topics import RESERVED_NAMES, WORLD_FRAMES
+from kitti_carla_ros.sensors import KINDS
+from kitti_carla_ros.sensors.base import Link, Sensor
+from kitti_carla_ros.sensors.camera import CameraSettings
+from kitti_carla_ros.sensors.imu import ImuSettings
+from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.system.yaml_models import Model, problems, suggestion
 
 if TYPE_CHECKING:
@@ -21,14 +26,7 @@ if TYPE_CHECKING:
 
 MAX_SENSORS = 64
 MAX_RAYS_PER_SWEEP = 2_000_000
-_TYPES: dict[str, type[AnySensor]] = {
-    "lidar": LidarSettings,
-    "camera": CameraSettings,
-    "imu": ImuSettings,
-}
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_WORLD_FRAMES = ("map", "odom", "base_link")
-_TAKEN_NAMES = (*_WORLD_FRAMES, "gnss", "recording", "cmd_vel", "ground_truth", "internal")
 _TAKEN_ENDINGS = tuple(f"_{word}" for word in (*IMAGE_KINDS, "optical"))
 S = TypeVar("S")
 
@@ -44,8 +42,19 @@ class KittiSensors(Model):
 class RigSettings(Model):
     """A resolved rig, as a bag stores it: every frame is named, and every rate is as it runs."""
 
-    sensors: dict[str, AnySensor]
+    sensors: dict[str, SerializeAsAny[Sensor]]
     kitti: KittiSensors
+
+    @field_validator("sensors", mode="before")
+    @classmethod
+    def _each_sensor(cls, stored: Any) -> Any:
+        return read_sensors(stored)
+
+    @cached_property
+    def enabled(self) -> dict[str, Sensor]:
+        """The sensors that run, with KITTI's LiDAR first."""
+        running = {n: s for n, s in self.sensors.items() if getattr(s, "enabled", True)}
+        return {**self.lidars, **running}
 
     @cached_property
     def lidars(self) -> dict[str, LidarSettings]:
@@ -70,18 +79,29 @@ class RigSettings(Model):
         return (*self.cameras, *extras)
 
     @property
+    def links(self) -> list[Link]:
+        """The static transforms."""
+        return [("map", "odom", np.eye(4)), *(k for s in self.enabled.values() for k in s.links())]
+
+    @property
+    def gnss_frame(self) -> str:
+        """The fix is base_link's position, which the default rig also calls imu_link."""
+        there = (imu.frame for imu in self.imus.values() if not any(imu.position_m))
+        return "imu_link" if "imu_link" in there else "base_link"
+
+    @property
     def reach_m(self) -> float:
         return max(lidar.range_m for lidar in self.lidars.values())
 
     @property
     def rays(self) -> dict[str, int]:
         """How many rays each LiDAR has in a sweep."""
-        return {name: (lidar.columns or 0) * lidar.channels for name, lidar in self.lidars.items()}
+        return {name: lidar.columns * lidar.channels for name, lidar in self.lidars.items()}
 
     def timings(self, timing: Timing) -> dict[str, Timing]:
         """Each LiDAR's timing. They differ only in their columns."""
         return {
-            name: replace(timing, columns_per_tick=(lidar.columns or 0) // timing.ticks_per_sweep)
+            name: replace(timing, columns_per_tick=lidar.columns // timing.ticks_per_sweep)
             for name, lidar in self.lidars.items()
         }
 
@@ -113,7 +133,7 @@ class RigSettings(Model):
         return replace(rig, T_base_gnss=np.eye(4), tf_frames=tf_frames)
 
 
-def read_sensors(typed: Any) -> Any:
+def read_sensors(typed: Any, slice_ns: int | None = None) -> Any:
     """Validates what the user typed under `sensors`, one sensor at a time for clearer errors."""
     if not isinstance(typed, dict):
         raise ValueError("write each as NAME: {type: lidar, ...}, one below the other")
@@ -126,22 +146,24 @@ def read_sensors(typed: Any) -> Any:
                 f"{name!r} cannot name a topic. Use up to 50 small letters, digits and single "
                 "underscores, with a letter first, as in front_left"
             )
-        if name in _TAKEN_NAMES or name.endswith(_TAKEN_ENDINGS):
+        if name in RESERVED_NAMES or name.endswith(_TAKEN_ENDINGS):
             raise ValueError(f"{name} is, or ends like, a name of ours; choose another")
         values = values.model_dump() if isinstance(values, Model) else values
         kind = str(values.get("type")).strip().lower() if isinstance(values, dict) else ""
-        if kind not in _TYPES:
-            raise ValueError(f"{name} needs a type. {suggestion(kind, _TYPES)}")
+        if kind not in KINDS:
+            raise ValueError(f"{name} needs a type. {suggestion(kind, KINDS)}")
         if kind != "imu" and values.get("position_m") is None:
             raise ValueError(f"{name} needs a position_m: [forward, left, up]")
         try:
-            sensors[name] = _TYPES[kind].model_validate(values | {"type": kind})
+            sensors[name] = KINDS[kind].model_validate(
+                values | {"type": kind}, context={"slice_ns": slice_ns}
+            )
         except ValidationError as error:
-            raise ValueError(f"in {name}, {'; '.join(problems(_TYPES[kind], error))}") from None
+            raise ValueError(f"in {name}, {'; '.join(problems(KINDS[kind], error))}") from None
     return sensors
 
 
-def choose_kitti(sensors: Mapping[str, AnySensor], given: KittiSensors) -> KittiSensors:
+def choose_kitti(sensors: Mapping[str, Sensor], given: KittiSensors) -> KittiSensors:
     """Fills in what is not given: the first LiDAR; `left` and `right`, or the first camera."""
     lidars, cameras = _of_type(sensors, LidarSettings), _of_type(sensors, CameraSettings)
     if not lidars:
@@ -163,19 +185,12 @@ def choose_kitti(sensors: Mapping[str, AnySensor], given: KittiSensors) -> Kitti
     return KittiSensors(lidar=given.lidar or next(iter(lidars)), left=left, right=right)
 
 
-def resolve(sensors: Mapping[str, AnySensor], kitti: KittiSensors, timing: Timing) -> RigSettings:
+def resolve(sensors: Mapping[str, Sensor], kitti: KittiSensors, timing: Timing) -> RigSettings:
     """The rig as it runs: CARLA casts whole columns a tick, and an IMU reads whole slices."""
-    resolved = {}
-    for name, sensor in sensors.items():
-        changes: dict[str, Any] = {"frame": sensor.frame or name}
-        if isinstance(sensor, LidarSettings):
-            columns = timing.with_rate(sensor.columns_per_s).columns_per_sweep
-            points_per_second = round(columns * sensor.rotation_hz * sensor.channels)
-            changes |= {"columns": columns, "points_per_second": points_per_second}
-        elif isinstance(sensor, ImuSettings):
-            slices = max(1, round(1e9 / sensor.rate_hz / timing.slice_ns))
-            changes["rate_hz"] = 1e9 / (slices * timing.slice_ns)
-        resolved[name] = sensor.model_copy(update=changes)
+    resolved = {
+        name: sensor.model_copy(update={"frame": sensor.frame or name, **sensor.rounded(timing)})
+        for name, sensor in sensors.items()
+    }
     return RigSettings.model_construct(sensors=resolved, kitti=choose_kitti(sensors, kitti))
 
 
@@ -195,7 +210,7 @@ def require_possible(rig: RigSettings, timing: Timing) -> None:
             )
     if len({lidar.rotation_hz for lidar in rig.lidars.values()}) > 1:
         raise ValueError("the LiDARs share their sweeps, so give them all one rotation_hz")
-    frames = [*_WORLD_FRAMES, *(sensor.frame for sensor in rig.sensors.values())]
+    frames = [*WORLD_FRAMES, *(sensor.frame for sensor in rig.sensors.values())]
     frames += [f"{camera.frame}_optical" for camera in rig.cameras.values()]
     for frame, count in Counter(frames).items():
         if count > 1:
@@ -218,36 +233,10 @@ def require_stereo_pair(rig: RigSettings) -> None:
         )
 
 
-def roundings(asked: Mapping[str, AnySensor], rig: RigSettings) -> list[str]:
+def roundings(asked: Mapping[str, Sensor], timing: Timing) -> list[str]:
     """A sentence for each request that the server cannot meet exactly."""
-    lines = []
-    for name, sensor in asked.items():
-        if isinstance(sensor, LidarSettings):
-            wanted, columns = sensor.columns_per_s / sensor.rotation_hz, rig.lidars[name].columns
-            if abs(wanted - (columns or 0)) > 0.5:
-                lines.append(
-                    f"{name}: {wanted:.0f} columns a sweep are rounded to {columns}, since CARLA "
-                    "casts a whole number on each tick."
-                )
-            if sensor.model and not sensor.elevations_deg:
-                lines.append(
-                    f"{name}: its channels or field of view are given, so it has evenly spaced "
-                    f"beams and not those of the {sensor.model}."
-                )
-            if (error_deg := max(group.error_deg for group in sensor.groups)) >= 0.001:
-                lines.append(
-                    f"{name}: its beams are cast within {error_deg:.3f} degrees of their angles, "
-                    f"by {len(sensor.groups)} of CARLA's evenly spaced LiDARs."
-                )
-        elif isinstance(sensor, ImuSettings):
-            rate_hz = rig.imus[name].rate_hz
-            if abs(rate_hz / sensor.rate_hz - 1) > 1e-6:
-                lines.append(
-                    f"{name}: {sensor.rate_hz:g} Hz is rounded to {rate_hz:.4g} Hz, a whole "
-                    "number of slices."
-                )
-    return lines
+    return [f"{name}: {line}" for name, s in asked.items() for line in s.roundings(timing)]
 
 
-def _of_type(sensors: Mapping[str, AnySensor], kind: type[S]) -> dict[str, S]:
+def _of_type(sensors: Mapping[str, Sensor], kind: type[S]) -> dict[str, S]:
     return {name: sensor for name, sensor in sensors.items() if isinstance(sensor, kind)}

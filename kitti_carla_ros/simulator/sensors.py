@@ -11,8 +11,8 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.quaternions import Quat, multiply, quat_of_rpy
 from kitti_carla_ros.core.sample import split_stream, stream_name
 from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.settings.rig import RigSettings
-from kitti_carla_ros.settings.sensors import LidarSettings
 from kitti_carla_ros.simulator.axes import transform_of
 from kitti_carla_ros.simulator.mounts import require_outside
 from kitti_carla_ros.simulator.session import ATTACHED_ROLE, OUR_ROLE, Session

@@ -70,7 +70,7 @@ class Session:
         self._changed = False  # whether we have touched the world
         self._sensors: list[carla.Sensor] = []
         self._tick_callbacks: list[int] = []
-        for line in roundings(settings.asked_sensors, self.rig):
+        for line in roundings(settings.sensors, settings.timing):
             self.warn(line)
         self.distorters = {name: self._distorter(name) for name in self.rig.cameras}
         self.client = carla.Client(address.host, address.port)

@@ -21,7 +21,7 @@ from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, quat_of_
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.settings.sensors import LidarSettings
+from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
 from kitti_carla_ros.simulator.sensors import lidar_yaw
 

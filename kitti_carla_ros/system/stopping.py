@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+INTERRUPTED = 130  # the exit status
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Names a file in which a launcher says what failed, before it stops the other nodes.
 FAILURE_FILE = "KITTI_CARLA_FAILURE_FILE"

@@ -1,11 +1,10 @@
 """Reading YAML files into validated models, with errors that say what to change."""
 
 import difflib
-import re
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -15,16 +14,15 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import ScalarNode
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.system.limited import read_limited
 
 MAX_FILE_BYTES = 1_000_000
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
+M = TypeVar("M", bound=BaseModel)
 
 
 class Model(BaseModel):
@@ -34,8 +32,23 @@ class Model(BaseModel):
     """
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        str_strip_whitespace=True,
+        coerce_numbers_to_str=True,
     )
+
+    # Keys that may be typed as well, and that a validator turns into the fields.
+    short_forms: ClassVar["type[Model] | None"] = None
+
+    @classmethod
+    def taken_from(cls: type[M], values: Any) -> tuple[M, Any]:
+        """Validates this model's keys among `values`, and returns them and the rest."""
+        if not isinstance(values, dict):
+            return cls(), values
+        own = {key: value for key, value in values.items() if key in cls.model_fields}
+        return cls.model_validate(own), {k: v for k, v in values.items() if k not in own}
 
     @model_validator(mode="before")
     @classmethod
@@ -48,15 +61,23 @@ class Model(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _plain_number(cls, value: Any, info: ValidationInfo) -> Any:
-        """Refuses what pydantic would make a number of, but nobody means as that number."""
-        kinds = _leaves(cls.model_fields[info.field_name or ""].annotation)
+    def _plain_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        """Reads `1, 2, 3` as a list of numbers, and refuses `true` for a number."""
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if not (kinds := _leaves(annotation)) or not kinds <= {int, float}:
+            return value
+        value = listed(value) if typing.get_origin(annotation) is tuple else value
         for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, bool) and kinds and kinds <= {int, float}:
+            if isinstance(item, bool):
                 raise ValueError(f"write a number, not {str(item).lower()}")
-            if kinds == {int} and isinstance(item, str) and _THOUSANDS.fullmatch(item.strip()):
-                raise ValueError(f"write {item} as a whole number, without a point")
         return value
+
+
+def listed(typed: Any) -> Any:
+    """The items of a list that was typed as text, as a flag's must be."""
+    if not isinstance(typed, str):
+        return typed
+    return [word.strip() for word in typed.strip("[] ").split(",") if typed.strip("[] ")]
 
 
 def _leaves(annotation: Any) -> set[Any]:
@@ -66,22 +87,9 @@ def _leaves(annotation: Any) -> set[Any]:
     return {annotation} - {type(None)} if isinstance(annotation, type) else set()
 
 
-class _Constructor(SafeConstructor):
-    def number(self, node: ScalarNode) -> Any:
-        """5.000 stays text, since only its setting can tell whether it might mean 5000."""
-        return node.value if _THOUSANDS.fullmatch(node.value) else self.construct_yaml_float(node)
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.number)
-
-
-M = TypeVar("M", bound=BaseModel)
-
-
 def read_yaml(path: str | Path) -> dict[str, Any]:
     file = Path(path).expanduser()
     reader = YAML(typ="safe", pure=True)
-    reader.Constructor = _Constructor
     try:
         # OpenCV begins its files with a line that is no YAML.
         text = read_limited(file, MAX_FILE_BYTES, "settings").replace(b"%YAML:1.0", b"", 1)
@@ -130,7 +138,7 @@ def chosen_names(
     typed: Any, known: Sequence[str], noun: str, every: Sequence[str]
 ) -> tuple[str, ...]:
     """The names in a list or in `a,b`, in the order of `known`. `all` stands for `every`."""
-    words = typed if isinstance(typed, list | tuple) else str(typed).strip("[]").split(",")
+    words = typed if isinstance(typed, list | tuple) else listed(str(typed))
     names = {str(word).strip().lower() for word in words} - {"", "none"}
     for name in sorted(names - {*known, "all"}):
         raise ValueError(f"{name} is not {noun}. {suggestion(name, known)}")
@@ -141,7 +149,7 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     key = ".".join(str(part) for part in problem["loc"])
     if problem["type"] == "extra_forbidden":
         # A key typed in the wrong group is as common as a misspelt one.
-        known = _keys(model)
+        known = fields_of(model)
         group, _, leaf = key.rpartition(".")
         group = ".".join(part for part in group.split(".") if not part.isdigit())
         beside = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == group]
@@ -156,11 +164,32 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     return f"{key}: {problem['msg']}{shown}"
 
 
-def _keys(model: type[BaseModel], prefix: str = "") -> list[str]:
-    keys = []
+def fields_of(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
+    """Every key that may be typed, groups and short forms included, by its dotted name."""
+    fields = {}
     for name, field in model.model_fields.items():
-        keys.append(prefix + name)
+        fields[prefix + name] = field
         for kind in (field.annotation, *typing.get_args(field.annotation)):
             if not typing.get_origin(kind) and isinstance(kind, type) and issubclass(kind, Model):
-                keys += _keys(kind, f"{prefix}{name}.")
-    return keys
+                fields |= fields_of(kind, f"{prefix}{name}.")
+    short_forms = getattr(model, "short_forms", None)
+    return fields | (fields_of(short_forms, prefix) if short_forms else {})
+
+
+def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns {"a.b": 1} into {"a": {"b": 1}}."""
+    result: dict[str, Any] = {}
+    for name, value in dotted.items():
+        for key in reversed(name.split(".")):
+            value = {key: value}
+        result = merged(result, value)
+    return result
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turns {"a": {"b": 1}} into {"a.b": 1}."""
+    result: dict[str, Any] = {}
+    for key, value in values.items():
+        name = prefix + key
+        result |= flattened(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return result

@@ -12,7 +12,7 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from std_srvs.srv import Trigger
 
-from kitti_carla_ros.ros.outputs import message_class
+from kitti_carla_ros.ros.runtime import message_class
 
 FRAMES = 30
 RIG_DRIVE = small(frames=FRAMES, cameras={"depth": True, "semantic": True})

@@ -6,6 +6,8 @@ import time
 import numpy as np
 import pytest
 from drives import Run, record, small, write_settings
+from kitti_carla_ros.ros.launching.live import ODOMETRY
+from kitti_carla_ros.ros.launching.specs import HANDED_SETTINGS
 from live_graph import FRAMES, stamp_ms, type_named
 from live_motion import integrated_error_m
 from scipy.linalg import expm, logm
@@ -20,8 +22,6 @@ from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recording.source import find_start
 from kitti_carla_ros.recording.topics import RECORDING_SPEC, data_topics
 from kitti_carla_ros.ros.displays import pose_message
-from kitti_carla_ros.ros.launching.live import ODOMETRY
-from kitti_carla_ros.ros.launching.specs import HANDED_SETTINGS
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
 
 TRUTH = "/kitti/ground_truth/odometry"

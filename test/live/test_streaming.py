@@ -16,8 +16,7 @@ from kitti_carla_ros.bags.naming import TopicSpec
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.ros.outputs import message_class
-from kitti_carla_ros.ros.runtime import transient_local_qos
+from kitti_carla_ros.ros.runtime import message_class, transient_local_qos
 from kitti_carla_ros.system.share import share_file
 from kitti_carla_ros.system.yaml_models import read_yaml
 

@@ -13,6 +13,8 @@ import numpy as np
 import psutil
 import pytest
 from drives import Run, scans_in
+from kitti_carla_ros.ros.launching import live as live_plans
+from kitti_carla_ros.ros.launching.specs import RECORD
 from live_graph import Graph, stamp_ms, type_named
 from live_motion import pose_at
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -26,8 +28,6 @@ from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.nodes.detector import markers_of
-from kitti_carla_ros.ros.launching import live as live_plans
-from kitti_carla_ros.ros.launching.specs import RECORD
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
 from kitti_carla_ros.ros.runtime import transient_local_qos
 from kitti_carla_ros.settings.drive import Settings

@@ -5,17 +5,17 @@ import json
 
 import pytest
 from drives import write_settings
-
-from kitti_carla_ros.cli import record
-from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.cli.plans import plan_values
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.ros.launching.specs import (
     HANDED_SETTINGS,
     RECORD,
     drive_parameters,
     settings_of,
 )
+
+from kitti_carla_ros.cli import record
+from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.core.errors import KittiCarlaError
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 from drives import Run, manifest_of, scans_in, small, write_settings
-from ruamel.yaml import YAML
-
 from kitti_carla_ros.ros.launching.describe import PLANS
 from kitti_carla_ros.ros.launching.launcher import _Supervisor
 from kitti_carla_ros.ros.launching.processes import Process
+from ruamel.yaml import YAML
 
 ROOT = Path(__file__).parents[2]
 # What the virtual environment's owner has in a shell where it is not active.

@@ -16,7 +16,7 @@ from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.nodes.accumulator import cloud_of
-from kitti_carla_ros.ros.outputs import message_class
+from kitti_carla_ros.ros.runtime import message_class
 
 STAMP_NS = 12_345_000_000
 MOTION = Motion((1, 2, 3), (0.5, -0.5, 0.5, 0.5), (4, 5, 6), (7, 8, 9))
@@ -93,7 +93,7 @@ def test_a_fix_is_read_whatever_its_frame_s_length():
 @pytest.mark.parametrize("count", [0, 5])
 def test_slice(read, count):
     points = some_points(count)
-    data = cdr.encode_slice(STAMP_NS, "velodyne", points)
+    data = cdr.encode_cloud(STAMP_NS, "velodyne", points)
     cloud = read(data, "sensor_msgs/msg/PointCloud2")
     assert stamped(cloud.header) == (STAMP_NS, "velodyne")
     assert (cloud.height, cloud.width) == (1, count)

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 from drives import Run, manifest_of, scans_in, small, write_settings
-
 from kitti_carla_ros.ros.launching.specs import RECORD
 
 if not shutil.which("ros2") or subprocess.run(["ros2", "pkg", "prefix", "kitti_carla"]).returncode:

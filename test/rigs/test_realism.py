@@ -15,7 +15,6 @@ from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import transform_points
-from kitti_carla_ros.core.returns import ReturnModel
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
 from kitti_carla_ros.datasets.kitti.labels import Label
@@ -23,8 +22,9 @@ from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.recording.records import Simulator, StartRecord
 from kitti_carla_ros.recording.sensor_model import SensorModel, lidar_weather
 from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.sensors.lidar import LidarSettings
+from kitti_carla_ros.sensors.lidar_returns import ReturnModel
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.settings.sensors import LidarSettings
 from kitti_carla_ros.settings.weather import RANGES
 from kitti_carla_ros.simulator.session import weather_named
 from kitti_carla_ros.system.yaml_models import merged, read_yaml

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kitti_carla_ros.settings.sensors import ImuSettings, LidarSettings
 from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.beams import beam_groups
@@ -14,10 +15,9 @@ from kitti_carla_ros.core.inertial import ImuModel
 from kitti_carla_ros.core.rectification import View
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.ros.rviz import rviz_arguments
+from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS
 from kitti_carla_ros.settings.drive import Settings, load_settings
-from kitti_carla_ros.settings.lidar_models import LIDAR_MODELS
 from kitti_carla_ros.settings.rig import roundings
-from kitti_carla_ros.settings.sensors import ImuSettings, LidarSettings
 from kitti_carla_ros.system.yaml_models import read_yaml
 
 RIGS = sorted((Path(__file__).parents[2] / "config/rigs").glob("*.yaml"))

@@ -52,7 +52,7 @@ class Writer(Layout):
         for name, sweep in frame.sweeps.items():
             # Stamped at its start and logged at its end, as a driver's cloud is.
             start_ns, end_ns = sweep.stamps_ns[[0, -1]].tolist()
-            cloud = cdr.encode_slice(start_ns, f"lidar_{name}", _points(sweep))
+            cloud = cdr.encode_cloud(start_ns, f"lidar_{name}", _points(sweep))
             bag.write(f"lidar/{name}/points", end_ns, cloud)
         bag.flush()
 

@@ -86,7 +86,7 @@ def _velodyne_clouds(bag: Bag, topic: str) -> Iterator[RawMessage]:
             continue
         points = _points({name: columns[vd.PointField[name]] for name in RAW_POINT.names or ()})
         frame = frame_name(scan.header.frame_id)
-        yield raw._replace(data=cdr.encode_slice(first_ns, frame, points))
+        yield raw._replace(data=cdr.encode_cloud(first_ns, frame, points))
 
 
 def _points(columns: dict[str, Array]) -> Array:
@@ -136,7 +136,7 @@ class _Ouster:
                     "ring": row,
                     "time": (stamps_ns[column] - first_ns) / 1e9,
                 }
-                cloud = cdr.encode_slice(first_ns, self._prefix + _SENSOR_FRAME, _points(columns))
+                cloud = cdr.encode_cloud(first_ns, self._prefix + _SENSOR_FRAME, _points(columns))
                 yield RawMessage(topic, log_ns, cloud)
 
     def readings(self, topic: str) -> Iterator[RawMessage]:

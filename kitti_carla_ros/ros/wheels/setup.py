@@ -14,8 +14,6 @@ from kitti_carla_ros.ros.wheels.tf_message import build_tf_message
 
 log = logging.getLogger(__name__)
 
-_HERE = Path(__file__).parent
-
 
 def require_ros() -> None:
     if find_spec("rclpy") is None:
@@ -23,8 +21,6 @@ def require_ros() -> None:
             "this command needs ROS 2. Source yours (source /opt/ros/jazzy/setup.bash), "
             "or on a machine without one install the extra `ros`: pip install '.[ros]'."
         )
-    if str(_HERE / "stand_ins") not in sys.path:
-        sys.path.append(str(_HERE / "stand_ins"))
     if find_spec("ros_wheels_bootstrapper") is not None:
         os.environ.setdefault("AMENT_PREFIX_PATH", sys.prefix)
         _supply_tf_message()

@@ -1,1 +1,0 @@
-"""Stands in for the ROS package of this name."""

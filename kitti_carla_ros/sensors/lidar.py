@@ -1,0 +1,162 @@
+"""A spinning LiDAR: its beams, its rate, and its slices. `lidar_returns` is its model."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.core.beams import BeamGroup, beam_groups
+from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.core.quaternions import rotate
+from kitti_carla_ros.core.timing import Timing
+from kitti_carla_ros.core.topics import slices_topic
+from kitti_carla_ros.sensors.base import Encoder, Position, Sensor, Topic
+from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS
+from kitti_carla_ros.system.yaml_models import Model, chosen_names, listed, suggestion
+
+if TYPE_CHECKING:
+    from kitti_carla_ros.core.rig import Rig
+
+MAX_BEAM_GROUPS = 16
+# `intensity` and `weather` apply unlisted too; stored settings name them.
+EFFECTS = ("intensity", "losses", "glass", "foliage", "weather")
+_POINTS_PER_SECOND = 1_280_000
+_Elevation = Annotated[float, Field(ge=-90, le=90)]
+
+
+class _Columns(Model):
+    """The rate as columns a sweep, in place of `points_per_second`."""
+
+    columns: int | None = Field(default=None, gt=0)
+
+
+class LidarSettings(Sensor):
+    short_forms = _Columns
+
+    type: Literal["lidar"] = "lidar"
+    model: str = ""
+    position_m: Position = (0.0, 0.0, 1.8)
+    channels: int = Field(default=64, ge=2, le=256)
+    upper_fov_deg: _Elevation = 2.0
+    lower_fov_deg: _Elevation = -24.8
+    elevations_deg: tuple[_Elevation, ...] = Field(default=(), max_length=256)
+    beam_tolerance_deg: float = Field(default=0.05, ge=0, le=10)
+    rotation_hz: float = Field(default=10.0, ge=1, le=100)
+    range_m: float = Field(default=80.0, gt=0, le=1000)
+    points_per_second: int = Field(default=_POINTS_PER_SECOND, gt=0)
+    range_noise_m: float = Field(default=0.0, ge=0, le=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    effects: tuple[str, ...] = ()
+    weatherproof: bool = False
+    beam_height_m: float = Field(default=0.0, ge=-1, le=1)
+
+    @property
+    def beam_origin_m(self) -> Vector:
+        """Where the rays start, in base_link."""
+        x, y, z = np.add(self.position_m, rotate(self.quat_xyzw, (0, 0, self.beam_height_m)))
+        return float(x), float(y), float(z)
+
+    @property
+    def columns_per_s(self) -> float:
+        return self.points_per_second / self.channels
+
+    @property
+    def columns(self) -> int:
+        """How many columns a sweep has."""
+        return round(self.columns_per_s / self.rotation_hz)
+
+    @property
+    def groups(self) -> tuple[BeamGroup, ...]:
+        """The CARLA LiDARs that cast its beams."""
+        if self.elevations_deg:
+            return beam_groups(self.elevations_deg, self.beam_tolerance_deg)
+        rings = tuple(reversed(range(self.channels)))
+        return (BeamGroup(self.upper_fov_deg, self.lower_fov_deg, rings, 0.0),)
+
+    def rounded(self, timing: Timing) -> dict[str, Any]:
+        columns = timing.with_rate(self.columns_per_s).columns_per_sweep
+        return {"points_per_second": round(columns * self.rotation_hz * self.channels)}
+
+    def roundings(self, timing: Timing) -> list[str]:
+        lines, columns = [], timing.with_rate(self.columns_per_s).columns_per_sweep
+        if columns != self.columns:
+            lines.append(
+                f"{self.columns} columns a sweep are rounded to {columns}, since CARLA casts a "
+                "whole number on each tick."
+            )
+        if self.model and not self.elevations_deg:
+            lines.append(
+                "its channels or field of view are given, so it has evenly spaced beams and not "
+                f"those of the {self.model}."
+            )
+        if (error_deg := max(group.error_deg for group in self.groups)) >= 0.001:
+            lines.append(
+                f"its beams are cast within {error_deg:.3f} degrees of their angles, "
+                f"by {len(self.groups)} of CARLA's evenly spaced LiDARs."
+            )
+        return lines
+
+    def topics(self, name: str) -> dict[str, Topic]:
+        return {slices_topic(name): Topic("sensor_msgs/msg/PointCloud2", True)}
+
+    def encoder(self, name: str, rig: "Rig", seed: int) -> Encoder:
+        topic, frame = slices_topic(name), self.frame
+        return lambda seen: [(topic, cdr.encode_cloud(seen.stamp_ns, frame, seen.points[name]))]
+
+    @field_validator("effects", mode="before")
+    @classmethod
+    def _known_effects(cls, typed: Any) -> Any:
+        return chosen_names(typed, EFFECTS, "an effect", EFFECTS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_short_forms(cls, typed: Any) -> Any:
+        short, values = _Columns.taken_from(_with_model(typed))
+        if short.columns is None:
+            return values
+        lidar = cls.model_validate({"points_per_second": _POINTS_PER_SECOND} | values)
+        rate = round(short.columns * lidar.rotation_hz * lidar.channels)
+        # Copies of default.yaml, and stored settings, name the default rate beside their columns.
+        if lidar.points_per_second not in (_POINTS_PER_SECOND, rate):
+            raise ValueError("columns and points_per_second disagree; keep one of them")
+        return values | {"points_per_second": rate}
+
+    @model_validator(mode="after")
+    def _possible(self) -> "LidarSettings":
+        if len(set(self.elevations_deg)) < len(self.elevations_deg):
+            raise ValueError("elevations_deg has one angle twice; list each beam once")
+        if self.lower_fov_deg >= self.upper_fov_deg:
+            raise ValueError("lower_fov_deg must be below upper_fov_deg; swap or correct them")
+        if len(self.groups) > MAX_BEAM_GROUPS:
+            raise ValueError(
+                f"these beams need {len(self.groups)} of CARLA's evenly spaced LiDARs, and the "
+                f"limit is {MAX_BEAM_GROUPS}; raise beam_tolerance_deg"
+            )
+        return self
+
+
+def _with_model(values: Any) -> Any:
+    """Fills in what the model and the beam table imply. Any given key overrides the model."""
+    if not isinstance(values, dict):
+        return values
+    name = str(values.get("model") or "").strip().lower()
+    if name and name not in LIDAR_MODELS:
+        raise ValueError(f"{name} is not a LiDAR model. {suggestion(name, LIDAR_MODELS)}")
+    model = dict(LIDAR_MODELS.get(name, {}))
+    values = {key: v for key, v in values.items() if key != "columns" or v is not None}
+    if values.keys() & {"columns", "points_per_second"}:
+        model = {key: model[key] for key in model.keys() - {"columns", "points_per_second"}}
+    own = values.get("elevations_deg")
+    try:
+        table = tuple(map(float, listed(own) or model.get("elevations_deg", ())))
+    except (TypeError, ValueError):
+        raise ValueError("write elevations_deg as a list of numbers, as in [2, 0, -5]") from None
+    if not table:
+        return values
+    implied = {"channels": len(table), "upper_fov_deg": max(table), "lower_fov_deg": min(table)}
+    if changed := [key for key, value in implied.items() if values.get(key, value) != value]:
+        if own:
+            raise ValueError(f"elevations_deg decides {changed[0]}; leave one of them out")
+        table = ()  # evenly spaced over the model's field
+    return model | implied | values | {"model": name, "elevations_deg": table}
