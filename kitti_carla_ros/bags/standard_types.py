@@ -18,9 +18,21 @@ _DEFINITIONS = {
 
 @functools.cache
 def typestore(ros1: bool) -> Typestore:
-    """A bag's own definitions are ignored: old bags have none, and rosbags runs them as code."""
+    """The types that we decode and write.
+
+    A bag's own definitions are ignored: old bags have none, and rosbags runs them as code.
+    """
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
     for msgtype, definition in _DEFINITIONS.items():
         if msgtype not in store.types:
             store.register(get_types_from_msg(definition, msgtype))
     return store
+
+
+def is_standard(msgtype: str) -> bool:
+    return msgtype in typestore(ros1=False).types
+
+
+def definition_of(msgtype: str) -> str:
+    """The message's definition, with those of the types that it contains."""
+    return typestore(ros1=False).generate_msgdef(msgtype, ros_version=2)[0]
