@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kitti_carla_ros import __version__
 from kitti_carla_ros.doctor.findings import Diagnosis
-from kitti_carla_ros.doctor.installation import check_python, check_ros, check_tools
+from kitti_carla_ros.doctor.installation import check_client, check_python, check_ros, check_tools
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,12 +73,13 @@ def _findings(args: argparse.Namespace) -> Iterator[Diagnosis]:
     from kitti_carla_ros.settings.drive import load_settings
 
     settings = load_settings(*_settings_files(args))
+    yield (client := check_client())
     yield (ros := check_ros())
     if ros.level == "ok":
         yield from check_tools()
         yield from check_middleware(settings)
     yield check_disk(Path(args.out).expanduser(), settings)
-    if args.carla:
+    if args.carla and client.level == "ok":
         from kitti_carla_ros.doctor.server import check_server
 
         yield from check_server(args.carla, settings)

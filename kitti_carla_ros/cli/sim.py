@@ -8,6 +8,7 @@ from typing import NoReturn
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.embedded.faults import FORMS, Faults, parse_faults
 from kitti_carla_ros.embedded.names import TOWNS
+from kitti_carla_ros.system.extras import require_carla
 from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling
 
 
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    require_carla()  # its map parser reads the towns
     faults = parse_faults(args.fault)
     if not 0 <= args.port <= 65535:
         raise KittiCarlaError(f"there is no port {args.port}; choose from 0 to 65535")

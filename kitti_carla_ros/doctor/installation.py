@@ -7,9 +7,11 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.doctor.findings import Diagnosis
+from kitti_carla_ros.system.extras import require_carla
 
-_PACKAGES = "numpy, numba, scipy, cv2, pydantic, rosbags, shapely, carla, embreex"
+_PACKAGES = "numpy, numba, scipy, cv2, pydantic, rosbags, shapely"
 _REINSTALL = "In kitti_carla's folder, with your ROS sourced: rm -r .venv && make install"
 
 
@@ -20,12 +22,23 @@ def check_python() -> Diagnosis:
     return Diagnosis("ok", "Python", f"{where}, with all the packages")
 
 
+def check_client() -> Diagnosis:
+    try:
+        require_carla()
+    except KittiCarlaError as error:
+        text = "It is missing, so nothing can be recorded. Converting and checking work."
+        return Diagnosis("PROBLEM", "CARLA client", text, f"To drive, {error}")
+    if failure := _error_of(sys.executable, "-c", "import carla, embreex"):
+        return Diagnosis("PROBLEM", "CARLA client", f"It does not load. {failure}", _REINSTALL)
+    return Diagnosis("ok", "CARLA client", "It loads.")
+
+
 def check_ros() -> Diagnosis:
     distro = os.environ.get("ROS_DISTRO")
     if error := _error_of(sys.executable, "-c", "import kitti_carla_ros.nodes.accumulator"):
         cure = _REINSTALL if distro else "Source your ROS: source /opt/ros/jazzy/setup.bash"
         return Diagnosis("PROBLEM", "ROS", f"The nodes do not load. {error}", cure)
-    return Diagnosis("ok", "ROS", distro or "the Jazzy wheels from PyPI")
+    return Diagnosis("ok", "ROS", distro or "the unofficial Jazzy wheels from PyPI")
 
 
 def check_tools() -> Iterator[Diagnosis]:
