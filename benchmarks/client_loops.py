@@ -21,12 +21,12 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.settings.drive import Settings, load_settings
-from kitti_carla_ros.simulator.axes import transform_of
-from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
+from kitti_carla_ros.simulator.axes import carla_transform
 from kitti_carla_ros.simulator.scene import Scene
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.ticker import wake_traffic_manager
 
 Inbox = queue.SimpleQueue[Any]
 TIMEOUT_S = 60
@@ -119,7 +119,7 @@ def mount_rig(
         for key, value in attributes.items():
             blueprint.set_attribute(key, str(value))
         session.listen(
-            session.spawn(blueprint, transform_of(position_base, (0, 0, 0, 1)), ego), inbox.put
+            session.spawn(blueprint, carla_transform(position_base, (0, 0, 0, 1)), ego), inbox.put
         )
         return inbox
 

@@ -1,1 +1,1 @@
-"""Internal. Reading and writing bag files of any kind, without ROS."""
+"""Readers and a writer of bag files, and the encoding of their messages, without ROS."""

@@ -1,4 +1,4 @@
-"""Holds a rosbag2 bag against its own metadata.yaml."""
+"""Checks a rosbag2 bag against its own metadata.yaml."""
 
 from collections import Counter
 from pathlib import Path

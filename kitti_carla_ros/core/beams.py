@@ -36,7 +36,7 @@ def beam_groups(elevations_deg: tuple[float, ...], tolerance_deg: float) -> tupl
 
 
 def _fit(falling_deg: list[float], count: int, tolerance_deg: float) -> BeamGroup | None:
-    """The fewest channels that hold the top `count` beams, if any do."""
+    """The group with the fewest channels that holds the top `count` beams, if any do."""
     beams = np.array(falling_deg[:count])
     steps = np.arange(count - 1, count + _MOST_UNUSED_CHANNELS)
     spacing_deg = (beams[0] - beams[-1]) / steps[:, None]

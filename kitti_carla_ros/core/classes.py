@@ -1,4 +1,4 @@
-"""The one class numbering of points and semantic images, whatever the CARLA version."""
+"""The classes of points and semantic images, and their colours."""
 
 from enum import IntEnum
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class PointClass(IntEnum):
-    """The numbers are CARLA's own from 0.9.14 on."""
+    """The numbers are CARLA's semantic tags."""
 
     UNLABELLED = 0
     ROAD = 1

@@ -1,15 +1,16 @@
-"""Makes a calibrated camera's images from CARLA's: centred pinholes with square pixels."""
+"""Simulates any calibrated lens from CARLA's cameras, which are ideal centred pinholes."""
 
 import math
 
 import cv2
 import numpy as np
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rectification import View, remap
 from kitti_carla_ros.core.sample import MAX_IMAGE_SIDE_PX
 
-WIDEST_DEG = 80.0  # off the axis. A pinhole that sees further needs ever more pixels
+_WIDEST_DEG = 80.0  # off the axis. A pinhole that sees further needs ever more pixels
 _MOST_RENDERED_PIXELS = 4  # for each of the camera's own
 _TABLE_STEPS = 20_000
 _ROUNDS = 12
@@ -17,12 +18,12 @@ _EXACT_PX = 0.01
 
 
 class Distorter:
-    """Chooses the pinhole to render for a camera, and redraws its images as the camera's."""
+    """Chooses the pinhole to render for a camera, and warps its images to the camera's lens."""
 
     def __init__(self, camera: View) -> None:
         (fx, _, _), (_, fy, _), _ = camera.K
         self.pinhole = _centred(camera, fx, camera.size_wh)
-        self.black_share = 0.0  # of the pixels, that no ray within `WIDEST_DEG` reaches
+        self.black_share = 0.0  # of the pixels, that no ray within `_WIDEST_DEG` reaches
         self.magnification = 1.0  # of the image's middle; above 1 it is blurred
         self._maps: list[Array] = []
         if not camera.distorted and np.allclose(camera.K, self.pinhole.K, rtol=0, atol=1e-6):
@@ -49,6 +50,24 @@ class Distorter:
         """The pinhole's horizontal field of view."""
         return math.degrees(2 * math.atan(self.pinhole.size_wh[0] / 2 / self.pinhole.K[0, 0]))
 
+    def check(self, camera: str) -> list[str]:
+        """Warns of black or blurred pixels, and raises if most are black."""
+        why = f"more than {_WIDEST_DEG:g} degrees off its axis, or beyond its distortion's range"
+        if self.black_share > 0.5:
+            raise KittiCarlaError(
+                f"most pixels of the camera {camera} look {why}. Check its fx or fov_deg, and its "
+                "distortion."
+            )
+        warnings = []
+        if self.black_share > 0:
+            warnings.append(f"{camera}: {self.black_share:.2%} of its pixels look {why}: black.")
+        if self.magnification > 1.05:
+            warnings.append(
+                f"{camera}: its lens is so wide that the image's middle is magnified "
+                f"{self.magnification:.1f} times from what is rendered."
+            )
+        return warnings
+
     def __call__(self, pixels: Array, kind: str = "") -> Array:
         return remap(pixels, self._maps, kind) if self._maps else pixels
 
@@ -65,13 +84,16 @@ def _rays(camera: View) -> tuple[Array, Array, Array]:
     """
     (fx, _, cx), (_, fy, cy), _ = camera.K
     u, v = np.meshgrid(*(np.arange(side, dtype=np.float32) for side in camera.size_wh))
-    bent_x, bent_y = (u - np.float32(cx)) / np.float32(fx), (v - np.float32(cy)) / np.float32(fy)
-    bent_radii, shrinks, (p1, p2) = _radial_table(camera)
+    distorted_x, distorted_y = (
+        (u - np.float32(cx)) / np.float32(fx),
+        (v - np.float32(cy)) / np.float32(fy),
+    )
+    distorted_radii, shrinks, (p1, p2) = _radial_table(camera)
     shift_x = shift_y = np.zeros_like(u)
     for _ in range(_ROUNDS):
-        radial_x, radial_y = bent_x - shift_x, bent_y - shift_y
+        radial_x, radial_y = distorted_x - shift_x, distorted_y - shift_y
         radius = cv2.magnitude(radial_x, radial_y)
-        stretch = np.interp(radius, bent_radii, 1 / shrinks).astype(np.float32)
+        stretch = np.interp(radius, distorted_radii, 1 / shrinks).astype(np.float32)
         x, y = radial_x * stretch, radial_y * stretch
         squared, last = x * x + y * y, (shift_x, shift_y)
         shift_x = 2 * p1 * x * y + p2 * (squared + 2 * x * x)
@@ -79,7 +101,7 @@ def _rays(camera: View) -> tuple[Array, Array, Array]:
         exact = cv2.magnitude(shift_x - last[0], shift_y - last[1]) * max(fx, fy) < _EXACT_PX
         if exact.all():
             break
-    return x, y, exact & (radius <= bent_radii[-1])
+    return x, y, exact & (radius <= distorted_radii[-1])
 
 
 def _radial_table(camera: View) -> tuple[Array, Array, tuple[float, float]]:
@@ -88,11 +110,11 @@ def _radial_table(camera: View) -> tuple[Array, Array, tuple[float, float]]:
     The table ends where a polynomial turns back, since no lens does.
     """
     D = np.r_[[] if camera.D is None else camera.D, np.zeros(5)].tolist()
-    angles = np.linspace(1e-6, math.radians(WIDEST_DEG), _TABLE_STEPS)
+    angles = np.linspace(1e-6, math.radians(_WIDEST_DEG), _TABLE_STEPS)
     radii = np.tan(angles)
     if camera.fisheye:
-        bent, tangential = angles * np.polyval([*D[3::-1], 1], angles**2), (0.0, 0.0)
+        distorted, tangential = angles * np.polyval([*D[3::-1], 1], angles**2), (0.0, 0.0)
     else:
-        bent, tangential = radii * np.polyval([D[4], D[1], D[0], 1], radii**2), (D[2], D[3])
-    rising = np.logical_and.accumulate(np.diff(bent, prepend=0) > 0)
-    return bent[rising], (bent / radii)[rising], tangential
+        distorted, tangential = radii * np.polyval([D[4], D[1], D[0], 1], radii**2), (D[2], D[3])
+    rising = np.logical_and.accumulate(np.diff(distorted, prepend=0) > 0)
+    return distorted[rising], (distorted / radii)[rising], tangential

@@ -1,1 +1,1 @@
-"""Internal. Tests a user's set-up, and names the cure for each problem."""
+"""The tests of `kitti-carla doctor`: the installation, the machine and a CARLA server."""

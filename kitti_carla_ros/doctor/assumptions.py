@@ -1,4 +1,4 @@
-"""Holds a short drive's samples against what the bridge assumes of a server."""
+"""Checks on a short drive that a server's velocities, boxes and images agree with its LiDAR."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""Internal. Routes through a town, and driving along them. Arrays in, arrays out."""
+"""Route planning, route following and the ego's controller, with no CARLA in them."""

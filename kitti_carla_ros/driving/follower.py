@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.driving.controls import EgoState, Wish, acceleration_towards
+from kitti_carla_ros.driving.controls import EgoState, Setpoint, acceleration_towards
 from kitti_carla_ros.driving.route import SPACING_M, Route
 
 CORNERING_MPS2 = 2.5
@@ -58,7 +58,7 @@ class RouteFollower:
     def ahead_map(self, length_m: float) -> Array:
         return self.route.points_map[self.route.indices(self.index, round(length_m / SPACING_M))]
 
-    def wish(self, ego: EgoState, obstacles: Array, *, signals: bool, red: bool) -> Wish:
+    def setpoint(self, ego: EgoState, obstacles: Array, *, signals: bool, red: bool) -> Setpoint:
         """`signals` says that junctions may have lights to obey, and `red` that one says stop."""
         offsets_m = np.linalg.norm(self.ahead_map(15)[:, :2] - ego.position_map[:2], axis=1)
         self.index, self.off_route_m = self.index + int(offsets_m.argmin()), float(offsets_m.min())
@@ -75,7 +75,7 @@ class RouteFollower:
             crowding = (wanted_m / max(self.blocker.gap_m, 0.1)) ** 2
             acceleration = min(acceleration, _FOLLOWING_MPS2 * (1 - crowding))
         acceleration = -_HARD_BRAKING_MPS2 if red else max(acceleration, -_HARD_BRAKING_MPS2)
-        return Wish(acceleration, self._curvature(ego, speed))
+        return Setpoint(acceleration, self._curvature(ego, speed))
 
     def _speed_for(self, indices: Array, speed_mps: float, signals: bool) -> float:
         """The speed from which every bend, junction and end ahead can be reached slowly enough."""
@@ -92,7 +92,7 @@ class RouteFollower:
         return min(self._speed_mps, float(np.sqrt(limits**2 + 2 * _BRAKING_MPS2 * room_m).min()))
 
     def _curvature(self, ego: EgoState, speed_mps: float) -> float:
-        """Of the arc from the rear axle to a point of the route ahead."""
+        """The curvature of the arc from the rear axle to a point of the route ahead."""
         heading = complex(math.cos(ego.yaw_rad), math.sin(ego.yaw_rad))
         axle = complex(*ego.position_map[:2]) - 0.6 * self._halves_m[0] * heading
         reach_m = 3.5 + 0.5 * speed_mps

@@ -39,7 +39,9 @@ class Place(NamedTuple):
     yaw_deg: float | None = None
 
 
-class _Spot(NamedTuple):
+class _LanePoint(NamedTuple):
+    """A `Place` projected onto a lane."""
+
     lane: int
     along_m: float
     off_m: float  # from the place that it stands for
@@ -59,7 +61,7 @@ class RoadNetwork:
         self._reach_m = self._longest_drives_m()
 
     def wander(self, start: Place, length_m: float, seed: int) -> Route:
-        """Turns at random, and keeps out of dead ends. A longer route begins as a shorter one."""
+        """A random route that avoids dead ends. With the same seed, a longer one begins alike."""
         spot, random = self._start(start), np.random.default_rng([seed, 4])
         lanes = self._walk(spot.lane, spot.along_m + length_m, random)
         end = (
@@ -70,7 +72,7 @@ class RoadNetwork:
         return self._route(lanes, spot.along_m, self._lengths_m[lanes[-1]], end)
 
     def loop(self, start: Place, length_m: float, seed: int) -> Route:
-        """Of many random ways back to the start, one that is near the length and repeats little."""
+        """A random loop through the start, of about that length, that repeats few lanes."""
         spot, random = self._start(start), np.random.default_rng([seed, 4])
         loops = []
         for share in np.linspace(0, 1, _LOOPS_TRIED):
@@ -99,7 +101,7 @@ class RoadNetwork:
         Where lanes overlap, as in a junction, a place means the one that gives the shortest route.
         """
         start = self._start(places[0])
-        steps = [self._spots(place, n) for n, place in enumerate(places[1:], 2)] + [
+        steps = [self._lane_points(place, n) for n, place in enumerate(places[1:], 2)] + [
             [start]
         ] * closed
         ways = {start: (0.0, [start.lane])}  # to each spot of the latest place: cost, and lanes
@@ -118,7 +120,7 @@ class RoadNetwork:
         return route
 
     def _best_way(
-        self, ways: dict[_Spot, tuple[float, list[int]]], goal: _Spot
+        self, ways: dict[_LanePoint, tuple[float, list[int]]], goal: _LanePoint
     ) -> tuple[float, list[int]] | None:
         found = []
         for spot, (cost_m, lanes) in ways.items():
@@ -168,9 +170,9 @@ class RoadNetwork:
                 settled += [earlier] * (open_ends[earlier] == 0).item()
         return reach_m
 
-    def _start(self, place: Place) -> _Spot:
+    def _start(self, place: Place) -> _LanePoint:
         """The nearest spot that has a way on. It changes lane only if its own lane ends sooner."""
-        spots = self._spots(place, 1)
+        spots = self._lane_points(place, 1)
         own = min(
             spots,
             key=lambda spot: (
@@ -182,7 +184,7 @@ class RoadNetwork:
         longer = [spot for spot in spots if self._reach_m[spot.lane] > self._reach_m[own.lane] + 50]
         return max(longer, key=lambda spot: self._reach_m[spot.lane], default=own)
 
-    def _spots(self, place: Place, number: int) -> list[_Spot]:
+    def _lane_points(self, place: Place, number: int) -> list[_LanePoint]:
         point, spots = shapely.Point(place.x, place.y), []
         for lane in sorted(self._tree.query(point, "dwithin", FURTHEST_FROM_A_LANE_M).tolist()):
             along_m = self._lines[lane].project(point)
@@ -191,7 +193,7 @@ class RoadNetwork:
             level = place.z is None or abs(place.z - ahead[2]) < _OTHER_LEVEL_M
             facing = place.yaw_deg is None or abs(math.remainder(place.yaw_deg - yaw_deg, 360)) < 60
             if level and facing:
-                spots.append(_Spot(lane, along_m, self._lines[lane].distance(point)))
+                spots.append(_LanePoint(lane, along_m, self._lines[lane].distance(point)))
         if not spots:
             raise KittiCarlaError(
                 f"point {number} of the route, at x {place.x:.1f} and y {place.y:.1f}, is not "

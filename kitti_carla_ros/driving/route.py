@@ -31,7 +31,7 @@ class Route:
         return len(self.points_map) * SPACING_M
 
     def indices(self, first: int, count: int) -> Array:
-        """Of the points from `first` on: round a closed route, or up to an open one's ends."""
+        """`count` indices from `first`: wrapped on a closed route, clamped on an open one."""
         indices, total = np.arange(first, first + count), len(self.points_map)
         return indices % total if self.closed else indices.clip(0, total - 1)
 

@@ -1,4 +1,4 @@
-"""CARLA's BGRA images become arrays with a plain meaning."""
+"""Decodes CARLA's BGRA images into colour, depth, classes and instances."""
 
 import carla
 import cv2
@@ -46,7 +46,7 @@ def instances_of(
     boxes: ObjectBoxes,
     actor_ids: Array,
 ) -> Array:
-    """Our instances. `actor_ids` (N,) goes with `boxes`, and is 0 for scenery.
+    """Each pixel's instance id. `actor_ids` (N,) goes with `boxes`, and is 0 for scenery.
 
     The server's ids are actor ids only for actors and only from 0.9.16, and can collide. So one is
     believed only where the pixel lies at that actor's box; elsewhere the boxes alone decide.

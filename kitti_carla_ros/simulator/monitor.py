@@ -1,4 +1,4 @@
-"""Notices, during a drive, data that is true to the simulation and still useless."""
+"""Warns during a drive of useless data: empty sweeps, black images, a stuck or tipped ego."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _LEAST_SHARE_OF_RAYS = 0.01
 _PIXEL_STRIDE = 16
 _BLACK, _WHITE = 4, 250
 _WALKING_S = 0.5
-# Longer than a red light. At the start less is needed, or a short drive would never be told of.
+# Longer than a red light. Shorter at the start, so that a short drive gets the warning too.
 _STANDING_S, _STANDING_AT_START_S, _STANDING_M = 45.0, 10.0, 1.0
 _TIPPED_RAD = math.radians(45)
 
@@ -80,7 +80,7 @@ class DriveMonitor:
             )
 
     def _check_walkers(self, stamp_ns: int, objects: list[TrueObject]) -> None:
-        """Their velocity is what we ask for, and their position what the server reports."""
+        """Warns if the walkers move much less than the velocity in their labels says."""
         then_ns, before = self._walkers
         if (elapsed_s := (stamp_ns - then_ns) / 1e9) < _WALKING_S:
             return

@@ -14,7 +14,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import quat_of_rpy, rotate
 from kitti_carla_ros.settings.rig import RigSettings
-from kitti_carla_ros.simulator.axes import transform_of, vector_of
+from kitti_carla_ros.simulator.axes import carla_transform, vector_of
 
 # Each turns a probe's z axis, against which it looks, to one of those five sides.
 _QUARTER = math.pi / 2
@@ -43,7 +43,7 @@ def require_outside(rig: RigSettings, ego: carla.Actor, probe: Probe) -> None:
             outwards = np.array(rotate(quat, (0, 0, 1)))
             away_m = float(halves @ np.abs(outwards) - (position - centre) @ outwards) + _CLEAR_M
             start: Vector = tuple((position + away_m * outwards).tolist())
-            if ego.id not in probe(transform_of(start, quat), away_m - _SKIN_M):
+            if ego.id not in probe(carla_transform(start, quat), away_m - _SKIN_M):
                 break
         else:
             length, width, _ = 2 * halves

@@ -7,33 +7,32 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.simulator.axes import carla_location, vector_of
 
 _SPACING_M = 5.0
-
-
-def xyz_of(location: carla.Location) -> tuple[float, float, float]:
-    """A location as a tuple.
-
-    It is still in CARLA's axes: for distances, and for handing back to CARLA.
-    """
-    return location.x, location.y, location.z
 
 
 class Places:
     def __init__(self, waypoints: Iterable[carla.Waypoint], clearance_m: float) -> None:
         # The client's order is arbitrary, and a seed must mean the same on every run.
-        by_place = {xyz_of(w.transform.location): w for w in waypoints if not w.is_junction}
+        locations = ((w.transform.location, w) for w in waypoints if not w.is_junction)
+        by_place = {(at.x, at.y, at.z): waypoint for at, waypoint in locations}
         self.waypoints = [by_place[place] for place in sorted(by_place)]
-        self.xyz = np.array(sorted(by_place)).reshape(-1, 3)
+        positions = [vector_of(waypoint.transform.location) for waypoint in self.waypoints]
+        self.points_map = np.array(positions).reshape(-1, 3)
         self._clearance_m = clearance_m
 
     def nearest_first(self, centre: Array, spread_m: float, random: np.random.Generator) -> Array:
         """All indices, shuffled so that those within about `spread_m` come first."""
-        distance_m = np.linalg.norm(self.xyz - centre, axis=1)
-        return np.argsort(np.maximum(distance_m / spread_m, 1) + random.random(len(self.xyz)) / 4)
+        distance_m = np.linalg.norm(self.points_map - centre, axis=1)
+        return np.argsort(
+            np.maximum(distance_m / spread_m, 1) + random.random(len(self.points_map)) / 4
+        )
 
     def is_free(self, index: int, taken: Array) -> bool:
-        return bool((np.linalg.norm(taken - self.xyz[index], axis=1) > self._clearance_m).all())
+        return bool(
+            (np.linalg.norm(taken - self.points_map[index], axis=1) > self._clearance_m).all()
+        )
 
     def free_in_ring(
         self,
@@ -48,18 +47,20 @@ class Places:
 
         `braking_m` is the further room that each of `taken` needs.
         """
-        offsets = self.xyz - xyz_of(ego.location)
+        offsets = self.points_map - vector_of(ego.location)
         distance_m = np.linalg.norm(offsets, axis=1)
         ring = np.flatnonzero((distance_m > ring_m[0]) & (distance_m < ring_m[1]))
         ring = ring if allowed is None else ring[allowed[ring]]
-        free = ring[(cdist(self.xyz[ring], taken) - braking_m).min(axis=1) > self._clearance_m]
-        ahead = free[offsets[free] @ xyz_of(ego.get_forward_vector()) > 0]
+        free = ring[
+            (cdist(self.points_map[ring], taken) - braking_m).min(axis=1) > self._clearance_m
+        ]
+        ahead = free[offsets[free] @ vector_of(ego.get_forward_vector()) > 0]
         return int(random.choice(ahead if len(ahead) else free)) if len(free) else None
 
     def transform(self, index: int, lift_m: float) -> carla.Transform:
         transform = self.waypoints[index].transform
-        x, y, z = self.xyz[index].tolist()
-        return carla.Transform(carla.Location(x, y, z + lift_m), transform.rotation)
+        x, y, z = self.points_map[index].tolist()
+        return carla.Transform(carla_location((x, y, z + lift_m)), transform.rotation)
 
 
 def lanes(town: carla.Map) -> Places:

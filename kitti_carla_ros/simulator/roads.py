@@ -15,7 +15,7 @@ from kitti_carla_ros.recording.records import TownPlan
 from kitti_carla_ros.recording.route_files import route_file_of
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.route_file import RouteFile, is_file, read_route
-from kitti_carla_ros.simulator.axes import vector_of
+from kitti_carla_ros.simulator.axes import carla_level_transform, vector_of, waypoint_of, yaw_deg_of
 
 _STEP_M = 1.5
 _SHORTEST_CHANGE_M, _LONGEST_CHANGE_M = 15.0, 60.0
@@ -66,8 +66,7 @@ class Town:
         if first is not None:
             return PlannedRoute(route, self.spawn_point(first), file)
         x, y, z, yaw_deg = file.waypoints[0]
-        at = carla.Transform(carla.Location(x, -y, z + _DROP_M), carla.Rotation(yaw=-yaw_deg))
-        return PlannedRoute(route, at, file)
+        return PlannedRoute(route, carla_level_transform((x, y, z + _DROP_M), yaw_deg), file)
 
     def drawing(self, near_map: Array | None = None) -> TownPlan:
         """The lanes and spawn points within a kilometre of some points; or all of them."""
@@ -97,14 +96,13 @@ class Town:
                 f"the route is for {file.town}, and the town is {self.name}. Set the town, or "
                 "take that line out of the route file."
             )
-        signs = (1, -1, 1, -1) if file.axes == "carla" else (1, 1, 1, 1)
         places = [_place_of(self.spawn_point(index)) for index in file.spawn_points]
-        places += [Place(*np.multiply(point, signs[: len(point)])) for point in file.waypoints]
+        places += [Place(*(waypoint_of(p) if file.axes == "carla" else p)) for p in file.waypoints]
         return self._network.through([_place_of(ego), *places] if ego else places, file.loop)
 
 
 def _place_of(transform: carla.Transform) -> Place:
-    return Place(*vector_of(transform.location), -transform.rotation.yaw)
+    return Place(*vector_of(transform.location), yaw_deg_of(transform.rotation))
 
 
 def _key(waypoint: carla.Waypoint) -> _Key:
@@ -136,7 +134,7 @@ def _read_lanes(town: carla.Map) -> list[Lane]:
         entered[key].append(index)
     return [
         Lane(
-            found[key][0] if key == other else _changing(found[key][0], found[other][0]),
+            found[key][0] if key == other else _lane_change(found[key][0], found[other][0]),
             [index for following in found[other][1] for index in entered[following]],
             in_junction=found[key][2],
             changes_lane=key != other,
@@ -164,7 +162,7 @@ def _follow(first: carla.Waypoint) -> tuple[Array, list[carla.Waypoint]]:
     return np.array(points), onward
 
 
-def _changing(from_map: Array, to_map: Array) -> Array:
+def _lane_change(from_map: Array, to_map: Array) -> Array:
     """A line that leaves one lane for the other, near their end."""
     length_m, shares = distances_m(from_map)[-1], np.linspace(0, 1, len(from_map))
     to_map = resampled(to_map, shares * distances_m(to_map)[-1])

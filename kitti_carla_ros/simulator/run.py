@@ -1,4 +1,4 @@
-"""A drive: the slices of a warmed-up world, in ROS axes and with stamps from the frame count."""
+"""Runs a drive, and yields its slices in ROS's axes, stamped by counting ticks."""
 
 import itertools
 import math
@@ -24,7 +24,6 @@ from kitti_carla_ros.simulator.sensors import Sensors
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.slices import SliceMaker
 from kitti_carla_ros.simulator.ticker import Ticker
-from kitti_carla_ros.simulator.versions import class_table
 
 _SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
 _NO_TIMEOUT_S = 20 * 24 * 3600.0
@@ -58,8 +57,8 @@ class _Tick(NamedTuple):
     capture: Capture | None
 
 
-def _mirrored(after: Motion, now: Motion) -> Motion:
-    """The motion one tick earlier, which the first tick lacks. An attached ego may be moving."""
+def _extrapolated_back(after: Motion, now: Motion) -> Motion:
+    """Extrapolates the motion one tick before the first, where an attached ego may be moving."""
     step = multiply(conjugate(after.quat_xyzw), now.quat_xyzw)
     position = tuple((2 * np.array(now.position_map) - after.position_map).tolist())
     return now._replace(position_map=position, quat_xyzw=multiply(now.quat_xyzw, step))
@@ -85,16 +84,15 @@ class SimulationRun:
         began, first_frame = time.monotonic(), self._ticker.frame
         self._sensors = Sensors(session, self._ticker, ego)
         self.ticks_per_s = (self._ticker.frame - first_frame) / (time.monotonic() - began)
-        classes = class_table(session.version)
         self.ego = EgoTracker(session, ego.id)
-        self._capturer = Capturer(session, self.truth, classes)
+        self._capturer = Capturer(session, self.truth, np.arange(256, dtype=np.uint8))
         rig, seed = session.rig, settings.sensor_seed
         self._makers = {
-            name: SliceMaker(rig.lidars[name], timing, [seed, 1, number], ego.id, classes)
+            name: SliceMaker(rig.lidars[name], timing, [seed, 1, number], ego.id)
             for number, (name, timing) in enumerate(rig.timings(self._timing).items())
         }
         self._monitor = DriveMonitor(settings, session.warn_once)
-        self._warnings_told = len(session.warnings)
+        self._warnings_recorded = len(session.warnings)
 
     def slices(self) -> Iterator[Slice]:
         """Yields the drive's slices without end.
@@ -108,7 +106,7 @@ class SimulationRun:
         # A tick's points need the next tick's pose.
         for following in ticks:
             motions = (
-                before or _mirrored(following.motion, tick.motion),
+                before or _extrapolated_back(following.motion, tick.motion),
                 tick.motion,
                 following.motion,
             )
@@ -133,7 +131,7 @@ class SimulationRun:
         commands = self.scene.release()
         # The client's own timeout would count a pause. From here the ticker's watchdog keeps time.
         self._session.client.set_timeout(_NO_TIMEOUT_S)
-        self._ticker.cue(commands, tick=0)
+        self._ticker.request_tick(commands, tick=0)
         for sweep in itertools.count():
             yield from self._ticks_of(sweep)
 
@@ -148,12 +146,12 @@ class SimulationRun:
         for index in range(count):
             snapshot = ticker.snapshot(first_frame + index)
             if index == self._timing.camera_tick:
-                self._sensors.let_images_leave()
+                self._sensors.wait_for_images_if_misdated()
             if index in (0, self._timing.camera_tick):
                 with ticker.watched():
-                    self.truth.adopt_newcomers(snapshot)
+                    self.truth.add_new_actors(snapshot)
             commands = self.scene.commands(sweep * count + index + 1, (index + 1) % count, snapshot)
-            ticker.cue(commands, tick=sweep * count + index + 1)
+            ticker.request_tick(commands, tick=sweep * count + index + 1)
             measurements = self._sensors.lidars(first_frame + index)
             measurement = measurements[self.ego.lidar][0]
             states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
@@ -175,12 +173,15 @@ class SimulationRun:
         capture = self._capturer.capture(sweep, states, images, self._seam_deg)
         self._monitor.add_capture(capture, states[self._timing.camera_tick].motion)
         # The record carries them, so they reach the manifest even if the drive is cut off.
-        capture.record.warnings = self._session.warnings[self._warnings_told :]
-        self._warnings_told = len(self._session.warnings)
+        capture.record.warnings = self._session.warnings[self._warnings_recorded :]
+        self._warnings_recorded = len(self._session.warnings)
         return capture
 
     def _follow_seam(self, angle_after_first_tick: float) -> None:
-        """Sweeps are cut by count, since CARLA's float32 angle never closes a turn exactly."""
+        """Tracks the angle at which sweeps begin, and raises if a tick was skipped or doubled.
+
+        Sweeps are cut by count, and CARLA's float32 angle never closes a turn exactly.
+        """
         tick_deg = 360 / self._timing.ticks_per_sweep
         moved_deg = math.remainder(
             math.degrees(angle_after_first_tick) - tick_deg - self._seam_deg, 360

@@ -1,4 +1,4 @@
-"""Who is in the world, and who moves them: the ego with its driver, and the traffic."""
+"""The actors of a drive: the ego with its driver, and the traffic."""
 
 import carla
 import numpy as np
@@ -6,11 +6,11 @@ import numpy as np
 from kitti_carla_ros.recording.records import TownPlan
 from kitti_carla_ros.simulator.axes import vector_of
 from kitti_carla_ros.simulator.driver import CommandDriver, Driver, RouteDriver
+from kitti_carla_ros.simulator.ego import find_ego, spawn_ego
 from kitti_carla_ros.simulator.roads import PlannedRoute, Town
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.traffic import Traffic
 from kitti_carla_ros.simulator.truth import Truth
-from kitti_carla_ros.simulator.vehicle import find_ego, spawn_ego
 
 
 class Scene:
@@ -18,23 +18,23 @@ class Scene:
 
     def __init__(self, session: Session, endless: bool) -> None:
         settings, self._town = session.settings, Town(session.map, session.town)
-        theirs = find_ego(session) if settings.attach else None
-        if settings.attach and theirs is None:
+        existing = find_ego(session) if settings.attach else None
+        if settings.attach and existing is None:
             session.warn(
                 "This world has no vehicle with the role hero, so one is added for the drive. "
                 "ego_role names another."
             )
         self.planned: PlannedRoute | None = None
-        ours_to_drive = settings.control == "auto" and (theirs is None or settings.route)
-        if (ours_to_drive and settings.ego.speed_kmh) or (settings.route and theirs is None):
-            self.planned = self._town.plan(settings, endless, theirs and theirs.get_transform())
-        if theirs is None:
+        ours_to_drive = settings.control == "auto" and (existing is None or settings.route)
+        if (ours_to_drive and settings.ego.speed_kmh) or (settings.route and existing is None):
+            self.planned = self._town.plan(settings, endless, existing and existing.get_transform())
+        if existing is None:
             start = (
                 self.planned.start if self.planned else self._town.spawn_point(settings.spawn_point)
             )
             self.ego = spawn_ego(session, start)
         else:
-            self.ego, start = theirs, theirs.get_transform()
+            self.ego, start = existing, existing.get_transform()
         self._start_map = vector_of(start.location)
         self.truth = Truth(session, self.ego.id)
 
@@ -43,8 +43,8 @@ class Scene:
             self.driver = CommandDriver(settings, self.ego)
         elif self.planned and settings.ego.speed_kmh:
             self.driver = RouteDriver(settings, self.ego, self.planned.route, self.truth)
-        if self.driver and theirs is not None:
-            session.borrow(theirs)
+        if self.driver and existing is not None:
+            session.borrow(existing)
         self._route_driver = self.driver if isinstance(self.driver, RouteDriver) else None
         self.traffic = None
         if not settings.attach:
@@ -61,10 +61,10 @@ class Scene:
         return self._town.drawing(near_map)
 
     def release(self) -> list[object]:
-        """Sets everything going. Returns the commands for the drive's first cue."""
+        """Starts the traffic. Returns the commands to send with the first tick."""
         return self.traffic.release() if self.traffic else []
 
     def commands(self, tick: int, sweep_tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
-        """What goes with the cue of a drive's `tick`. `snapshot` is of the tick before."""
+        """The commands to send with a drive's `tick`. `snapshot` is of the tick before."""
         commands = self.traffic.commands(sweep_tick, snapshot) if self.traffic else []
         return commands + self.driver.commands(tick, snapshot) if self.driver else commands

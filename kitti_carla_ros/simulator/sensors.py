@@ -13,11 +13,12 @@ from kitti_carla_ros.core.sample import split_stream, stream_name
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.settings.sensors import LidarSettings
-from kitti_carla_ros.simulator.axes import transform_of
+from kitti_carla_ros.simulator.axes import carla_transform
 from kitti_carla_ros.simulator.mounts import require_outside
-from kitti_carla_ros.simulator.session import ATTACHED_ROLE, OUR_ROLE, Session
+from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
+from kitti_carla_ros.simulator.world import ATTACHED_ROLE, OUR_ROLE
 from kitti_carla_ros.system.clock import awake_s
 
 _LIDAR = "sensor.lidar.ray_cast_semantic"
@@ -50,7 +51,7 @@ _LATEST_HEADER_TICKS = 3  # Unreal's render thread is at most two frames behind
 
 
 def lidar_yaw(timing: Timing) -> float:
-    """The LiDAR's mount is turned so that the sweep starts at the rear when its fan does not."""
+    """The yaw added to a LiDAR's mount, so that its sweeps begin exactly at the rear."""
     return -math.tau * timing.first_fan_offset_ns / timing.sweep_ns
 
 
@@ -60,7 +61,7 @@ def scanner_quat(lidar: LidarSettings, timing: Timing) -> Quat:
 
 
 def camera_streams(rig: RigSettings) -> tuple[str, ...]:
-    """Those that are published, and the depth images that occlusion and instances are found in."""
+    """The streams to render: the published ones, and depth for occlusion and instances."""
     probed = [name for name, c in rig.cameras.items() if c.instance or name == rig.kitti.left]
     return tuple(dict.fromkeys([*rig.streams, *(stream_name(name, "depth") for name in probed)]))
 
@@ -113,8 +114,8 @@ class Sensors:
                 del images[frame]
         return chosen
 
-    def let_images_leave(self) -> None:
-        """Holds the next cue after a camera tick, on a server that would otherwise misdate it."""
+    def wait_for_images_if_misdated(self) -> None:
+        """After a camera tick, waits for its images where the next tick would renumber them."""
         if self._late_headers:
             deadline = awake_s() + _RENDER_S
             for name in self._inboxes:
@@ -145,6 +146,7 @@ class Sensors:
         self._ticker.advance(2)
 
     def _camera_phase(self) -> int:
+        """A frame on which the cameras fire."""
         deadline = awake_s() + self._settings.simulation.timeout_s
         for name in self._inboxes:
             if not self._collect(name, self._ticker.frame - self._ticks - 2, deadline):
@@ -156,10 +158,10 @@ class Sensors:
         half = self._ticks // 2
         slips = [(frame - frames[-1] + half) % self._ticks - half for frame in frames]
         phase = frames[-1] + statistics.median_low(slips)
-        return self._phase_at_leisure(phase) if self._late_headers else phase
+        return self._phase_by_slow_ticks(phase) if self._late_headers else phase
 
-    def _phase_at_leisure(self, late_phase: int) -> int:
-        """Ticks slowly round the next image, so that its frame cannot be a later tick's."""
+    def _phase_by_slow_ticks(self, late_phase: int) -> int:
+        """Finds the phase by ticking slowly, so that no image gets a later tick's number."""
         ticker, ticks = self._ticker, min(_LATEST_HEADER_TICKS + 1, self._ticks)
         ticker.advance((late_phase - ticks - ticker.frame) % self._ticks)
         for _ in range(ticks):
@@ -172,7 +174,10 @@ class Sensors:
     def _mount_lidar_in_phase(
         self, lidar: LidarSettings, group: BeamGroup, sweep_phase: int
     ) -> Inbox:
-        """A LiDAR starts turning when its listener connects, which can take a tick or two."""
+        """Mounts a LiDAR, again if need be, until its sweep begins at `sweep_phase`.
+
+        It starts turning when its listener connects, which can take a tick or two.
+        """
         ticker, ticks, delay = self._ticker, self._ticks, 0
         delays = []
         for attempt in range(1, _ATTEMPTS + 1):
@@ -224,7 +229,7 @@ class Sensors:
             "upper_fov": group.upper_deg,
             "lower_fov": group.lower_deg,
         }
-        at = transform_of(lidar.beam_origin_m, scanner_quat(lidar, timing))
+        at = carla_transform(lidar.beam_origin_m, scanner_quat(lidar, timing))
         return self._mount(_LIDAR, at, attributes)
 
     def _mount_camera(self, stream: str) -> Inbox:
@@ -241,7 +246,7 @@ class Sensors:
             blueprint = self._session.blueprints.find(_BLUEPRINTS[kind])
             for key in "exposure_speed_up", "exposure_speed_down":
                 attributes[key] = blueprint.get_attribute(key).as_float() * self._ticks
-        at = transform_of(camera.position_m, camera.quat_xyzw)
+        at = carla_transform(camera.position_m, camera.quat_xyzw)
         return self._mount(_BLUEPRINTS[kind], at, attributes)[1]
 
     def _mount(

@@ -1,4 +1,4 @@
-"""A synchronous world on a server, and leaving that server as it was found."""
+"""A connection to a server: it opens a synchronous world, and restores the server at its end."""
 
 import logging
 import time
@@ -8,23 +8,29 @@ from typing import Any
 import carla
 import numpy as np
 
-from kitti_carla_ros.core.distortion import WIDEST_DEG, Distorter
+from kitti_carla_ros.core.distortion import Distorter
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.recording.records import Simulator
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import roundings
 from kitti_carla_ros.settings.weather import RANGES, parse_weather
-from kitti_carla_ros.simulator.lease import ServerLease
-from kitti_carla_ros.simulator.restore import (
+from kitti_carla_ros.simulator.lease import (
     TIMEOUT_S,
+    ServerLease,
     apply_settings,
     attempt,
     restore,
     restore_from_outside,
 )
-from kitti_carla_ros.simulator.server import Address, read_opendrive
-from kitti_carla_ros.simulator.versions import version_warnings
-from kitti_carla_ros.system.clock import awake_s
+from kitti_carla_ros.simulator.server import Address
+from kitti_carla_ros.simulator.versions import check_versions
+from kitti_carla_ros.simulator.world import (
+    ATTACHED_ROLE,
+    actors_of,
+    require_unused,
+    town_loader,
+    wait_for_rest,
+)
 from kitti_carla_ros.system.loopback import free_port, loopback_only
 from kitti_carla_ros.system.yaml_models import suggestion
 
@@ -35,12 +41,6 @@ _MIN_LOAD_TIMEOUT_S = 180.0
 _DRAIN_S = 0.3
 # With CARLA's default of 10 ms, vehicles report a yaw rate that they do not have.
 _SUBSTEP_S, _MOST_SUBSTEPS = 0.002, 16
-_REST_S, _OTHER_TICKER_S = 0.25, 1.0
-OUR_ROLE, ATTACHED_ROLE = "kitti_carla", "kitti_carla_attached"
-ONE_TICKER = (
-    "During a drive only kitti_carla may tick. Make the other script wait with "
-    "world.wait_for_tick(), as generate_traffic.py does with --asynch, or stop it."
-)
 
 
 def weather_named(text: str) -> carla.WeatherParameters:
@@ -58,6 +58,8 @@ def _parameters_of(weather: carla.WeatherParameters) -> dict[str, float]:
 
 
 class Session:
+    """Owns the client, and every actor and callback that a drive adds to the world."""
+
     def __init__(self, address: Address, settings: Settings) -> None:
         self.address = address
         self.settings = settings
@@ -72,7 +74,11 @@ class Session:
         self._tick_callbacks: list[int] = []
         for line in roundings(settings.asked_sensors, self.rig):
             self.warn(line)
-        self.distorters = {name: self._distorter(name) for name in self.rig.cameras}
+        views = self.rig.geometry.cameras
+        self.distorters = {name: Distorter(views[name]) for name in self.rig.cameras}
+        for name, distorter in self.distorters.items():
+            for line in distorter.check(name):
+                self.warn(line)
         self.client = carla.Client(address.host, address.port)
         self.client.set_timeout(TIMEOUT_S)
         try:
@@ -82,7 +88,7 @@ class Session:
                 f"something listens at {address} but does not answer as CARLA does. If the server "
                 "is still starting, wait for it; otherwise check the port."
             ) from None
-        for warning in version_warnings(self.client.get_client_version(), self.version):
+        if warning := check_versions(self.client.get_client_version(), self.version):
             self.warn(warning)
         # Longer than the watchdog's: when this one ends, the Traffic Manager aborts the process.
         self.client.set_timeout(max(_MIN_LOAD_TIMEOUT_S, 2 * settings.simulation.timeout_s))
@@ -90,7 +96,7 @@ class Session:
         self._lease = ServerLease(address, self.world.get_settings())
 
     def warn(self, warning: str) -> None:
-        """Says it now, and keeps it for the manifest."""
+        """Logs a warning, and keeps it for the manifest."""
         log.warning(warning)
         self.warnings.append(warning)
 
@@ -100,9 +106,10 @@ class Session:
             self.warn(warning)
 
     def open_world(self) -> Simulator:
-        """Makes the world synchronous: the one that stands if attached, or else a fresh one."""
+        """Makes the world synchronous: the current one if attached, or else a fresh one."""
         settings = self.settings
-        weather, load = weather_named(settings.weather), self._loader()
+        weather = weather_named(settings.weather)
+        load = town_loader(self.client, self.address, settings.town)
         # Unreal's step is a float32. Builds after 0.9.16 tick twice to reach a longer double.
         tick_s = float(np.float32(settings.timing.tick_ns / 1e9))
         synchronous = {
@@ -115,12 +122,12 @@ class Session:
         }
         if settings.attach:
             self._remove_leftovers()
-        else:
-            self._require_unused()
+        elif not (self.address.private or settings.wipe):
+            require_unused(self.world, self.address)
         # Before a load as well as after it, or runs would not repeat.
         self._changed = True
         apply_settings(self.world, synchronous)
-        self._wait_for_rest()
+        wait_for_rest(self.world, self.address, settings.simulation.timeout_s)
         if not settings.attach:
             self.world = load()
             apply_settings(self.world, synchronous)
@@ -146,7 +153,7 @@ class Session:
         self._borrowed.append(vehicle.id)
 
     def start_traffic_manager(self) -> None:
-        """Starts one in this process. CARLA opens its port on every interface, so we limit it."""
+        """Starts a Traffic Manager in this process, and limits its open port to this machine."""
         self.traffic_manager_port = port = free_port()
 
         def warn_of_open_port(reason: str) -> None:
@@ -212,79 +219,8 @@ class Session:
             restored = restore_from_outside(address.host, address.port, self._actor_ids, original)
             self._lease.release(restored=restored)
 
-    def _distorter(self, camera: str) -> Distorter:
-        distorter = Distorter(self.rig.geometry.cameras[camera])
-        why = f"more than {WIDEST_DEG:g} degrees off its axis, or beyond its distortion's range"
-        if distorter.black_share > 0.5:
-            raise KittiCarlaError(
-                f"most pixels of the camera {camera} look {why}. Check its fx or fov_deg, and its "
-                "distortion."
-            )
-        if distorter.black_share > 0:
-            self.warn(f"{camera}: {distorter.black_share:.2%} of its pixels look {why}: black.")
-        if distorter.magnification > 1.05:
-            self.warn(
-                f"{camera}: its lens is so wide that the image's middle is magnified "
-                f"{distorter.magnification:.1f} times from what is rendered."
-            )
-        return distorter
-
-    def _actors(self) -> carla.ActorList:
-        """The world's actors, of which a new client knows none before its first frame."""
-        if not self.world.get_settings().synchronous_mode:
-            self.world.wait_for_tick()
-            return self.world.get_actors()
-        time.sleep(_REST_S)
-        frame = self.world.get_snapshot().frame
-        time.sleep(_OTHER_TICKER_S)
-        if self.world.get_snapshot().frame != frame:
-            raise KittiCarlaError(
-                f"another client is ticking the server at {self.address}. {ONE_TICKER}"
-            )
-        self.world.tick()
-        return self.world.get_actors()
-
     def _remove_leftovers(self) -> None:
         """Removes the sensors of an attached run that was killed."""
-        ours = [a.id for a in self._actors() if a.attributes.get("role_name") == ATTACHED_ROLE]
+        actors = actors_of(self.world, self.address)
+        ours = [a.id for a in actors if a.attributes.get("role_name") == ATTACHED_ROLE]
         self.client.apply_batch_sync([carla.command.DestroyActor(actor_id) for actor_id in ours])
-
-    def _require_unused(self) -> None:
-        """Refuses to load over another client's actors. A killed run's own do not count."""
-        if self.address.private or self.settings.wipe:
-            return
-        actors = list(self._actors())
-        ours = [actor for actor in actors if actor.attributes.get("role_name") == OUR_ROLE]
-        known = {*(actor.id for actor in ours), *(a.parent.id for a in ours if a.parent)}
-        moving = (actor for actor in actors if actor.type_id.startswith(("vehicle.", "walker.")))
-        if count := sum(actor.id not in known for actor in moving):
-            raise KittiCarlaError(
-                f"the world at {self.address} holds {count} actors of another client, which "
-                "loading would remove. Record among them with --attach, or allow that with --wipe."
-            )
-
-    def _wait_for_rest(self) -> None:
-        """An asynchronous server saves up the cues that it gets, and now works them off."""
-        deadline, frame = awake_s() + self.settings.simulation.timeout_s, -1
-        while frame != (frame := self.world.get_snapshot().frame):
-            if awake_s() > deadline:
-                raise KittiCarlaError(f"the server at {self.address} keeps ticking. {ONE_TICKER}")
-            time.sleep(_REST_S)
-
-    def _loader(self) -> Callable[[], carla.World]:
-        town = self.settings.town
-        if not town:
-            return lambda: self.client.reload_world(False)
-        if (opendrive := read_opendrive(town)) is not None:
-            parameters = carla.OpendriveGenerationParameters(
-                2.0, 500.0, 0.0, 0.6, True, True, False
-            )
-            return lambda: self.client.generate_opendrive_world(opendrive, parameters, False)
-        names = sorted(path.rsplit("/", 1)[-1] for path in self.client.get_available_maps())
-        matches = [name for name in names if name.lower() == town.rsplit("/", 1)[-1].lower()]
-        if not matches:
-            raise KittiCarlaError(
-                f"the server at {self.address} has no map {town!r}. {suggestion(town, names)} "
-                "Town06 and Town07 come with CARLA's additional maps."
-            )
-        return lambda: self.client.load_world(matches[0], False)

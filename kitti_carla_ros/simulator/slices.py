@@ -1,4 +1,4 @@
-"""One tick's LiDAR measurement becomes slices, in which every point has its own time.
+"""Turns one tick's LiDAR measurement into slices, in which every point has its own time.
 
 The server casts a tick's whole fan from one pose. Each point is given the time at which a real
 LiDAR would have fired its column, and is expressed in the pose of that time. So it stays exactly
@@ -22,6 +22,7 @@ from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.settings.sensors import LidarSettings
+from kitti_carla_ros.simulator.axes import mirror
 from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
 from kitti_carla_ros.simulator.sensors import lidar_yaw
 
@@ -29,7 +30,7 @@ _CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
 )
 _kernel = numba.njit(cache=True, nogil=True)
-_rotate, _multiply, _conjugate = map(_kernel, (rotate, multiply, conjugate))
+_rotate, _multiply, _conjugate, _mirror = map(_kernel, (rotate, multiply, conjugate, mirror))
 
 
 class SliceMaker:
@@ -41,11 +42,9 @@ class SliceMaker:
         timing: Timing,
         seed: Sequence[int],
         ego_id: int,
-        class_table: Array,
     ) -> None:
         self._lidar = lidar
         self._ego_id = ego_id
-        self._class_table = class_table
         self._random = np.random.default_rng(seed)
         self._channels = [range(len(group.rings)) for group in lidar.groups]
         self._rings = np.concatenate([group.rings for group in lidar.groups])
@@ -86,12 +85,11 @@ class SliceMaker:
         ends = _convert(
             hits, counts, self._rings, measurements[0].horizontal_angle, self._column_rad,
             self._ego_id, keep, rows, *self._mount, self._column_ticks, self._times_s,
-            self._slice_ticks, self._class_table, actors, *scenery, noise_m, points, states,
+            self._slice_ticks, actors, *scenery, noise_m, points, states,
         )  # fmt: skip
         if not len(ends):
             raise KittiCarlaError(
-                "the LiDAR's counts per ring do not add up to its points, as on CARLA 0.9.11 and "
-                "before; use a 0.9.16 server."
+                "the LiDAR's counts per ring do not add up to its points; use a 0.9.16 server."
             )
         if lidar.beam_height_m:
             points["z"] += lidar.beam_height_m
@@ -107,7 +105,7 @@ class SliceMaker:
 def _convert(
     hits: Array, counts: Array, rings: Array, end_rad: float, column_rad: float, ego_id: int,
     keep: Array, motions: Array, lidar_base: Vector, quat_base_lidar: Quat, quat_lidar_sensor: Quat,
-    column_ticks: Array, times_s: Array, slice_ticks: Array, class_table: Array, actors: Array,
+    column_ticks: Array, times_s: Array, slice_ticks: Array, actors: Array,
     box_instances: Array, T_box_map: Array, halves_m: Array, noise_m: Array, points: Array,
     states: Array,
 ) -> Array:  # fmt: skip
@@ -130,8 +128,8 @@ def _convert(
             hit, column = hits[i], columns[i]
             if column < 0:
                 continue
-            x, y, z = np.float64(hit["x"]), -np.float64(hit["y"]), np.float64(hit["z"])
-            point_class, instance = class_table[hit["tag"] & 255], 0
+            x, y, z = _mirror(np.float64(hit["x"]), np.float64(hit["y"]), np.float64(hit["z"]))
+            point_class, instance = hit["tag"] & 255, 0
             at = np.searchsorted(actors[0], hit["actor"]) if hit["actor"] else actors.shape[1]
             if at < actors.shape[1] and actors[0, at] == hit["actor"]:
                 instance = actors[1, at]

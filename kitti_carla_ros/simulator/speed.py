@@ -13,14 +13,11 @@ def drive_time(settings: Settings, ticks_per_s: float) -> timedelta:
 
 
 def slow_server_advice(settings: Settings, ticks_per_s: float) -> str:
-    """Advice to take a coarser step.
-
-    Empty if the server is quick, or the step is coarse already.
-    """
+    """Advice to take a coarser step. Empty if the server is quick, or the step coarse already."""
     if ticks_per_s >= _SLOW_TICKS_PER_S or settings.timing.tick_ns >= _QUICK_TICK_NS:
         return ""
     return (
         f"The server makes {ticks_per_s:.0f} ticks/s, so {settings.frames} frames take about "
-        f"{drive_time(settings, ticks_per_s)}. With config/quick.yaml (simulation.step_s: 0.01) "
+        f"{drive_time(settings, ticks_per_s)}. With --config quick (simulation.step_s: 0.01) "
         "it is several times less, for the same kind of data; see docs/carla.md."
     )

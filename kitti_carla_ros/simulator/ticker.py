@@ -1,7 +1,8 @@
-"""Advances the world, and notices when that stops working."""
+"""Ticks the world, and detects a server or a Traffic Manager that hangs."""
 
 import logging
 import queue
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +10,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import carla
+import msgpack
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
-from kitti_carla_ros.simulator.session import ONE_TICKER, Session
+from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.world import ONE_TICKER
 from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger(__name__)
@@ -24,12 +26,29 @@ _POLL_S = 0.2
 _SUSPICIOUS_S = 1.0
 # A step takes milliseconds. Waking one that is merely slow would add a step.
 _ASLEEP_S = 5.0
-_LAST_FRAME_S = 2.0
+_LAST_FRAME_S = _WAKE_TIMEOUT_S = 2.0
 Inbox = queue.SimpleQueue[Any]
 
 
 class Stopped(Exception):
     """The drive was asked to stop while it waited for the server."""
+
+
+def wake_traffic_manager(port: int) -> None:
+    """Makes this process's Traffic Manager take one step, and leaves it synchronous.
+
+    The 0.9.16 client signals each step without holding the lock, so now and then the signal is lost
+    and `world.tick()` waits for ever. Leaving synchronous mode signals again. The Python call for
+    that needs a lock that the stuck tick holds, but the Traffic Manager's own RPC port does not.
+    """
+    # In one packet, so that the mode is back before the step is over.
+    calls = [[0, 0, "set_synchronous_mode", [False]], [0, 1, "set_synchronous_mode", [True]]]
+    with socket.create_connection(("127.0.0.1", port), _WAKE_TIMEOUT_S) as connection:
+        connection.sendall(b"".join(map(msgpack.packb, calls)))
+        replies = msgpack.Unpacker(connection.makefile("rb", buffering=0))
+        for _ in calls:
+            if (error := next(replies, [1, 0, "no answer"])[2]) is not None:
+                raise ConnectionError(f"the Traffic Manager refused to wake: {error}")
 
 
 class Ticker:
@@ -57,11 +76,11 @@ class Ticker:
         session.on_tick(self._snapshots.put)
         self.frame: int = self._tick()  # the last one asked for
 
-    def cue(self, commands: Sequence[object] = (), tick: int | None = None) -> None:
+    def request_tick(self, commands: Sequence[object] = (), tick: int | None = None) -> None:
         """Applies `commands` and asks for the next frame. The one before must have arrived.
 
-        Only one cue is ever in flight: builds after 0.9.16 merge those that wait, and commands do
-        not queue with them. `tick` counts a drive's ticks, and is None during the warm-up.
+        Only one request is ever in flight: builds after 0.9.16 merge those that wait, and commands
+        do not queue with them. `tick` counts a drive's ticks, and is None during the warm-up.
         """
         self.frame += 1
         client = self._session.client
@@ -72,7 +91,7 @@ class Ticker:
             return
         if commands:
             with self.watched():
-                client.apply_batch_sync(commands, False)  # or the cue could overtake them
+                client.apply_batch_sync(commands, False)  # or the tick could overtake them
         if (frame := self._tick()) != self.frame:
             raise KittiCarlaError(
                 f"the world is at frame {frame} where {self.frame} was due: another client is "
@@ -81,7 +100,7 @@ class Ticker:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Around each call of a drive that waits for the server."""
+        """Puts a call that waits for the server under the watchdog."""
         self._blocked_since = awake_s()
         try:
             yield
@@ -90,7 +109,7 @@ class Ticker:
 
     def advance(self, ticks: int) -> None:
         for _ in range(ticks):
-            self.cue()
+            self.request_tick()
             self.snapshot(self.frame)
 
     def snapshot(self, frame: int) -> carla.WorldSnapshot:
@@ -127,7 +146,7 @@ class Ticker:
         return None
 
     def close(self) -> None:
-        """Waits for the frame in flight: an unused cue would tick the next client's world."""
+        """Waits for the frame in flight: a leftover request would tick the next client's world."""
         self._closed.set()
         deadline = awake_s() + _LAST_FRAME_S
         while self._session.world.get_snapshot().frame < self.frame and awake_s() < deadline:

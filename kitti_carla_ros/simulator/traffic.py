@@ -1,4 +1,4 @@
-"""The seeded traffic round the ego."""
+"""Spawns seeded traffic round the ego, and keeps it there."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,13 @@ from scipy.spatial import KDTree
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Kind
-from kitti_carla_ros.simulator.crossings import find_crossing
+from kitti_carla_ros.simulator.axes import carla_location, vector_of
 from kitti_carla_ros.simulator.driver import RouteDriver
-from kitti_carla_ros.simulator.places import Places, lanes, sidewalks, xyz_of
-from kitti_carla_ros.simulator.session import OUR_ROLE, Session
+from kitti_carla_ros.simulator.places import Places, lanes, sidewalks
+from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.truth import Truth
-from kitti_carla_ros.simulator.walkers import Walker
+from kitti_carla_ros.simulator.walkers import Walker, find_crossing
+from kitti_carla_ros.simulator.world import OUR_ROLE
 
 _VEHICLE_SHARES: dict[Kind, float] = {"car": 0.72, "van": 0.12, "truck": 0.08, "motorcycle": 0.08}
 _CYCLIST_KMH = (14.0, 20.0)
@@ -79,14 +80,12 @@ class Traffic:
         self._spawn_vehicles()
         self._spawn_walkers()
         brake = carla.VehicleControl(brake=1.0, hand_brake=True)
-        parked = self._vehicles
-        session.client.apply_batch_sync(
-            [carla.command.ApplyVehicleControl(i, brake) for i in parked]
-        )
+        stops = [carla.command.ApplyVehicleControl(i, brake) for i in self._vehicles]
+        session.client.apply_batch_sync(stops)
         session.start_traffic_manager()
 
     def release(self) -> list[object]:
-        """Starts the traffic. Returns the commands for the drive's first cue."""
+        """Starts the traffic. Returns the commands to send with the first tick."""
         manager = self._session.traffic_manager
         assert manager is not None
         manager.set_random_device_seed(self._settings.seed)  # restarts the traffic lights too
@@ -99,15 +98,14 @@ class Traffic:
         return [*self._take_over_walkers(snapshot), *self.commands(0, snapshot)]
 
     def begin_sweep(self) -> None:
-        """Brings the truth up to the commands that went out for this sweep's first tick."""
+        """Tells the ground truth which actors were teleported, and the walkers' velocities."""
         for actor_id in self._moved:
             self._truth.renew(actor_id)
         self._moved.clear()
-        velocities = {actor_id: walker.velocity for actor_id, walker in self._walkers.items()}
-        self._truth.velocities_map = {i: (x, -y, z) for i, (x, y, z) in velocities.items()}
+        self._truth.velocities_map = {i: walker.velocity for i, walker in self._walkers.items()}
 
     def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
-        """What goes with the cue of a sweep's `tick`. `snapshot` is of the tick before."""
+        """The commands to send with a sweep's `tick`. `snapshot` is of the tick before."""
         timing = self._timing
         commands: list[object] = []
         if tick == 0:
@@ -130,7 +128,7 @@ class Traffic:
         return commands
 
     def _take_over_walkers(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
-        """They have come to rest by physics, which shows how high their origins are."""
+        """Turns the walkers' physics off, after it has shown how high their origins rest."""
         for actor_id, walker in self._walkers.items():
             if (state := snapshot.find(actor_id)) is not None:
                 lift_m = state.get_transform().location.z - walker.target.transform.location.z
@@ -150,7 +148,7 @@ class Traffic:
             walker = self._walkers.get(actor_id)
             choice = self._sidewalks if walker else self._lanes
             peers = [i for i in (self._walkers if walker else self._vehicles) if i in places]
-            taken = np.array([xyz_of(places[i]) for i in peers])
+            taken = np.array([vector_of(places[i]) for i in peers])
             # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
             braking_m = np.array([states[i].get_velocity().length() * _HEADWAY_S for i in peers])
             ring_m = (self._return_m, far_m - _UNSEEN_M)
@@ -180,19 +178,23 @@ class Traffic:
             if i in places and places[i].distance(ego.location) > self._return_m
         ]
         if unseen:
-            apart_m = self._route_ahead().query([xyz_of(places[i]) for i in unseen])[0]
+            apart_m = self._route_ahead().query([vector_of(places[i]) for i in unseen])[0]
             found += [i for i, metres in zip(unseen, apart_m, strict=True) if metres < 1][:1]
         return found
 
     def _route_ahead(self) -> KDTree:
-        """The ego's next stretch, in CARLA's axes. Without a route, it is straight ahead."""
+        """The ego's next stretch. Without a route, it is straight ahead."""
         if self._driver:
-            return KDTree(self._driver.follower.ahead_map(_CLEAR_AHEAD_M) * (1, -1, 1))
-        return KDTree([xyz_of(self._start.transform(carla.Location(m, 0, 0))) for m in range(45)])
+            return KDTree(self._driver.follower.ahead_map(_CLEAR_AHEAD_M))
+        return KDTree(
+            [vector_of(self._start.transform(carla.Location(m, 0, 0))) for m in range(45)]
+        )
 
     def _clear_of_the_route(self) -> Array:
         """Marks the places on lanes where a vehicle would not stand in the ego's way."""
-        apart_m = self._route_ahead().query(self._lanes.xyz, distance_upper_bound=_CLEAR_ASIDE_M)[0]
+        apart_m = self._route_ahead().query(
+            self._lanes.points_map, distance_upper_bound=_CLEAR_ASIDE_M
+        )[0]
         return np.asarray(apart_m > _CLEAR_ASIDE_M)
 
     def _maybe_cross(self, walker: Walker, snapshot: carla.WorldSnapshot) -> None:
@@ -203,7 +205,7 @@ class Traffic:
             return
         if (crossing := find_crossing(self._session.map, walker, self._truth)) is None:
             return
-        middle = carla.Location(*crossing.middle)
+        middle = carla_location(crossing.middle)
         for state in filter(None, map(snapshot.find, (self._ego.id, *self._vehicles))):
             clear_m = _CROSSING_CLEAR_M + _CROSSING_CLEAR_S * state.get_velocity().length()
             if state.get_transform().location.distance(middle) < clear_m:
@@ -225,13 +227,13 @@ class Traffic:
         clear = self._clear_of_the_route()
         free = (index for index in self._free_places(self._lanes) if clear[index])
         for kind in (kinds[i] for i in random.permutation(len(kinds))):
-            blueprint = self._dress(models[kind][random.integers(len(models[kind]))])
+            blueprint = self._randomised(models[kind][random.integers(len(models[kind]))])
             for index in free:
                 if actor := self._session.spawn(blueprint, self._lanes.transform(index, _DROP_M)):
                     self._vehicles[actor.id] = actor, kind
                     self._truth.add(actor, kind)
                     break
-        self._report(
+        self._warn_of_shortfall(
             len(self._vehicles), settings.vehicles + settings.cyclists, "vehicles and cyclists"
         )
 
@@ -241,7 +243,7 @@ class Traffic:
         for index in self._free_places(self._sidewalks) if models else ():
             if len(self._walkers) == wanted:
                 break
-            blueprint = self._dress(models[random.integers(len(models))])
+            blueprint = self._randomised(models[random.integers(len(models))])
             if actor := self._session.spawn(
                 blueprint, self._sidewalks.transform(index, _WALKER_LIFT_M)
             ):
@@ -254,16 +256,16 @@ class Traffic:
                     crosses=random.random() < self._settings.crossing_share,
                     origin_height_m=box.extent.z - box.location.z,
                 )
-        self._report(len(self._walkers), wanted, "pedestrians")
+        self._warn_of_shortfall(len(self._walkers), wanted, "pedestrians")
 
     def _free_places(self, places: Places) -> Iterator[int]:
-        taken: Array = np.array([xyz_of(self._start.location)])
+        taken: Array = np.array([vector_of(self._start.location)])
         for index in places.nearest_first(taken[0], self._return_m, self._random).tolist():
             if places.is_free(index, taken):
-                taken = np.vstack([taken, places.xyz[index]])
+                taken = np.vstack([taken, places.points_map[index]])
                 yield index
 
-    def _dress(self, blueprint: carla.ActorBlueprint) -> carla.ActorBlueprint:
+    def _randomised(self, blueprint: carla.ActorBlueprint) -> carla.ActorBlueprint:
         blueprint.set_attribute("role_name", OUR_ROLE)
         for name in ("color", "driver_id"):
             values = (
@@ -275,6 +277,6 @@ class Traffic:
                 blueprint.set_attribute(name, values[self._random.integers(len(values))])
         return blueprint
 
-    def _report(self, placed: int, wanted: int, what: str) -> None:
+    def _warn_of_shortfall(self, placed: int, wanted: int, what: str) -> None:
         if placed < wanted:
             self._session.warn(f"This town has room for only {placed} of the {wanted} {what}.")

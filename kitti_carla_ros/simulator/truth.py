@@ -14,14 +14,14 @@ from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_
 from kitti_carla_ros.core.objects import UNIT_CORNERS, Kind, TrueObject, Vector
 from kitti_carla_ros.core.quaternions import Quat, multiply, rotate
 from kitti_carla_ros.driving.follower import OBSTACLE
-from kitti_carla_ros.simulator.axes import quat_of, vector_of
+from kitti_carla_ros.simulator.axes import carla_location, quat_of, vector_of, yaw_deg_of
 from kitti_carla_ros.simulator.identities import ObjectBoxes
 from kitti_carla_ros.simulator.session import Session
 
 # Beyond this a car is a few pixels high, and far outside any usual LiDAR's range.
 _SCENERY_RADIUS_M = 200.0
 _SCENERY_KINDS: dict[str, Kind] = {
-    "Car": "car", "Vehicles": "car", "Truck": "truck", "Bus": "bus", "Train": "tram",
+    "Car": "car", "Truck": "truck", "Bus": "bus", "Train": "tram",
     "Motorcycle": "motorcycle", "Bicycle": "bicycle",
 }  # fmt: skip
 _VAN_HEIGHT_M = 1.95  # scenery has one tag for cars and vans
@@ -83,7 +83,7 @@ class Truth:
         self._actors[actor.id] = _Actor(0, kind, centre, quat, size)
         self.renew(actor.id)
 
-    def adopt_newcomers(self, snapshot: carla.WorldSnapshot) -> None:
+    def add_new_actors(self, snapshot: carla.WorldSnapshot) -> None:
         """Gives a box to each vehicle and walker that another client has spawned."""
         present = {state.id for state in snapshot}
         if not (new := sorted(present - self._known)):
@@ -102,7 +102,7 @@ class Truth:
 
     def obstacles(self, snapshot: carla.WorldSnapshot, ego_map: Vector, radius_m: float) -> Array:
         """The actors near the ego, as `OBSTACLE`."""
-        rows, ego = [], carla.Location(ego_map[0], -ego_map[1], ego_map[2])
+        rows, ego = [], carla_location(ego_map)
         for actor_id, actor in self._actors.items():
             if (state := snapshot.find(actor_id)) is None:
                 continue
@@ -110,12 +110,15 @@ class Truth:
             if transform.location.distance(ego) < radius_m:
                 velocity = self.velocities_map.get(actor_id) or vector_of(state.get_velocity())
                 length, width, _ = actor.size_lwh
-                place, yaw = vector_of(transform.location), -math.radians(transform.rotation.yaw)
+                place, yaw = (
+                    vector_of(transform.location),
+                    math.radians(yaw_deg_of(transform.rotation)),
+                )
                 rows.append((actor_id, place, yaw, (length / 2, width / 2), velocity[:2]))
         return np.array(rows, OBSTACLE)
 
     def renew(self, actor_id: int) -> None:
-        """An actor that was moved elsewhere is a new object to any tracker."""
+        """Gives an actor a new instance id, as one that was teleported needs for tracking."""
         used = {actor.instance for actor in self._actors.values()}
         self._actors[actor_id].instance = next(i for i in self._ids if i not in used)
         rows = sorted((i, actor.instance) for i, actor in self._actors.items())
@@ -185,7 +188,10 @@ def _kind_of(actor: carla.Actor) -> Kind | None:
 
 
 def _body_box(walker: carla.Actor, centre: Vector, size: Vector) -> tuple[Vector, Vector]:
-    """The server's box is the collision capsule, 0.38 m square, and some children's an adult's."""
+    """A walker's centre and size.
+
+    The server's box is the collision capsule, 0.38 m square, and some children's is an adult's.
+    """
     too_tall = walker.attributes.get("age") == "child" and size[2] > _ADULT_M
     height, feet = _CHILD_M if too_tall else size[2], centre[2] - size[2] / 2
     return (0.0, 0.0, feet + height / 2), (_BODY_LENGTH * height, _BODY_WIDTH * height, height)
@@ -199,7 +205,6 @@ def _read_scenery(world: carla.World) -> list[TrueObject]:
     found = [
         (item, kind)
         for label, kind in _SCENERY_KINDS.items()
-        if hasattr(carla.CityObjectLabel, label)
         for item in world.get_environment_objects(getattr(carla.CityObjectLabel, label))
     ]
     objects: list[TrueObject] = []
@@ -226,7 +231,7 @@ def _read_scenery(world: carla.World) -> list[TrueObject]:
 
 
 def _without_parts(objects: list[TrueObject]) -> list[TrueObject]:
-    """A parked vehicle of several meshes is listed once for each, such as its windows."""
+    """Drops boxes inside another: the server lists each mesh of a parked vehicle."""
     kept: list[TrueObject] = []
     for item in sorted(objects, key=lambda o: -math.prod(o.size_lwh)):
         near = [o for o in kept if math.dist(o.centre_map, item.centre_map) < o.size_lwh[0]]

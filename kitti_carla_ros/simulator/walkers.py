@@ -10,14 +10,33 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import carla
+import numpy as np
 
 from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.simulator.axes import (
+    carla_level_transform,
+    carla_location,
+    vector_of,
+    yaw_deg_of,
+)
+from kitti_carla_ros.simulator.identities import instance_containing
+from kitti_carla_ros.simulator.truth import Truth
 
 _STRIDE_M = 2.0
 _REACHED_M = 1.0
 _KEEP_RIGHT_M = 0.35  # nothing stops them from walking through each other
 _TURN_RADPS = 5.0
 _KERB_S = 0.15
+# Limits of a crossing.
+_MOST_LANES = 8
+_WIDEST_M, _STEEPEST_M = 25.0, 0.5
+_PARKED_CLEAR_M = 1.2
+
+
+def _position_of(waypoint: carla.Waypoint, left_m: float = 0.0, up_m: float = 0.0) -> Vector:
+    at = waypoint.transform
+    x, y, z = vector_of(at.transform(carla_location((0, left_m, 0))) if left_m else at.location)
+    return x, y, z + up_m
 
 
 class Crossing(NamedTuple):
@@ -29,20 +48,19 @@ class Crossing(NamedTuple):
 
     @property
     def middle(self) -> Vector:
-        first, last = self.first.transform.location, self.last.transform.location
-        return (first.x + last.x) / 2, (first.y + last.y) / 2, self.road_z
+        (ax, ay, _), (bx, by, _) = _position_of(self.first), _position_of(self.last)
+        return (ax + bx) / 2, (ay + by) / 2, self.road_z
 
     def on_the_road(self, x: float, y: float) -> bool:
-        ends = [(end.transform.location, end.lane_width / 2) for end in (self.first, self.last)]
-        (a, near_m), (b, far_m) = ends
-        width_m = math.hypot(b.x - a.x, b.y - a.y)
-        along_m = ((x - a.x) * (b.x - a.x) + (y - a.y) * (b.y - a.y)) / width_m
-        return bool(near_m < along_m < width_m - far_m)
+        (ax, ay, _), (bx, by, _) = _position_of(self.first), _position_of(self.last)
+        width_m = math.hypot(bx - ax, by - ay)
+        along_m = ((x - ax) * (bx - ax) + (y - ay) * (by - ay)) / width_m
+        return bool(self.first.lane_width / 2 < along_m < width_m - self.last.lane_width / 2)
 
 
 @dataclass
 class Walker:
-    """A pedestrian, who walks straight within a sweep. Everything is in CARLA's axes."""
+    """A pedestrian, who walks straight within a sweep. Everything is in the map frame."""
 
     target: carla.Waypoint
     forwards: bool  # along the lane, or against it
@@ -57,28 +75,26 @@ class Walker:
     _goal: Vector = (0.0, 0.0, 0.0)
 
     def put(self, waypoint: carla.Waypoint) -> None:
-        at = waypoint.transform
         self.target, self.velocity = waypoint, (0.0, 0.0, 0.0)
-        self.start = at.location.x, at.location.y, at.location.z + self.lift_m
-        self.heading_rad = math.radians(at.rotation.yaw + 180 * (not self.forwards))
+        self.start = _position_of(waypoint, up_m=self.lift_m)
+        lane_deg = yaw_deg_of(waypoint.transform.rotation)
+        self.heading_rad = math.radians(lane_deg if self.forwards else lane_deg - 180)
         self._goal, self.crossing = self.start, None
 
     def cross(self, crossing: Crossing) -> None:
-        goal = crossing.last.transform.location
         self.crossing, self.target = crossing, crossing.last
-        self._goal = goal.x, goal.y, goal.z + self.lift_m
+        self._goal = _position_of(crossing.last, up_m=self.lift_m)
 
     def position(self, after_s: float) -> Vector:
         (x, y, z), (vx, vy, vz) = self.start, self.velocity
         return x + vx * after_s, y + vy * after_s, z + vz * after_s
 
     def transform(self, after_s: float) -> carla.Transform:
-        rotation = carla.Rotation(0.0, math.degrees(self.heading_rad), 0.0)
-        return carla.Transform(carla.Location(*self.position(after_s)), rotation)
+        return carla_level_transform(self.position(after_s), math.degrees(self.heading_rad))
 
     def control(self) -> carla.WalkerControl:
         """The control for this stretch. With physics off, this only drives the animation."""
-        direction = carla.Vector3D(math.cos(self.heading_rad), math.sin(self.heading_rad), 0)
+        direction = carla_location((math.cos(self.heading_rad), math.sin(self.heading_rad), 0))
         return carla.WalkerControl(direction, math.hypot(*self.velocity[:2]))
 
     def steer(self, sweep_s: float) -> None:
@@ -106,9 +122,8 @@ class Walker:
             if not (onward := self._onward()):
                 return False
         self.target, self.crossing = onward[0], None
-        right_m = _KEEP_RIGHT_M if self.forwards else -_KEEP_RIGHT_M
-        goal = self.target.transform.transform(carla.Location(0, right_m, 0))
-        self._goal = goal.x, goal.y, goal.z + self.lift_m
+        left_m = -_KEEP_RIGHT_M if self.forwards else _KEEP_RIGHT_M
+        self._goal = _position_of(self.target, left_m, self.lift_m)
         return True
 
     def _onward(self) -> list[carla.Waypoint]:
@@ -120,3 +135,27 @@ class Walker:
             if waypoint.lane_type == carla.LaneType.Sidewalk
             and waypoint.transform.location.distance(here) < 2 * _STRIDE_M
         ]
+
+
+def find_crossing(town: carla.Map, walker: Walker, truth: Truth) -> Crossing | None:
+    """The way straight across from the walker's next goal, unless a parked vehicle is in it."""
+    first = walker.target
+    if first.is_junction:
+        return None
+    side = -1 if first.lane_id > 0 else 1
+    beyond = (
+        town.get_waypoint_xodr(first.road_id, side * n, first.s) for n in range(1, _MOST_LANES)
+    )
+    lanes = [lane for lane in beyond if lane is not None]
+    last = next((lane for lane in lanes if lane.lane_type == carla.LaneType.Sidewalk), None)
+    if last is None:
+        return None
+    start_map, end_map = walker.start, _position_of(last)
+    heights = [lane.transform.location.z for lane in (first, lanes[0], last)]
+    if math.dist(start_map, end_map) > _WIDEST_M or np.ptp(heights) > _STEEPEST_M:
+        return None
+    parked = truth.scenery_near(end_map, _WIDEST_M)
+    parked = parked._replace(halves_m=parked.halves_m + _PARKED_CLEAR_M)
+    if any(instance_containing(parked, *point) for point in np.linspace(start_map, end_map, 20)):
+        return None
+    return Crossing(first, last, heights[1])

@@ -12,7 +12,7 @@ import carla
 import numpy as np
 import psutil
 
-from kitti_carla_ros.simulator.deadlock import wake_traffic_manager
+from kitti_carla_ros.simulator.ticker import wake_traffic_manager
 
 POINT = np.dtype([("xyz", "<f4", 3), ("cosine", "<f4"), ("actor", "<u4"), ("tag", "<u4")])
 COMMAND = [sys.executable, "-m", "kitti_carla_ros", "sim"]

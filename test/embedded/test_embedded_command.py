@@ -114,9 +114,9 @@ def test_late_images_overtake_each_other():
 
 def test_a_lidar_that_starts_late_drifts_and_misses_things():
     faults = ["late-listen", "lost-first-frame", "seam-drift", "zero-width-bikes"]
-    faults += ["lidar-misses-walkers", "lidar-misses-buildings", "version=0.9.14"]
+    faults += ["lidar-misses-walkers", "lidar-misses-buildings", "version=0.9.15"]
     with faulty(*faults) as server, Stage(server.port, step=0.05) as stage:
-        assert stage.client.get_server_version() == "0.9.14"
+        assert stage.client.get_server_version() == "0.9.15"
         stage.spawn("walker.pedestrian.0001", stage.ahead(6, z=1))
         bike = stage.spawn("vehicle.bh.crossbike", stage.ahead(-6))
         assert bike.bounding_box.extent.y == 0

@@ -65,7 +65,7 @@ def test_a_town_without_classes_and_a_tipped_ego_are_noticed():
 
 def test_a_slow_server_is_pointed_to_the_quick_way():
     advice = slow_server_advice(Settings(frames=5000), 50)
-    assert "2:46:40" in advice and "config/quick.yaml" in advice
+    assert "2:46:40" in advice and "--config quick" in advice
     assert not slow_server_advice(Settings(), 900)
     assert not slow_server_advice(Settings(simulation={"step_s": 0.01}), 50)
 

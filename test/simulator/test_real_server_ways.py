@@ -95,12 +95,12 @@ def test_a_large_maps_moving_origin_is_followed(plain_path):
     assert "large maps" in warning and "parked" in warning
 
 
-def test_a_build_that_merges_cues_gives_the_same_drive(plain_path):
+def test_a_build_that_merges_tick_requests_gives_the_same_drive(plain_path):
     with server("collapsed-cues") as address, stage(address, **DRIVING) as staged:
         np.testing.assert_array_equal(path_of(staged.samples(20)), plain_path)
 
 
-def test_cues_that_a_server_saved_up_change_nothing_and_none_are_left(plain_path):
+def test_tick_requests_that_a_server_saved_up_change_nothing_and_none_are_left(plain_path):
     with server("slow-ticks=2") as address:
         client = client_of(address)
         for _ in range(300):
@@ -173,11 +173,11 @@ def test_the_spectator_follows_the_ego(carla_address):
 def test_traffic_is_not_put_down_within_a_fast_cars_braking_distance(carla_address):
     with stage(carla_address, **LIGHT, vehicles=1) as staged:
         lanes, ego = staged.drive.scene.traffic._lanes, staged.drive.scene.ego.get_transform()
-    random, fast = np.random.default_rng(0), lanes.xyz[:1]
+    random, fast = np.random.default_rng(0), lanes.points_map[:1]
     chosen = [
         lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random) for _ in range(300)
     ]
-    assert np.linalg.norm(lanes.xyz[chosen] - fast, axis=1).min() > 57
+    assert np.linalg.norm(lanes.points_map[chosen] - fast, axis=1).min() > 57
 
 
 def test_a_step_below_unreals_shortest_keeps_its_slices(carla_address):

@@ -12,8 +12,16 @@ from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix, project, transform_points
 from kitti_carla_ros.core.timing import START_NS
-from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
-from kitti_carla_ros.simulator.versions import class_table, version_warnings
+from kitti_carla_ros.simulator.axes import (
+    carla_level_transform,
+    carla_transform,
+    quat_of,
+    spin_of,
+    vector_of,
+    waypoint_of,
+    yaw_deg_of,
+)
+from kitti_carla_ros.simulator.versions import check_versions
 
 TINY = {"cameras": {"width": 16, "height": 16}, "lidar": {"channels": 2, "points_per_second": 800}}
 
@@ -24,24 +32,41 @@ def test_axes_mirror_the_clients_own_transform():
         theirs = carla.Transform(carla.Location(*values[:3]), carla.Rotation(*values[3:]))
         ours = pose_matrix(vector_of(theirs.location), quat_of(theirs.rotation))
         np.testing.assert_allclose(ours, mirror @ theirs.get_matrix() @ mirror, atol=1e-5)
+        back = carla_transform(vector_of(theirs.location), quat_of(theirs.rotation))
+        np.testing.assert_allclose(back.get_matrix(), theirs.get_matrix(), atol=1e-5)
+
+
+def test_ahead_and_to_the_left_is_a_negative_y_and_yaw_in_carla():
+    at = carla_level_transform((1, 2, 3), 90)
+    assert (at.location.x, at.location.y, at.location.z, at.rotation.yaw) == (1, -2, 3, -90)
+    assert vector_of(at.get_forward_vector()) == pytest.approx((0, 1, 0), abs=1e-6)
+    assert yaw_deg_of(at.rotation) == 90
+    assert waypoint_of([1, -2, 3, -90]) == [1, 2, 3, 90] and waypoint_of([1, -2]) == [1, 2]
 
 
 def test_turning_right_is_a_negative_spin():
     assert spin_of(carla.Vector3D(0, 0, 180)) == pytest.approx((0, 0, -np.pi))
 
 
-def test_old_tags_get_todays_numbers():
-    old = class_table("0.9.13")
-    assert [old[7], old[10], old[4]] == [PointClass.ROAD, PointClass.CAR, PointClass.PEDESTRIAN]
-    assert class_table("0.9.16")[14] == class_table("294096eb1")[14] == PointClass.CAR
+def test_a_usable_version_gets_its_known_faults():
+    assert check_versions("0.9.16", "0.9.16") == ""
+    assert "leak" in check_versions("0.9.15", "0.9.15-dirty")
+    assert "taken to match" in check_versions("0.9.16", "294096eb1")
 
 
-def test_other_versions_get_their_known_faults():
-    assert version_warnings("0.9.16", "0.9.16") == []
-    (warning,) = version_warnings("0.9.15", "0.9.15-dirty")
-    assert "leak" in warning and "pedestrians" not in warning
-    with pytest.raises(KittiCarlaError, match="its weather cannot be set"):
-        version_warnings("0.10.0", "0.10.0")
+@pytest.mark.parametrize(
+    ("client", "server_", "advice"),
+    [
+        ("0.9.16", "0.9.14", "too old.* Use a 0.9.16 server.$"),
+        ("0.9.13", "0.9.13", "too old.* Use a 0.9.16 server.$"),
+        ("0.10.0", "0.10.0", "its weather cannot be set"),
+        ("0.9.16", "0.9.15", "carla==0.9.15`, which exists only for Python 3.10"),
+        ("0.9.15", "0.9.16", "carla==0.9.16`.$"),
+    ],
+)
+def test_an_unusable_version_is_refused_with_a_cure_that_can_work(client, server_, advice):
+    with pytest.raises(KittiCarlaError, match=advice):
+        check_versions(client, server_)
 
 
 @pytest.mark.simulator

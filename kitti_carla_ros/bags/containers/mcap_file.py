@@ -1,7 +1,7 @@
 """MCAP files of any profile, whole or cut off at any byte.
 
-The records are walked here because the `mcap` package's readers give up a cut-off chunk, copy
-each message several times, and keep an index that grows with the file.
+The records are walked here because the `mcap` package's readers lose every message of a cut-off
+chunk, copy each message several times, and keep an index that grows with the file.
 """
 
 import io
@@ -93,7 +93,7 @@ class McapFile:
             raise ValueError("its summary fails its checksum")
         for opcode, at, length in self._walk(fd, self._end, footer_at):
             if opcode in _LISTED:
-                self._note(opcode, os.pread(fd, min(length, footer_at - at), at))
+                self._register(opcode, os.pread(fd, min(length, footer_at - at), at))
 
     def _scan(self, fd: int) -> None:
         counts: Counter[int] = Counter()
@@ -103,7 +103,7 @@ class McapFile:
                 counts[channel] += 1
                 self.start_ns = log_ns if self.start_ns is None else min(self.start_ns, log_ns)
             elif opcode in _LISTED:
-                self._note(opcode, bytes(body))
+                self._register(opcode, bytes(body))
         if counts.keys() - self._channels.keys():
             raise ValueError("it holds messages of no known topic")
         self._counts = counts
@@ -113,7 +113,7 @@ class McapFile:
                 f"its {counts.total()} whole messages were recovered"
             )
 
-    def _note(self, opcode: int, body: bytes) -> None:
+    def _register(self, opcode: int, body: bytes) -> None:
         stream = ReadDataStream(io.BytesIO(body))
         if opcode == Opcode.SCHEMA:
             schema = Schema.read(stream)
@@ -160,7 +160,7 @@ class McapFile:
                 raise ValueError(f"no record begins at byte {at - _RECORD.size}")
 
     def _may_hold(self, fd: int, at: int, wanted: Collection[int]) -> bool:
-        """Asks the message indexes behind a chunk, which saves reading most chunks."""
+        """Whether the chunk before `at` may hold a wanted channel, by its message indexes."""
         if not self._counts:  # nothing would show that a damaged index had hidden a message
             return True
         indexed = False

@@ -1,4 +1,4 @@
-"""What every container hands to `Bag`."""
+"""The interface that each file format offers to `Bag`."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
