@@ -1,1 +1,1 @@
-"""Internal. A CPU simulator that speaks CARLA 0.9.16's wire protocol."""
+"""The embedded server: a CPU simulator that speaks CARLA 0.9.16's wire protocol."""

@@ -20,7 +20,7 @@ def _compile(function: Function, **options: bool) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Strict IEEE arithmetic. It may not create arrays, and so need not count references."""
+    """Compiles with strict IEEE arithmetic and no reference counts, so it may create no array."""
     return _compile(function, _nrt=False)
 
 
@@ -29,7 +29,5 @@ def allocating_kernel(function: Function) -> Function:
 
 
 def colour_kernel(function: Function) -> Function:
-    """Compiles as `kernel` does, for colours, whose last bit may differ from one processor to
-    another.
-    """
+    """As `kernel`, with fast maths: a colour's last bit may differ between processors."""
     return _compile(function, _nrt=False, fastmath=True, forceinline=True)

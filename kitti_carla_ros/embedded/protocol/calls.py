@@ -71,7 +71,7 @@ class Calls:
             "get_sensor_token": self._token,
             "get_episode_settings": lambda: self._settings,
             "set_episode_settings": self._set_settings,
-            "tick_cue": self._cue,
+            "tick_cue": self._request_tick,
             "get_available_maps": lambda: [f"/{MAP_PREFIX}{name}" for name in TOWNS],
             "get_map_info": self._map_info,
             "get_map_data": lambda: world.town.opendrive,
@@ -107,7 +107,7 @@ class Calls:
         if name == "apply_batch":
             results = [self._command(*command[0]) for command in arguments[0]]
             if arguments[1]:
-                self._world.cue()
+                self._world.request_tick()
             return results
         try:
             if name in self._valued:
@@ -142,9 +142,9 @@ class Calls:
             return [[0, [str(error)]]]
         return [[1, fields[0]]]
 
-    def _cue(self) -> int:
+    def _request_tick(self) -> int:
         self._manager_due = bool(self._managers)
-        return self._world.cue()
+        return self._world.request_tick()
 
     def _spawn(self, description: Wire, transform: Wire, parent: int = 0, *_: Any) -> Wire:
         fixtures = self._world.town.scenery.fixtures if description[1] in MODELS else []
@@ -205,7 +205,7 @@ class Calls:
         return [_environment_object(n, f) for n, f in listed if tag in (f.tag, _ANY_TAG)]
 
     def _light_states(self) -> Any:
-        """The Traffic Manager asks this in each step. Only steps that follow a cue are counted."""
+        """Answers the Traffic Manager's call of each step, and counts its synchronous steps."""
         self._manager_steps += self._manager_due
         self._manager_due = False
         if 0 < self._world.faults.hung_traffic_manager <= self._manager_steps:

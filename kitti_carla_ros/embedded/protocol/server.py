@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 class Server:
-    """One thread takes every call in order of arrival, so the world needs no locks."""
+    """Serves every call on one thread, in order of arrival, so the world needs no locks."""
 
     def __init__(self, port: int, town: Town, faults: Faults, canned: bool) -> None:
         self._selector = selectors.DefaultSelector()
@@ -51,14 +51,14 @@ class Server:
             # Calls are taken as they arrive, ahead of any ticks that are waiting.
             timeout: float | None = max(0.0, due - time.monotonic())
             if world.synchronous:
-                timeout = 0.0 if world.cues.waiting else None
+                timeout = 0.0 if world.ticks_requested else None
             episode = world.episode
             for key, _ in self._selector.select(timeout):
                 key.data()
             if world.episode != episode:
                 due = time.monotonic() + SILENCE_AFTER_LOAD_S
-            if world.synchronous and world.cues.waiting:
-                world.cues.waiting -= 1
+            if world.synchronous and world.ticks_requested:
+                world.ticks_requested -= 1
                 world.tick()
             elif not world.synchronous and time.monotonic() >= due:
                 due = time.monotonic() + min(world.step_s, 0.1)

@@ -94,6 +94,6 @@ class Streams:
         return stream
 
     def remove(self, stream: Stream) -> None:
-        """Its sockets stay open and silent: a client would reconnect to a closed one for ever."""
+        """Ends a stream, but leaves its sockets open, or the client would reconnect for ever."""
         stream.subscribers = ()
         del self.open[stream.number]

@@ -36,7 +36,7 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 @kernel
 def _bounds(corners: tuple[Vector, Vector, Vector]) -> tuple[float, float, float, float]:
-    """Left, right, top and bottom of the part that is in front of the camera."""
+    """A triangle's left, right, top and bottom pixels, of its part in front of the camera."""
     left = top = 1e9
     right = bottom = -1e9
     for i in range(3):

@@ -39,7 +39,7 @@ class RenderThread:
         threading.Thread(target=self._work, daemon=True).start()
 
     def submit(self, job: RenderJob) -> None:
-        """Waits while the thread is behind, which slows the ticks and loses nothing."""
+        """Queues a job. It waits while the thread is behind, so that no image is lost."""
         if self._failure:
             raise self._failure
         self._pending.put(job)
@@ -76,7 +76,7 @@ class RenderThread:
                     send()
 
     def _send_late(self, stream: int, send: Callable[[], None]) -> None:
-        """One camera's images stay in order, as they share a socket."""
+        """Sends an image after a delay. One camera's stay in order, as they share a socket."""
         previous = self._late.get(stream)
 
         def deliver() -> None:

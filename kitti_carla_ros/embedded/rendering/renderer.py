@@ -105,7 +105,7 @@ class Renderer:
         self._shadow_centre: list[float] = []
 
     def image(self, kind: int, pose: Array, viewport: Viewport) -> Array:
-        """Blue, green, red and alpha as one word a pixel. Cameras at one pose share buffers."""
+        """Renders BGRA, as one word a pixel. Cameras at one pose share buffers."""
         to_shadow = _PAINTERS.submit(self._cast_shadows, pose) if kind == RGB else None
         if self._view != (pose.tobytes(), viewport):
             self._rasterise(pose.astype(float), viewport)
@@ -169,7 +169,7 @@ class Renderer:
         draw_rain(image.view(np.uint8).reshape(*image.shape, 4), self._instant.weather, seed)
 
     def _cast_shadows(self, pose: Array) -> Array:
-        """Map the highest thing along each sunbeam, on a grid that is fixed to the world."""
+        """Renders the shadow map: the highest thing along each sunbeam, on a world-fixed grid."""
         forward = rotation(*np.radians(pose[3:].astype(float)))[:, 0]
         centre = np.round((pose[:3] + forward * (_SHADOW_AHEAD_M, _SHADOW_AHEAD_M, 0)) / 8) * 8
         p = _sun_projection(self._light, centre)

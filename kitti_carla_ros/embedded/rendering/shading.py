@@ -50,7 +50,7 @@ def _pack(red: float, green: float, blue: float) -> int:
 
 
 @colour_kernel
-def _three(values: Array) -> Vector:
+def _unpacked(values: Array) -> Vector:
     """A colour as three plain numbers, which stay in registers while the image is written."""
     return values[0], values[1], values[2]
 
@@ -63,8 +63,8 @@ def _on_row(m: Array, y: int) -> tuple[Vector, Vector]:
 
 
 @colour_kernel
-def _level(surface: Array, x: float, y: int) -> int:
-    """Matched to the pixel's width, and allowed to be three times too fine for its height."""
+def _mipmap_level(surface: Array, x: float, y: int) -> int:
+    """Chooses a pixel's mipmap level, allowing 3x anisotropy."""
     u, v, near = surface["u"], surface["v"], surface["nearness"]
     depth = 1 / max(near[0] * x + near[1] * y + near[2], 1e-4)
     at_u, at_v = (u[0] * x + u[1] * y + u[2]) * depth, (v[0] * x + v[1] * y + v[2]) * depth
@@ -102,7 +102,7 @@ def _aim_at_clouds(run: Run, rays: Array, taps: Array, line: Array) -> None:
 @colour_kernel
 def _sky(image: Array, run: Run, light: Light, line: Array) -> None:
     y, first, stop = run
-    low, high, cloud = _three(light.horizon), _three(light.zenith), _three(light.cloud)
+    low, high, cloud = _unpacked(light.horizon), _unpacked(light.zenith), _unpacked(light.cloud)
     clear = 1 / (1 + 60 * light.haze_per_m)
     for x in range(np.uint64(first), np.uint64(stop)):
         up, billow = line[_UP, x], line[_BRIGHTNESS, x]
@@ -120,7 +120,7 @@ def _sky(image: Array, run: Run, light: Light, line: Array) -> None:
 @colour_kernel
 def _aim_at_texture(run: Run, surface: Array, taps: Array, line: Array) -> None:
     y, first, stop = run
-    level = _level(surface, 0.5 * (first + stop - 1), y)
+    level = _mipmap_level(surface, 0.5 * (first + stop - 1), y)
     start = surface["material"] * LEVEL_STARTS[LEVELS] + LEVEL_STARTS[level]
     u, v, scale = surface["u"], surface["v"], 256 / (1 << level)
     u0, v0 = (u[1] * y + u[2]) * scale, (v[1] * y + v[2]) * scale
@@ -162,8 +162,8 @@ def _shadow(run: Run, surface: Array, shadow: tuple[Array, Array], line: Array) 
 @colour_kernel
 def _blend(image: Array, run: Run, surface: Array, light: Light, line: Array) -> None:
     y, first, stop = run
-    shaded, sunlit = _three(surface["shaded"]), _three(surface["sunlit"])
-    mirrored, fog = _three(surface["mirrored"]), _three(light.horizon)
+    shaded, sunlit = _unpacked(surface["shaded"]), _unpacked(surface["sunlit"])
+    mirrored, fog = _unpacked(surface["mirrored"]), _unpacked(light.horizon)
     shine, night = surface["shine"], surface["night"]
     for x in range(np.uint64(first), np.uint64(stop)):
         seen, gloss = line[_BRIGHTNESS, x] * line[_CLEAR, x], line[_GLOSS, x] * shine

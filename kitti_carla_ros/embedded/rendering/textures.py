@@ -1,4 +1,4 @@
-"""Procedural tiling textures, one a material, with their reduced copies.
+"""Procedural tiling textures, one a material, with their mipmaps.
 
 A texel holds brightness (128 leaves the colour as it is) in its low half and gloss, the share of
 glass or puddle, in its high half, so that one integer operation interpolates both.
@@ -31,7 +31,7 @@ TEXELS_PER_M = np.array([SIZE / _TILE_M.get(material, 6.0) for material in Mater
 
 
 def _noise(rng: np.random.Generator, slope: float) -> Array:
-    """Unit variance. Slope 1 has equal contrast at every scale, which suits stereo matching."""
+    """Noise of unit variance. Slope 1 has equal contrast at all scales, for stereo matching."""
     frequency = np.hypot(np.fft.fftfreq(SIZE)[:, None], np.fft.rfftfreq(SIZE))
     frequency[0, 0] = np.inf
     field = np.fft.irfft2(np.fft.rfft2(rng.normal(size=(SIZE, SIZE))) / frequency**slope)

@@ -188,7 +188,7 @@ class Actors:
         self.solid = [actor for actor in actors if actor.meshes]
 
     def set_transform(self, actor_id: int, transform: Wire) -> None:
-        """An attached sensor's transform is relative to its parent. A vehicle keeps its speed."""
+        """Moves an actor, relative to its parent if it has one. A vehicle keeps its speed."""
         body, pose = self.body(actor_id), _pose(transform)
         if self._faults.frozen_walkers and body["kind"] == WALKER:
             return
@@ -210,7 +210,7 @@ class Actors:
             body["velocity"][:2] = x, y
 
     def set_spin(self, actor_id: int, spin_deg: Wire) -> None:
-        """Steering alone turns a vehicle, so all that can be asked for is no turning."""
+        """Sets the angular velocity, which must be zero: steering alone turns a vehicle."""
         if finite(spin_deg).any():
             raise KittiCarlaError("the embedded server takes only a zero angular velocity")
         body = self.body(actor_id)

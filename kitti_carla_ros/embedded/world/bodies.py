@@ -77,7 +77,7 @@ RECORD = np.dtype({"names": _NAMES, "formats": _FORMATS, "offsets": _OFFSETS, "i
 
 @allocating_kernel
 def rotation(pitch: float, yaw: float, roll: float) -> Array:
-    """Unreal's rule: positive pitch lifts the nose, and positive roll lowers the right side."""
+    """Unreal's rotation: positive pitch lifts the nose, positive roll lowers the right side."""
     cp, sp = math.cos(pitch), math.sin(pitch)
     cy, sy = math.cos(yaw), math.sin(yaw)
     cr, sr = math.cos(roll), math.sin(roll)

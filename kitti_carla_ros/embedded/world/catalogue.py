@@ -37,7 +37,7 @@ class WalkerModel(NamedTuple):
 
     @property
     def size(self) -> tuple[float, float, float]:
-        """Long enough for a full stride."""
+        """Length, width and height; the length holds a full stride."""
         return 0.42 * self.height, 0.33 * self.height, self.height
 
     @property

@@ -1,4 +1,4 @@
-"""What fills a lived-in street, and is easily taken for a car or a person. No two are alike."""
+"""Random roadside objects that a detector could mistake for a car or a person."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _BLOCKS = [
 
 
 def roadside_thing(rng: np.random.Generator) -> Array:
-    """It stands on the origin, and is longest along x."""
+    """A random object, which stands on the origin and is longest along x."""
     kind = rng.integers(len(_BLOCKS) + 8)
     if kind < len(_BLOCKS):
         tag, least, most = _BLOCKS[kind]
@@ -39,7 +39,7 @@ def roadside_thing(rng: np.random.Generator) -> Array:
 
 
 def _young_tree(rng: np.random.Generator) -> Array:
-    """The scan often ends below its crown, and then shows something of a person's size."""
+    """A sapling. A scan that ends below its crown shows something of a person's size."""
     top = np.r_[rng.normal(0, 0.1, 2), rng.uniform(1.2, 3.0)]
     trunk = mesh.tube((0, 0, -0.5), top, rng.uniform(0.05, 0.3), props.BARK)
     crown = props.foliage(rng, top + np.array([0, 0, 0.3]), rng.uniform(0.4, 1.0))

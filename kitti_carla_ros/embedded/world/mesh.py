@@ -17,7 +17,7 @@ UV, COLOUR, MATERIAL, TAG, OWNER, COLUMNS = 9, 15, 18, 19, 20, 21
 
 
 class Tag(IntEnum):
-    """CARLA's semantic classes, as numbered from 0.9.14."""
+    """CARLA's semantic tags."""
 
     ROAD = 1
     SIDEWALK = 2

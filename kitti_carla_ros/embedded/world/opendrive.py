@@ -42,7 +42,7 @@ class Arm(NamedTuple):
 
     @property
     def arriving_side(self) -> int:
-        """Traffic keeps right, where lane numbers are negative along the road's own direction."""
+        """The sign of the arriving lanes' ids. Traffic keeps right, where ids are negative."""
         return -1 if self.contact == "end" else 1
 
 

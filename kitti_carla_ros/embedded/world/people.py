@@ -24,7 +24,7 @@ Limb = tuple[Sequence[float], Sequence[float], Sequence[float]]
 def figure(
     tag: Tag, outfit: int, spine: Array, legs: list[Limb], arms: list[Limb], size: float
 ) -> Array:
-    """`spine` is hip, neck and crown; a limb is its three joints; `size` is 1 for an adult."""
+    """A person's mesh. `spine` is hip, neck and crown, a limb three joints; adult `size` is 1."""
     skin, shirt, trousers, hair = (
         Look(tag, Material.PLAIN, colours[outfit % len(colours)])
         for colours in (_SKINS, _SHIRTS, _TROUSERS, _HAIR)
@@ -51,7 +51,7 @@ def figure(
 
 
 def fitted(shape: Array, low: Sequence[float], high: Sequence[float]) -> Array:
-    """Press whatever sticks out back to just inside the bounding box."""
+    """Clamps a mesh's corners to just inside the bounding box."""
     inside = np.clip(mesh.corners(shape), np.add(low, 0.002), np.subtract(high, 0.002))
     shape[:, : mesh.UV] = inside.reshape(-1, 9)
     return shape

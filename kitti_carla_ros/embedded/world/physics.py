@@ -32,8 +32,8 @@ Probe = tuple[int, int, Array, Array]
 
 
 @kernel
-def _sound(probe: Probe, count: int, top: float) -> None:
-    """Drop the first rays, whose x and y are set, from a height. FAR becomes the height hit."""
+def _ground_heights(probe: Probe, count: int, top: float) -> None:
+    """Casts the packet's first `count` rays down from `top`. FAR becomes the ground's height."""
     intersect, scene, packet, words = probe
     for lane in range(LANES):
         words[VALID, lane] = -1 if lane < count else 0
@@ -55,7 +55,7 @@ def _road_under(body: Array, probe: Probe) -> tuple[float, float, float]:
         ahead, right = lead + (axle if wheel < 2 else -axle), track if wheel % 2 else -track
         packet[ORIGIN, wheel] = position[0] + ahead * c - right * s
         packet[ORIGIN + 1, wheel] = position[1] + ahead * s + right * c
-    _sound(probe, 4, position[2] + 1.5)
+    _ground_heights(probe, 4, position[2] + 1.5)
     z = packet[FAR]
     highest = max(max(z[0], z[1]), max(z[2], z[3]))
     if highest == -np.inf:
@@ -88,7 +88,7 @@ def _advance(values: Array, rates: Array, new: tuple[float, float, float], dt: f
 
 
 @kernel
-def _pedals(body: Array, dt: float) -> float:
+def _accelerate(body: Array, dt: float) -> float:
     """Update the speed, and return the acceleration."""
     speed = float(body["speed"])
     if body["cruising"]:
@@ -111,7 +111,7 @@ def _pedals(body: Array, dt: float) -> float:
 @kernel
 def _drive(body: Array, probe: Probe, dt: float) -> None:
     position, angles, rates = body["position"], body["angles"], body["rates"]
-    acceleration = _pedals(body, dt)
+    acceleration = _accelerate(body, dt)
     speed = body["speed"]
     if not body["cruising"]:
         body["slide"] = body["slide"] * (1 - 4 * dt) if abs(body["slide"]) > 1e-3 else 0.0
@@ -150,13 +150,13 @@ def _floor_under(body: Array, probe: Probe) -> float:
     """The height of a walker's origin when it stands where it is."""
     packet, position = probe[2], body["position"]
     packet[ORIGIN, 0], packet[ORIGIN + 1, 0] = position[0], position[1]
-    _sound(probe, 1, position[2] + 1.0)
+    _ground_heights(probe, 1, position[2] + 1.0)
     return float(position[2] if packet[FAR, 0] == -np.inf else packet[FAR, 0] + body["extent"][2])
 
 
 @kernel
 def _walk(body: Array, probe: Probe, dt: float) -> None:
-    """Moves a walker as Unreal does, which never gets a walker going at a step of 1 ms."""
+    """Moves a walker by Unreal's arithmetic, under which it never starts at a step of 1 ms."""
     position, velocity, angles, pace = (
         body["position"],
         body["velocity"],
@@ -190,7 +190,7 @@ def _stride(body: Array, metres: float) -> None:
 
 
 @kernel
-def _land(body: Array, probe: Probe) -> None:
+def _set_on_ground(body: Array, probe: Probe) -> None:
     """Set a body on the ground at once, so that it has nothing to settle."""
     body["dropped"] = False
     if body["kind"] == WALKER:
@@ -207,8 +207,8 @@ def _land(body: Array, probe: Probe) -> None:
 
 
 @kernel
-def _obey(body: Array, stop_lines: Array, lights: Array, limit_kmh: float) -> None:
-    """The Traffic Manager brakes hard once told of a red light, so tell it at braking distance."""
+def _report_light(body: Array, stop_lines: Array, lights: Array, limit_kmh: float) -> None:
+    """Reports a red light from braking distance on, since the Traffic Manager then brakes hard."""
     slow = body["zone"] != OPEN_ROAD
     body["speed_limit_kmh"] = min(limit_kmh, _JUNCTION_LIMIT_KMH) if slow else limit_kmh
     signal, held = body["zone"] - FIRST_SIGNAL, False
@@ -231,7 +231,7 @@ def step(
         body = bodies[row]
         if body["simulated"]:
             if body["dropped"]:
-                _land(body, probe)
+                _set_on_ground(body, probe)
             for _ in range(substeps):
                 if body["kind"] == VEHICLE:
                     _drive(body, probe, step_s / substeps)
@@ -240,4 +240,4 @@ def step(
         elif body["kind"] == WALKER:  # With physics off, its control still moves its limbs.
             _stride(body, body["pace"] * step_s)
         if body["kind"] == VEHICLE:
-            _obey(body, stop_lines, lights, limit_kmh)
+            _report_light(body, stop_lines, lights, limit_kmh)

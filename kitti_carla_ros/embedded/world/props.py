@@ -73,7 +73,7 @@ def foliage(rng: np.random.Generator, centre: Array, size: float) -> Array:
 
 
 def street_lamp() -> Array:
-    """Its arm reaches to the left, over the road."""
+    """A lamp post, whose arm reaches to the left, over the road."""
     lamp = Look(Tag.POLE, Material.LAMP, (235, 230, 205))
     return mesh.join(
         [

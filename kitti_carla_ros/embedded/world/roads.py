@@ -111,7 +111,7 @@ def markings(lanes: list[Lane], signals: list[Signal]) -> Array:
 
 
 def _lines(lane: Lane, side: int, kind: str, colour: str) -> list[Array]:
-    """A lane paints the whole of a single line, and its own half of a double one."""
+    """A lane's markings: the whole of a single line, and its own half of a double one."""
     strokes = kind.count("Solid") + kind.count("Broken")
     if not strokes:
         return []

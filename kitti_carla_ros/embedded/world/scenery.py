@@ -1,4 +1,4 @@
-"""Furnishes the roadside. The same roads always get the same scenery."""
+"""Places buildings, parked cars and plants by the roads, always alike for the same roads."""
 
 import math
 from collections.abc import Iterator

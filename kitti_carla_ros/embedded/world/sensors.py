@@ -54,7 +54,7 @@ class Sensor:
         return due and self._heard_ticks > self.faults.late_listen * (1 + self.stream.number % 2)
 
     def restart(self, step_s: float) -> None:
-        """Forget how long the world has been running."""
+        """Resets what depends on the world's age."""
         self._firings = 0
 
 
@@ -86,7 +86,7 @@ class SceneCamera(Sensor):
 
 
 class RayCastLidar(Sensor):
-    """The sweep follows CARLA's float32 arithmetic, so a revolution does not close exactly."""
+    """A LiDAR that turns by CARLA's float32 arithmetic, so a revolution never closes exactly."""
 
     def __init__(self, kind: int, attributes: Mapping[str, str], stream: Stream, faults: Faults):
         super().__init__(kind, attributes, stream, faults)

@@ -8,7 +8,6 @@ import numpy as np
 
 from kitti_carla_ros.embedded.faults import Faults
 from kitti_carla_ros.embedded.jit import Array
-from kitti_carla_ros.embedded.protocol.cues import Cues
 from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering import embree
 from kitti_carla_ros.embedded.rendering.render_thread import RenderJob, RenderThread
@@ -35,7 +34,7 @@ class World:
         self.synchronous = False
         self.fixed_step_s: float | None = None
         self.longest_substep_s = 0.01
-        self.cues = Cues(faults)
+        self.ticks_requested = 0  # an asynchronous world saves them up, as CARLA 0.9.16 does
         self.frame = 0
         self.episode = time.time_ns() % 2**48  # So that a client notices a restarted server.
         self.town = town
@@ -64,17 +63,19 @@ class World:
         return max(self.fixed_step_s or _FREE_STEP_S, _SHORTEST_STEP_S)
 
     def restart_clock(self) -> None:
-        """Restarts the lights and sensors, so that nothing depends on how long the world has
-        already run.
-        """
+        """Restarts the lights and sensors, so that nothing depends on the world's age."""
         self._clock_ns = self._ticks = 0
         self._lights_period = -1
         for sensor, _ in self.actors.sensors:
             sensor.restart(self.step_s)
 
-    def cue(self) -> int:
-        """Returns the next frame's number, whether or not earlier cues are waiting."""
-        self.cues.add(self.step_s)
+    def request_tick(self) -> int:
+        """Queues a tick. Returns the next frame's number, even if earlier requests are waiting."""
+        if self.faults.collapsed_cues:
+            # Later builds set a target time instead, which a float32 step can fall short of.
+            self.ticks_requested = 1 + (float(np.float32(self.step_s)) < self.step_s)
+        else:
+            self.ticks_requested += 1
         return self.frame + 1
 
     def tick(self) -> None:

@@ -1,4 +1,4 @@
-"""A town: its OpenDRIVE at once, and everything built from that only when first needed."""
+"""A town: its OpenDRIVE text, and the lanes and meshes that are built from it on first use."""
 
 from functools import cached_property
 
@@ -80,7 +80,7 @@ class Town:
         return everything
 
     def lidar_scene(self, missing_tag: int) -> Scene:
-        """A hit gives the semantic tag."""
+        """The static scene for LiDAR rays, in which a hit gives the semantic tag."""
         if missing_tag not in self._lidar_scenes:
             solid = self.triangles[self.triangles[:, TAG] != missing_tag]
             self._lidar_scenes[missing_tag] = Scene(solid, TAG)

@@ -9,7 +9,7 @@ from kitti_carla_ros.embedded.world.opendrive import Point, RoadPlan
 
 @dataclass(frozen=True)
 class Style:
-    """The defaults are for a town that comes from a file."""
+    """A town's speed limit and scenery. The defaults are for one that comes from a file."""
 
     speed_limit_kmh: float = 30.0
     floors: tuple[int, int] = (2, 6)
