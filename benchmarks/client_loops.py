@@ -20,6 +20,7 @@ import carla
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.sample import split_stream
 from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.simulator.axes import carla_transform
 from kitti_carla_ros.simulator.scene import Scene
@@ -90,7 +91,7 @@ def bare_loop(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) 
 def usual_script(
     session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox], out: Path
 ) -> None:
-    """It is spared the de-skew, the labels' numbering, the depth camera and the bag."""
+    """Ticks and saves as most scripts do: no de-skew, KITTI labels, depth camera or bag."""
     out.mkdir()
     saves = []
     with ThreadPoolExecutor() as threads, (out / "poses.txt").open("w") as poses:
@@ -123,8 +124,9 @@ def mount_rig(
         )
         return inbox
 
-    lidar, cameras = session.settings.lidar, session.settings.cameras
-    return mount(
+    rig = session.rig
+    lidar = rig.lidars[rig.kitti.lidar]
+    lidar_inbox = mount(
         "sensor.lidar.ray_cast_semantic",
         lidar.position_m,
         channels=lidar.channels,
@@ -133,17 +135,20 @@ def mount_rig(
         points_per_second=lidar.points_per_second,
         upper_fov=lidar.upper_fov_deg,
         lower_fov=lidar.lower_fov_deg,
-    ), {
-        stream: mount(
-            "sensor.camera.depth" if stream.endswith("depth") else "sensor.camera.rgb",
-            cameras.cameras()[stream.partition("_")[0]].position_m,
-            image_size_x=cameras.width,
-            image_size_y=cameras.height,
-            fov=cameras.fov_deg,
+    )
+    cameras = {}
+    for stream in streams:
+        name, kind = split_stream(stream)
+        camera = rig.cameras[name]
+        cameras[stream] = mount(
+            "sensor.camera.depth" if kind == "depth" else "sensor.camera.rgb",
+            camera.position_m,
+            image_size_x=camera.width,
+            image_size_y=camera.height,
+            fov=session.distorters[name].fov_deg,
             sensor_tick=1 / lidar.rotation_hz,
         )
-        for stream in streams
-    }
+    return lidar_inbox, cameras
 
 
 def warm_up(session: WatchedSession, lidar: Inbox, cameras: dict[str, Inbox]) -> None:

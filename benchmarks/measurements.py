@@ -5,15 +5,16 @@ import shutil
 import signal
 import subprocess
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from watched import KITTI_CARLA, Usage, changed, record, script, timed
+from watched import KITTI_CARLA, Usage, record, script, timed
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.simulator.server import embedded_server
 from kitti_carla_ros.system.child import start_child
 
@@ -26,46 +27,51 @@ _POINT_TOLERANCE_M = 1e-4  # the script interpolates its poses linearly
 
 
 class Bench:
-    def __init__(self, folder: Path, canned_server: str) -> None:
+    def __init__(self, folder: Path, canned_server: str, config: Path | None = None) -> None:
+        """`config` holds settings that replace the defaults in every measurement."""
         self.peak_mb: dict[str, float] = defaultdict(float)
         self._folder = folder
         self._run = folder / "run"
-        self._embedded = Settings(carla="embedded")
-        canned = Settings(carla=canned_server, vehicles=50, cyclists=0, pedestrians=0)
-        self._canned = changed(canned, {"simulation": {"settle_s": 0.2}})  # that is never timed
+        canned = {"vehicles": 50, "cyclists": 0, "pedestrians": 0}
+        untimed = {"simulation": {"settle_s": 0.2}}
+        # Each makes settings from further changes.
+        self._default = partial(load_settings, config)
+        self._embedded = partial(self._default, {"carla": "embedded"})
+        self._canned = partial(load_settings, canned, untimed, config, {"carla": canned_server})
 
     def warm_caches(self) -> None:
         """Compiles every kernel that a timed run uses."""
-        record(self._run, changed(self._embedded, {"frames": 2, "simulation": {"settle_s": 0.1}}))
+        record(self._run, self._embedded({"frames": 2, "simulation": {"settle_s": 0.1}}))
         shutil.rmtree(self._run)
 
     def pipeline_vs_bare(self, frames: int) -> Figures:
-        return self._against_bare(changed(self._canned, {"frames": frames, "layouts": "none"}))
+        return self._against_bare(self._canned({"frames": frames, "layouts": "none"}))
 
     def slow_server_vs_bare(self, frames: int) -> Figures:
         """A default recording, on a server that takes as long for a tick as a real one."""
         with embedded_server(_SLOW_SERVER) as address:
-            return self._against_bare(Settings(carla=str(address), frames=frames))
+            return self._against_bare(self._default({"carla": str(address), "frames": frames}))
 
     def coarse_vs_fine(self, frames: int) -> Figures:
         """Frames a second at a step of 10 ms over those at 1 ms, on that slow server."""
         with embedded_server(_SLOW_SERVER) as address:
-            fine = Settings(carla=str(address), frames=frames)
-            coarse = changed(fine, {"frames": 5 * frames, "simulation": {"step_s": 0.01}})
+            on_it = partial(self._default, {"carla": str(address)})
+            fine = on_it({"frames": frames, "simulation": {"step_s": 0.001}})
+            coarse = on_it({"frames": 5 * frames, "simulation": {"step_s": 0.01}})
             slow, quick = (s.frames / self._record(s).seconds for s in (fine, coarse))
         return {"value": quick / slow, "frames/s at 10 ms": quick, "frames/s at 1 ms": slow}
 
     def _against_bare(self, settings: Settings) -> Figures:
         usage, ticks = self._record(settings), settings.frames * settings.timing.ticks_per_sweep
         ours = ticks / usage.seconds
-        fewer = changed(settings, {"frames": min(settings.frames, _BARE_FRAMES)})
+        fewer = settings.model_copy(update={"frames": min(settings.frames, _BARE_FRAMES)})
         bare = fewer.frames * fewer.timing.ticks_per_sweep / self._client_loop("bare", fewer)
         cpu = {f"{name} CPU us a tick": s / ticks * 1e6 for name, s in _nodes_cpu_s(usage).items()}
         return {"value": ours / bare, "ticks/s": ours, "bare ticks/s": bare} | cpu
 
     def end_to_end_vs_script(self, frames: int) -> Figures:
-        ours = frames / self._record(changed(self._canned, {"frames": frames})).seconds
-        fewer = changed(self._canned, {"frames": min(frames, _SCRIPT_FRAMES)})
+        ours = frames / self._record(self._canned({"frames": frames})).seconds
+        fewer = self._canned({"frames": min(frames, _SCRIPT_FRAMES)})
         theirs = fewer.frames / self._client_loop("script", fewer)
         return {"value": ours / theirs, "frames/s": ours, "script frames/s": theirs}
 
@@ -73,7 +79,7 @@ class Bench:
         """Both are timed as commands, start-up included, on a bag of really rendered frames."""
         bag, ours, theirs = self._folder / "source/bag", self._run / "ours", self._run / "theirs"
         if not bag.exists():
-            record(bag.parent, changed(self._embedded, {"frames": frames, "layouts": "none"}))
+            record(bag.parent, self._embedded({"frames": frames, "layouts": "none"}))
         convert = [*KITTI_CARLA, "convert", str(bag), "--out", str(ours), "--layouts", "odometry"]
         usage = self._noted(timed(convert, "convert"))
         plain = timed(script("plain_convert.py", bag, theirs), "script")
@@ -86,16 +92,16 @@ class Bench:
         }
 
     def embedded_real_time(self, frames: int) -> Figures:
-        return self._real_time(changed(self._embedded, {"frames": frames}))
+        return self._real_time(self._embedded({"frames": frames}))
 
     def lidar_only_real_time(self, frames: int) -> Figures:
         changes = {"frames": frames, "cameras": {"enabled": False}}
-        return self._real_time(changed(self._embedded, changes))
+        return self._real_time(self._embedded(changes))
 
     def sweep_delay_p99_ms(self, frames: int) -> Figures:
         """While the canned server's full rig is recorded into the bag."""
         live = {"real_time_factor": DELAY_PACE}
-        settings = changed(self._canned, {"frames": frames, "layouts": "none", "live": live})
+        settings = self._canned({"frames": frames, "layouts": "none", "live": live})
         command = script("sweep_delay.py", self._config(settings))
         with start_child(command, signal.SIGKILL, stdout=subprocess.PIPE) as subscriber:
             try:

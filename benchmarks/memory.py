@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from watched import KITTI_CARLA, Usage, changed, record, scratch, timed, write_json
+from watched import KITTI_CARLA, Usage, record, scratch, timed, write_json
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.settings.drive import Settings, load_settings
@@ -90,15 +90,16 @@ def main() -> int:
     add = parser.add_argument
     add("--frames", type=int, nargs="+", default=[100, 1000], metavar="N", help="the lengths")
     add("--config", metavar="FILE", help="settings, as for `kitti-carla record`")
+    add("--no-warm-up", action="store_true", help="skip the run that compiles the kernels")
     add("--out", type=Path, default=Path("out/memory.json"), help="default: out/memory.json")
     args = parser.parse_args()
     settings = load_settings(args.config, {"carla": "embedded"})
     runs = []
     with scratch(args.out.parent) as folder:
-        # The compiler's memory would otherwise count in the first run's peak.
-        record(folder / "warm_up", changed(settings, {"frames": 2}))
+        if not args.no_warm_up:  # or the compiler's memory counts in the first run's peak
+            record(folder / "warm_up", settings.model_copy(update={"frames": 2}))
         for frames in args.frames:
-            runs.append(measure(folder, changed(settings, {"frames": frames})))
+            runs.append(measure(folder, settings.model_copy(update={"frames": frames})))
             print_run(runs[-1])
     print_comparison(runs)
     write_json(args.out, {"format_version": 1, "settings": settings.model_dump(), "runs": runs})

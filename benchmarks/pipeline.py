@@ -1,6 +1,6 @@
 """The pipeline's speed beside plain baselines: a table, and out/bench.json.
 
-python benchmarks/pipeline.py [--only KEY] [--repeats N] [--frames N]
+python benchmarks/pipeline.py [--only KEY] [--repeats N] [--frames N] [--config SETTINGS.yaml]
 
 Recordings are timed from their first tick, and count only if nothing was lost.
 """
@@ -18,7 +18,7 @@ from measurements import Bench, Figures
 from watched import scratch, write_json
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.simulator.server import embedded_server
 
 
@@ -36,7 +36,7 @@ ROWS = {
     "coarse_vs_fine": Row(5, 20, repeats=1),
     "end_to_end_vs_script": Row(8, 60),
     "convert_vs_script": Row(8, 20),
-    "embedded_real_time": Row(0.4, Settings().frames),
+    "embedded_real_time": Row(0.4, load_settings().frames),
     "lidar_only_real_time": Row(1, 100, repeats=1),
     "sweep_delay_p99_ms": Row(15, 150, repeats=1, is_delay=True),
 }
@@ -72,13 +72,16 @@ def main() -> None:
     add("--only", action="append", choices=ROWS, metavar="KEY", help=f"of {', '.join(ROWS)}")
     add("--repeats", type=int, metavar="N", help="default: 3, or 1 for the slow rows")
     add("--frames", type=int, metavar="N", help="of every run, instead of each row's own")
+    add("--config", type=Path, metavar="FILE", help="other sizes of the default rig and traffic")
+    add("--no-warm-up", action="store_true", help="skip the run that compiles the kernels")
     add("--out", type=Path, default=Path("out/bench.json"), help="default: out/bench.json")
     args = parser.parse_args()
     began, load = time.monotonic(), os.getloadavg()[0]
     results = {}
     with scratch(args.out.parent) as folder, embedded_server(["--canned"]) as address:
-        bench = Bench(folder, str(address))
-        bench.warm_caches()
+        bench = Bench(folder, str(address), args.config)
+        if not args.no_warm_up:
+            bench.warm_caches()
         for key in args.only or ROWS:
             repeats = args.repeats or ROWS[key].repeats
             results[key] = measure(bench, key, repeats, args.frames or ROWS[key].frames)

@@ -66,14 +66,15 @@ def labels_of(points: Array, objects: list[dict[str, Any]]) -> Array:
 
 
 class Sequence:
-    def __init__(self, out: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, out: Path, sensors: dict[str, Any]) -> None:
         self.out, self.folder = out / "odometry", out / "odometry/sequences/00"
         for name in ("velodyne", "labels", "image_2", "image_3", "../../poses"):
             (self.folder / name).mkdir(parents=True)
-        self.cameras = settings["cameras"]
+        self.camera = sensors["left"]
+        self.baseline_m = self.camera["position_m"][1] - sensors["right"]["position_m"][1]
         self.T_base_lidar, self.T_base_cam0 = np.eye(4), np.eye(4)
-        self.T_base_lidar[:3, 3] = settings["lidar"]["position_m"]
-        self.T_base_cam0[:3, 3] = self.cameras["position_m"]
+        self.T_base_lidar[:3, 3] = sensors["velodyne"]["position_m"]
+        self.T_base_cam0[:3, 3] = self.camera["position_m"]
         self.T_base_cam0[:3, :3] = [[0, 0, 1], [-1, 0, 0], [0, -1, 0]]
         self.poses: list[Array] = []
         self.stamps_ns: list[int] = []
@@ -111,13 +112,13 @@ class Sequence:
         (self.folder / "poses.txt").write_text(poses)
         (self.out / "poses/00.txt").write_text(poses)
         np.savetxt(self.folder / "times.txt", np.subtract(self.stamps_ns, self.stamps_ns[0]) / 1e9)
-        width, height = self.cameras["width"], self.cameras["height"]
-        focal = width / 2 / np.tan(np.radians(self.cameras["fov_deg"]) / 2)
+        width, height = self.camera["width"], self.camera["height"]
+        focal = width / 2 / np.tan(np.radians(self.camera["fov_deg"]) / 2)
         left = np.array(
             [[focal, 0, (width - 1) / 2, 0], [0, focal, (height - 1) / 2, 0], [0, 0, 1, 0]]
         )
         right = left.copy()
-        right[0, 3] = -focal * self.cameras["baseline_m"]
+        right[0, 3] = -focal * self.baseline_m
         rows = {"P0": left, "P1": right, "P2": left, "P3": right}
         rows["Tr"] = np.linalg.inv(self.T_base_cam0) @ self.T_base_lidar
         (self.folder / "calib.txt").write_text(
@@ -133,10 +134,10 @@ def convert(bag: Path, out: Path) -> None:
             for connection, stamp_ns, data in reader.messages(wanted):
                 yield connection.topic, stamp_ns, reader.deserialize(data, connection.msgtype)
 
-        settings = json.loads(next(messages("/kitti/recording"))[2].data)["settings"]
-        sweep_ns = round(1e9 / settings["lidar"]["rotation_hz"])
+        sensors = json.loads(next(messages("/kitti/recording"))[2].data)["rig"]["sensors"]
+        sweep_ns = round(1e9 / sensors["velodyne"]["rotation_hz"])
         slices = sweep_ns // SLICE_NS
-        sequence, records = Sequence(out, settings), {}
+        sequence, records = Sequence(out, sensors), {}
         sweeps: dict[int, dict[str, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
         for topic, stamp_ns, message in messages(*PARTS, "/kitti/ground_truth/frames"):
             sweep = (stamp_ns - START_NS) // sweep_ns

@@ -1,4 +1,4 @@
-"""Statistics of scans and labels, to hold a synthetic dataset against real KITTI.
+"""Statistics of scans and labels, to compare a synthetic dataset with real KITTI.
 
 python benchmarks/realism.py DIR...
 

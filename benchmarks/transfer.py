@@ -8,6 +8,7 @@ second run goes on where the first one stopped.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -17,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from tabulate import tabulate
 
 from kitti_carla_ros.datasets.kitti.folders import read_split
@@ -61,7 +61,7 @@ def average_precisions(score: ClassScore) -> list[float]:
 def generate(work: Path, variant: str) -> None:
     campaign = work / f"{variant}.yaml"
     changes = merged(SHORTER, {"settings": VARIANTS[variant]})
-    campaign.write_text(yaml.safe_dump(merged(read_yaml(CAMPAIGN), changes)))
+    campaign.write_text(json.dumps(merged(read_yaml(CAMPAIGN), changes)))  # JSON is YAML
     words = ["generate", str(campaign), f"--out={work / variant}"]
     subprocess.run([*COMMAND, *words], check=True, stdout=sys.stderr)
 

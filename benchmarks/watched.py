@@ -71,10 +71,6 @@ def script(name: str, *arguments: str | Path) -> list[str]:
     return [sys.executable, str(Path(__file__).with_name(name)), *map(str, arguments)]
 
 
-def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    return Settings.model_validate(settings.model_dump() | dict(changes))
-
-
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content, indent=2) + "\n")

@@ -1,4 +1,6 @@
 import fcntl
+import functools
+import inspect
 import os
 import shlex
 import shutil
@@ -8,34 +10,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from drives import record, server
 
+HERE = Path(__file__).parent
 ISOLATED = "KITTI_CARLA_TEST_ISOLATED"
 LOOPBACK_ONLY = 'ip link set lo up; mount -t tmpfs -o size=4g tmpfs /dev/shm; exec "$@"'
 
-# What --quick leaves out, besides the users of the `recording` fixture.
-SLOW = (
-    "campaign/test_campaign_runs",
-    "detection/test_shipped",
-    "detection/test_detector_training",
-    "driving/test_drives",
-    "embedded/",
-    "formats/test_damaged_bags",
-    "live/test_dead_viewers",
-    "live/test_delivery",
-    "live/test_live_odometry",
-    "live/test_streaming",
-    "live/test_viewers",
-    "recording/test_launch_files",
-    "recording/test_losing_nothing",
-    "recording/test_over_dds",
-    "recording/test_real_server",
-    "recording/test_ros2_launch",
-    "recording/test_signals",
-    "rigs/test_any_rig",
-    "rigs/test_nuscenes",
-    "rigs/test_realism",
-    "simulator/",
-)
+# A test is slow if it is marked so, or if it or a fixture of it reaches one of these helpers.
+SLOW_HELPERS = {"drives.Run", "drives.server", "embedded_stage.serving", "staging.stage"}
 
 
 def pytest_addoption(parser):
@@ -50,6 +32,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulator: also holds for a real server, see --carla")
+    config.addinivalue_line("markers", "slow: drives or trains, so --quick leaves it out")
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if not os.environ.get(ISOLATED) and not config.getoption("--carla"):
         restart_with_loopback_only(config)
@@ -96,7 +79,31 @@ def pytest_collection_modifyitems(config, items):
 
 
 def is_slow(item):
-    return "recording" in item.fixturenames or item.nodeid.removeprefix("test/").startswith(SLOW)
+    if item.get_closest_marker("slow") or "torch" in vars(item.module):
+        return True
+    fixtures = (found[-1].func for found in item._fixtureinfo.name2fixturedefs.values())
+    return any(map(reaches_slow_helper, (item.function, *fixtures)))
+
+
+@functools.cache
+def reaches_slow_helper(function):
+    """Follows the global names that a function uses, through our tests' own functions."""
+    waiting, seen = [function], set()
+    while waiting:
+        helper = inspect.unwrap(waiting.pop())
+        if f"{helper.__module__}.{helper.__name__}" in SLOW_HELPERS:
+            return True
+        ours = inspect.isfunction(helper) and HERE in Path(helper.__code__.co_filename).parents
+        if ours and helper not in seen:
+            seen.add(helper)
+            used = map(helper.__globals__.get, names_in(helper.__code__))
+            waiting += [x for x in used if inspect.isfunction(x) or inspect.isclass(x)]
+    return False
+
+
+def names_in(code):
+    """Also those of its lambdas, comprehensions and inner functions."""
+    return {*code.co_names}.union(*map(names_in, filter(inspect.iscode, code.co_consts)))
 
 
 @pytest.fixture(scope="session")
@@ -118,8 +125,6 @@ def private_state(tmp_path_factory):
 @pytest.fixture(scope="session")
 def recording(tmp_path_factory, worker_id):
     """A finished drive of 20 frames in traffic, with every layout and image kind. Read only."""
-    from drives import record
-
     cameras = {"width": 696, "height": 512, "depth": True, "semantic": True, "instance": True}
     settings = {"carla": "embedded", "frames": 20, "layouts": "all", "cameras": cameras}
     # The first worker that needs it records it for all.
@@ -135,8 +140,6 @@ def recording(tmp_path_factory, worker_id):
 @pytest.fixture(scope="module")
 def carla_address(request):
     """HOST:PORT of the server under test: the one given as --carla, or an embedded one."""
-    from drives import server
-
     if given := request.config.getoption("--carla"):
         yield given
     else:

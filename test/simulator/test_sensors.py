@@ -144,18 +144,20 @@ def test_a_recording_passes_the_checker(carla_address, tmp_path):
     assert main(["check", str(out)]) == 0
 
 
-def test_cameras_stay_at_mid_sweep_for_5000_frames():
+def test_cameras_stay_at_mid_sweep_while_the_seam_drifts_past_a_whole_turn():
+    """The fault makes 1,100 sweeps drift as far as 400,000 do on a real server."""
     with (
         server("seam-drift", canned=True) as address,
         stage(address, **TINY, simulation={"step_s": 0.025}) as staged,
     ):
-        slices = itertools.islice(staged.slices, 5000 * 100)
-        records = [part.capture.record for part in slices if part.capture]
+        # Whole ticks: cutting each into its 25 slices takes most of the time, and moves no stamp.
+        ticks = itertools.islice(staged.drive._ticks(), 1100 * 4)
+        records = [tick.capture.record for tick in ticks if tick.capture]
+    assert len(records) == 1100
     for sweep, record_ in enumerate(records):
         middle_ns = START_NS + sweep * 100_000_000 + 50_000_000
         assert record_.image_stamps_ns == {"left": middle_ns, "right": middle_ns}
-    assert len(records) == 5000
-    assert abs(records[-1].seam_deg) > 1, "the drift is followed and reported"
+        assert record_.seam_deg == pytest.approx(-0.36 * sweep + records[0].seam_deg, abs=0.2)
 
 
 def test_noise_and_dropout_are_as_set(carla_address):

@@ -1,0 +1,128 @@
+"""Each benchmark runs at a tiny size. Their figures mean nothing here, but must come out."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from drives import small, write_settings
+
+pytestmark = pytest.mark.slow
+
+TEST = Path(__file__).parents[1]
+TINY = small(
+    frames=3,
+    town="embedded-highway",
+    vehicles=0,
+    cyclists=0,
+    pedestrians=0,
+    cameras={"width": 32, "height": 24},
+)
+SCRIPTS = {"detector", "memory", "odometry_experiment", "pipeline", "realism", "transfer"}
+PARTS_OF_PIPELINE = {"client_loops", "measurements", "plain_convert", "sweep_delay", "watched"}
+
+
+@pytest.fixture(autouse=True)
+def benchmarks_on_the_path(monkeypatch):
+    monkeypatch.syspath_prepend(TEST.parent / "benchmarks")
+    for name in ("ROS_LOG_DIR", "XDG_STATE_HOME"):  # which they point at a scratch folder
+        monkeypatch.setenv(name, os.environ[name])
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """Runs a benchmark's command line, and returns what it printed."""
+
+    def main(name, *words):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
+        assert not importlib.import_module(name).main()
+        return capfd.readouterr().out
+
+    return main
+
+
+@pytest.fixture
+def config(tmp_path):
+    return write_settings(tmp_path / "tiny.yaml", TINY)
+
+
+@pytest.fixture
+def boxes(tmp_path, monkeypatch):
+    """An object folder of two made-up samples."""
+    monkeypatch.syspath_prepend(TEST / "detection")
+    return importlib.import_module("box_scenes").write_dataset(tmp_path / "boxes", samples=2)
+
+
+@pytest.fixture
+def weights(tmp_path, boxes):
+    """A tiny detector, barely trained."""
+    pytest.importorskip("torch")
+    from box_scenes import TINY as TINY_DETECTOR
+
+    from kitti_carla_ros.detection.training import train
+
+    return train([boxes], tmp_path / "run", TINY_DETECTOR)
+
+
+def test_every_benchmark_is_run_here():
+    found = {path.stem for path in TEST.parent.glob("benchmarks/*.py")}
+    assert found == SCRIPTS | PARTS_OF_PIPELINE
+
+
+def test_pipeline(run, config, tmp_path):
+    """The other rows differ from these only in their settings, and in the baseline below."""
+    rows = ["pipeline_vs_bare", "convert_vs_script", "sweep_delay_p99_ms"]
+    words = [*(f"--only={row}" for row in rows), "--repeats=1", "--frames=5", "--no-warm-up"]
+    table = run("pipeline", *words, "--config", config, "--out", tmp_path / "bench.json")
+    report = json.loads((tmp_path / "bench.json").read_text())
+    assert all(f"| {row} |" in table and report[row] > 0 for row in rows)
+
+
+def test_the_usual_script(tmp_path, carla_address):
+    config = write_settings(tmp_path / "tiny.yaml", TINY | {"carla": carla_address})
+    script = TEST.parent / "benchmarks/client_loops.py"
+    subprocess.run([sys.executable, script, "script", config, tmp_path / "out"], check=True)
+    assert [len(list(tmp_path.glob(f"out/*.{kind}"))) for kind in ("bin", "png")] == [3, 6]
+
+
+def test_memory(run, config, tmp_path):
+    out = tmp_path / "memory.json"
+    table = run("memory", "--frames=3", "--no-warm-up", "--config", config, "--out", out)
+    assert "check passed" in table and "| bridge, peak MB |" in table
+
+
+def test_odometry_experiment(run, config):
+    pytest.importorskip("rko_lio")
+    table = run("odometry_experiment", "--towns", "embedded-highway", "--config", config)
+    assert "| embedded-highway |" in table and table.count("under 100 m") == 4
+
+
+def test_realism(run, boxes):
+    assert "4.40 x 1.90 x 1.50" in run("realism", boxes)
+
+
+def test_detector(run, boxes, weights, monkeypatch):
+    monkeypatch.setattr("detector.PRECISIONS", ["int8"])  # each export takes seconds
+    table = run("detector", boxes, "--weights", weights)
+    assert "| PyTorch, CPU, FP32 |" in table and "| ONNX Runtime, cpu, INT8 |" in table
+
+
+def test_transfer(run, boxes, weights, tmp_path, monkeypatch):
+    transfer = importlib.import_module("transfer")
+    lidar = {"model": "", "channels": 16, "columns": 200, "beam_height_m": 0}
+    drive = {"frames": 3, "vehicles": 0, "cyclists": 0, "pedestrians": 0, "lidar": lidar}
+    shorter = transfer.SHORTER | {"towns": ["embedded-village"], "settings": drive}
+    tiny = {
+        "SHORTER": shorter,
+        "EPOCHS": 1,
+        "VARIANTS": {"no-glass": transfer.VARIANTS["no-glass"]},
+        "RUNS": [("no-glass", 0)],
+        "STARTS": {"tuned": (str(weights), {"epochs": 1})},
+    }
+    for name, value in tiny.items():
+        monkeypatch.setattr(transfer, name, value)
+    assert "| no-glass |" in run("transfer", "parts", boxes, tmp_path / "work")
+    assert "| tuned " in run("transfer", "fine-tuning", boxes, boxes / "ImageSets/val.txt")
