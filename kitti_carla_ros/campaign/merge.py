@@ -8,19 +8,18 @@ from typing import Any
 from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.campaign.staging import done_folder
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.files import files_in, place
+from kitti_carla_ros.datasets.files import files_in, place, remove_partials
 from kitti_carla_ros.datasets.inventory import (
     Inventory,
-    Stream,
     add_to,
     changes,
     checksum,
-    is_editable,
     losses,
+    stream_of,
 )
 from kitti_carla_ros.datasets.layout import DrivePart
-from kitti_carla_ros.datasets.layouts import layout_named
-from kitti_carla_ros.datasets.manifest import NAME, inventory_of, read_manifest, stored
+from kitti_carla_ros.datasets.layouts import LAYOUTS, layout_named
+from kitti_carla_ros.datasets.manifest import NAME, LayoutEntry, Manifest, load_manifest
 from kitti_carla_ros.recording.route_files import ROUTE_FILES
 
 BAGS, ROUTES = "bags", "routes"
@@ -36,7 +35,9 @@ _FACTS = (
 
 
 def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
-    """Returns what the manifest should say of the result."""
+    """Moves the drives' files into `root`, and returns the manifest's keys for the result."""
+    for folder in (BAGS, ROUTES, *LAYOUTS):
+        remove_partials(root / folder)
     entries, gaps, remarks, warnings = [], [], [], []
     parts: dict[str, list[DrivePart]] = defaultdict(list)
     inventories: dict[str, list[Inventory]] = defaultdict(list)
@@ -48,25 +49,26 @@ def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
         entry |= {"condition": drive.condition} if drive.condition else {}
         for path in filter(Path.exists, (source / name for name in ROUTE_FILES)):
             place(path, root / ROUTES / f"{drive.name}{path.suffix}")
-        entry |= {key: manifest[key] for key in _FACTS}
-        for layout in manifest["layouts"]:
+        entry |= {key: getattr(manifest, key) for key in _FACTS}
+        for layout, written in manifest.layouts.items():
             parts[layout].append(DrivePart(source / layout, drive.split, entry))
-            inventories[layout].append(inventory_of(manifest, layout))
+            inventories[layout].append(written.streams)
         for path in files_in(source / "bag"):
             place(path, root / BAGS / drive.name / path.name)
         entries.append(entry)
-        gaps += [{"sequence": settings.sequence} | gap for gap in manifest["gaps"]]
-        remarks += [f"sequence {drive.name}: {remark}" for remark in manifest["remarks"]]
-        warnings += manifest["warnings"]
+        gaps += [{"sequence": settings.sequence} | gap.model_dump() for gap in manifest.gaps]
+        remarks += [f"sequence {drive.name}: {remark}" for remark in manifest.remarks]
+        warnings += manifest.warnings
     totals: dict[str, Any] = {}
     for layout, its_parts in parts.items():
         totals |= layout_named(layout).merge(root / layout, its_parts)
+    layouts = {
+        name: LayoutEntry(status="finished", streams=_merged(root, name, its))
+        for name, its in inventories.items()
+    }
     return {
-        "layouts": {
-            name: {"finished": True, "streams": stored(_merged(root, name, its), name)}
-            for name, its in inventories.items()
-        },
-        **{key: manifests[0][key] for key in ("sensor_model",) if key in manifests[0]},
+        "layouts": {name: own.model_dump(exclude_unset=True) for name, own in layouts.items()},
+        **manifests[0].model_dump(include={"sensor_model"}),
         "frames_written": sum(entry["frames_written"] for entry in entries),
         "splits": {
             split: [entry["sequence"] for entry in entries if entry["split"] == split]
@@ -80,12 +82,11 @@ def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
     }
 
 
-def _verified_manifest(source: Path) -> dict[str, Any]:
-    """A drive's manifest, once the files that get a new checksum are known to match their old."""
-    if (manifest := read_manifest(source)) is None:
+def _verified_manifest(source: Path) -> Manifest:
+    """Reads a drive's manifest, and verifies the files that the merge gives a new checksum."""
+    if (manifest := load_manifest(source)) is None:
         raise KittiCarlaError(f"{source} has lost its {NAME}; delete it, and run this again.")
-    for layout in manifest["layouts"]:
-        inventory = inventory_of(manifest, layout)
+    for inventory in (layout.streams for layout in manifest.layouts.values()):
         single = {pattern: stream for pattern, stream in inventory.items() if "*" not in pattern}
         for files, text in (*losses(source, inventory), *changes(source, single)):
             raise KittiCarlaError(f"{files} {text}; delete {source}, and run this again.")
@@ -95,7 +96,7 @@ def _verified_manifest(source: Path) -> dict[str, Any]:
 def _merged(root: Path, layout: str, inventories: Sequence[Inventory]) -> Inventory:
     """A merged layout's inventory, from those of its drives.
 
-    Numbered files add up. A merge may move, join or rewrite the others, so they are found by name.
+    Series add up. A merge may move, join or rewrite single files, so they are found by name.
     """
     if not all(inventories):  # a drive of format 1, staged before an upgrade, has none
         return {}
@@ -110,6 +111,5 @@ def _merged(root: Path, layout: str, inventories: Sequence[Inventory]) -> Invent
     for path in files_in(root / layout):
         if path.name in names:
             relative = path.relative_to(root)
-            crc = None if is_editable(relative) else checksum(path)
-            merged[relative.as_posix()] = Stream(files=1, crc32_sum=crc)
-    return merged
+            merged[relative.as_posix()] = stream_of(relative, checksum(path))
+    return dict(sorted(merged.items()))

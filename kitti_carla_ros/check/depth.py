@@ -64,7 +64,7 @@ class Disagreement:
 def check_depth(drive: SequenceUnderCheck) -> None:
     log, found, ratios = drive.log, [], []
     repairs: Counter[str] = Counter()
-    for frame in spread(drive.calibrated("scan", "depth"), FRAMES):
+    for frame in spread(drive.calibrated("scan", "left_depth"), FRAMES):
         image, points = _depth_image(drive, frame), drive.points_lidar(frame)
         u, v, agree, ratio = image.compare(points)
         if len(agree) < 100:
@@ -77,7 +77,7 @@ def check_depth(drive: SequenceUnderCheck) -> None:
         return
     worst = max(found, key=lambda disagreement: disagreement.share)
     typical = np.median([disagreement.share for disagreement in found])
-    path = drive.files["depth"][worst.frame]
+    path = drive.files["left_depth"][worst.frame]
     causes = [cause for cause, votes in repairs.most_common() if votes > len(found) / 2]
     if abs(np.median(ratios) - 1) > 0.03 and not causes:
         log.fault(
@@ -99,7 +99,7 @@ def check_depth(drive: SequenceUnderCheck) -> None:
 
 
 def _depth_image(drive: SequenceUnderCheck, frame: int) -> _DepthImage:
-    return _DepthImage(drive.read_depth_m(drive.files["depth"][frame]), drive.calibrations[frame])
+    return _DepthImage(drive.reader.image("left_depth", frame), drive.calibrations[frame])
 
 
 def _repairs(drive: SequenceUnderCheck, frame: int, image: _DepthImage, points: Array) -> set[str]:
@@ -163,9 +163,9 @@ def _where(drive: SequenceUnderCheck, worst: Disagreement) -> str:
     patches, _ = ndimage.label(worst.cells)
     largest = patches == np.bincount(patches[worst.cells]).argmax()
     v, u = np.nonzero(np.kron(largest, np.ones((worst.cell_px, worst.cell_px), bool)))
-    depth_m = np.median(drive.read_depth_m(drive.files["depth"][worst.frame])[v, u])
+    depth_m = np.median(drive.reader.image("left_depth", worst.frame)[v, u])
     thing = "something"
-    if path := drive.files.get("semantic", {}).get(worst.frame):
+    if path := drive.files["left_semantic"].get(worst.frame):
         number = int(np.bincount(read_image(path, cv2.IMREAD_GRAYSCALE)[v, u]).argmax())
         thing = PointClass(number).name.lower() if number < len(PointClass) else thing
     return (

@@ -1,29 +1,49 @@
 """Runs every check on all that lies in or below a folder."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from kitti_carla_ros.bags.verifying import verify_bag
 from kitti_carla_ros.check.boxes import check_points_in_boxes, check_projections
 from kitti_carla_ros.check.depth import check_depth
-from kitti_carla_ros.check.discovery import discover, open_sequences
+from kitti_carla_ros.check.kitti_carla import check_kitti_carla
 from kitti_carla_ros.check.log import Level, Log, counted
 from kitti_carla_ros.check.manifest import check_manifest, cure
 from kitti_carla_ros.check.motion import check_motion
 from kitti_carla_ros.check.nuscenes import check_nuscenes
+from kitti_carla_ros.check.objects import check_object, check_tracking
+from kitti_carla_ros.check.odometry import check_odometry
 from kitti_carla_ros.check.pixels import check_pixels
 from kitti_carla_ros.check.points import check_point_labels, check_scans
+from kitti_carla_ros.check.raw import check_raw
 from kitti_carla_ros.check.readings import check_readings
-from kitti_carla_ros.check.rosbag import check_rosbag
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.stereo import check_stereo
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.readers.search import Root, discover
 
+
+def _check_rosbag(folder: Path, log: Log, cure: str) -> None:
+    with log.checking("bag", cure):
+        log.passed(f"{counted(verify_bag(folder), 'message')}, as its metadata states")
+
+
+# For each of KITTI's layouts, the check of one sequence's files. It takes that layout's reader.
+_SEQUENCES: dict[str, Callable[[Any], SequenceUnderCheck]] = {
+    "odometry": check_odometry,
+    "object": check_object,
+    "tracking": check_tracking,
+    "raw": check_raw,
+    "kitti_carla": check_kitti_carla,
+}
 # For each layout, the check of its files that are not KITTI's. It takes the cure for damage too.
 _OTHER_FILES: dict[str, Callable[[Path, Log, str], None]] = {
     "raw": check_readings,
     "nuscenes": check_nuscenes,
-    "rosbag": check_rosbag,
+    "rosbag": _check_rosbag,
 }
 # Each geometric check, and the streams without which it does not apply.
 _GEOMETRY: dict[str, tuple[Callable[[SequenceUnderCheck], None], tuple[str, ...]]] = {
@@ -31,7 +51,7 @@ _GEOMETRY: dict[str, tuple[Callable[[SequenceUnderCheck], None], tuple[str, ...]
     "point labels": (check_point_labels, ("scan", "point_labels")),
     "scans against poses": (check_motion, ("scan",)),
     "left against right": (check_stereo, ("scan", "left", "right")),
-    "LiDAR against depth": (check_depth, ("scan", "depth")),
+    "LiDAR against depth": (check_depth, ("scan", "left_depth")),
     "2D against 3D boxes": (check_projections, ("labels",)),
     "points in boxes": (check_points_in_boxes, ("scan", "labels")),
 }
@@ -56,20 +76,20 @@ class Result:
 
 def check_folder(folder: Path) -> Result:
     found, result, logs = discover(folder), Result(folder), []
-    if not found.datasets and not found.places:
+    if not found.roots and not found.places:
         raise KittiCarlaError(
             f"{folder} holds no KITTI data: there is no velodyne, velodyne_points, calib, label_2 "
             "or frames folder in it or below it. For a bag, run `kitti-carla convert` first."
         )
+    drives_below: dict[Root | None, list[SequenceUnderCheck]] = defaultdict(list)
     for place in found.places:
-        drives = list(open_sequences(place))
+        drives = [_SEQUENCES[place.layout](reader) for reader in place.readers()]
         own = [drive.log for drive in drives] or [Log(place.name)]
         if check := _OTHER_FILES.get(place.layout):
-            check(place.folder, own[0], cure(place.dataset, place.layout))
+            check(place.folder, own[0], cure(place.root, place.layout))
         for drive in drives:
             _check_geometry(drive)
-        if place.dataset:
-            place.dataset.drives += drives
+        drives_below[place.root] += drives
         result.drives += drives
         logs += own
     for closed in found.closed:
@@ -78,10 +98,12 @@ def check_folder(folder: Path) -> Result:
             log.warn(
                 closed, "may not be read, so nothing in it is checked; change its permissions."
             )
-    result.logs = [*map(check_manifest, found.datasets), *logs]
-    for dataset in found.datasets:
-        whose = f"{dataset.name}: " if len(found.datasets) > 1 else ""
-        result.remarks += [whose + remark for remark in dataset.manifest.get("remarks", [])]
+    result.logs = [*(check_manifest(root, drives_below[root]) for root in found.roots), *logs]
+    for root in found.roots:
+        whose = f"{root.name}: " if len(found.roots) > 1 else ""
+        result.remarks += (
+            [whose + remark for remark in root.manifest.remarks] if root.manifest else []
+        )
     return result
 
 

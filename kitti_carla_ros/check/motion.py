@@ -69,8 +69,8 @@ def _pairs(drive: SequenceUnderCheck, poses: Array) -> list[tuple[int, int]]:
 
 def _thinned(drive: SequenceUnderCheck, frame: int) -> Array:
     points = drive.points_lidar(frame, at_camera=False)
-    if path := drive.files.get("point_labels", {}).get(frame):
-        points = points[(np.fromfile(path, "<u4") & 0xFFFF) < _FIRST_MOVING_CLASS]
+    if (classes := drive.scan(frame).classes) is not None:
+        points = points[classes < _FIRST_MOVING_CLASS]
     return np.asarray(points[thinned(points)])
 
 

@@ -1,4 +1,4 @@
-"""Opens the object and tracking layouts, and checks their labels as text."""
+"""Checks the files of the object and tracking layouts, and their labels as text."""
 
 import math
 from collections import defaultdict
@@ -8,29 +8,22 @@ from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.raw import adopt_oxts
 from kitti_carla_ros.check.rig import adopt_calibration, describe_calibration
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
-from kitti_carla_ros.check.structure import check_spacing, gather, image_streams
+from kitti_carla_ros.check.structure import check_spacing, gather
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import read_split, sample_key
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, TYPES, Label, parse_label
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
+from kitti_carla_ros.datasets.readers.kitti import ObjectReader, TrackingReader
 
-_OBJECT_FILES = {
-    "scan": "velodyne/*.bin",
-    **image_streams("{kind}_{camera}/*.png"),
-    "calib": "calib/*.txt",
-    "labels": "label_2/*.txt",
-    "planes": "planes/*.txt",
-}
 _FRAMES_FOR_EVERY_CLASS = 10
 _CALIB_ORDER = ["P0", "P1", "P2", "P3", "R0_rect", "Tr_velo_to_cam", "Tr_imu_to_velo"]
 
 
-def open_object(folder: Path, log: Log) -> SequenceUnderCheck:
-    drive = SequenceUnderCheck(folder, log, "object")
-    part = folder.resolve().name
-    required = ["calib", "left", *(["labels"] if part == "training" else [])]
-    gather(drive, _OBJECT_FILES, digits=6, required=required)
-    _open_calibrations(drive)
+def check_object(reader: ObjectReader) -> SequenceUnderCheck:
+    part = reader.folder.resolve().name
+    drive = gather(reader, required=["calib", "left", *(["labels"] if part == "training" else [])])
+    log = drive.log
+    _check_calibrations(drive)
     for frame, path in drive.files["labels"].items():
         with log.checking("labels"):
             rows = [line.split() for line in read_lines(path)]
@@ -49,7 +42,7 @@ def open_object(folder: Path, log: Log) -> SequenceUnderCheck:
     return drive
 
 
-def _open_calibrations(drive: SequenceUnderCheck) -> None:
+def _check_calibrations(drive: SequenceUnderCheck) -> None:
     log, alike = drive.log, defaultdict(list)
     for frame, path in drive.files["calib"].items():
         with log.checking("calibration"):
@@ -111,29 +104,22 @@ def _check_splits(drive: SequenceUnderCheck, names: list[str]) -> None:
     log.passed(", ".join(f"{len(ids):,} in {name}" for name, ids in sets.items()))
 
 
-def tracking_sequences(folder: Path) -> list[str]:
-    places = ("velodyne", "image_02", "label_02", "calib")
-    names = {path.stem for place in places for path in (folder / place).glob("[0-9]*")}
-    return sorted(name for name in names if name.isdecimal())
-
-
-def open_tracking(folder: Path, sequence: str, log: Log) -> SequenceUnderCheck:
-    drive = SequenceUnderCheck(folder, log, "tracking")
-    images = image_streams(f"{{kind}}_0{{camera}}/{sequence}/*.png")
-    gather(drive, {"scan": f"velodyne/{sequence}/*.bin", **images}, digits=6)
+def check_tracking(reader: TrackingReader) -> SequenceUnderCheck:
+    drive = gather(reader)
+    log, folder = drive.log, reader.folder
     with log.checking("calibration"):
-        path = folder / "calib" / f"{sequence}.txt"
+        path = reader.calibration_path(0)
         adopt_calibration(drive, path, read_calibration(path), drive.frames)
         describe_calibration(drive)
     with log.checking("poses"):
-        if (path := folder / "oxts" / f"{sequence}.txt").exists():
+        if (path := reader.oxts_path).exists():
             adopt_oxts(drive, path, read_table(path, 30))
         else:
             log.skipped("there is no OXTS file")
     if (folder / "label_02").is_dir() or folder.resolve().name == "training":
         with log.checking("labels"):
-            _open_tracks(drive, folder / "label_02" / f"{sequence}.txt")
-            _check_seqmaps(drive, sequence)
+            _check_tracks(drive, reader.labels_path)
+            _check_seqmaps(drive, reader.sequence)
         _describe_labels(drive)
     return drive
 
@@ -146,7 +132,7 @@ def _check_seqmaps(drive: SequenceUnderCheck, sequence: str) -> None:
                 drive.log.fault(path, f"gives TrackEval the wrong length for sequence {sequence}.")
 
 
-def _open_tracks(drive: SequenceUnderCheck, path: Path) -> None:
+def _check_tracks(drive: SequenceUnderCheck, path: Path) -> None:
     log, seen = drive.log, set()
     drive.labels = {frame: [] for frame in drive.frames}
     drive.files["labels"] = dict.fromkeys(drive.frames, path)
@@ -169,7 +155,6 @@ def _open_tracks(drive: SequenceUnderCheck, path: Path) -> None:
             )
         seen.add((frame, track))
         drive.labels.setdefault(frame, []).append(label)
-        drive.track_ids.setdefault(frame, []).append(track)
 
 
 def _label(

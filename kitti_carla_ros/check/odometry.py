@@ -1,37 +1,25 @@
-"""Opens an odometry or SemanticKITTI sequence."""
-
-from pathlib import Path
+"""Checks the files of an odometry or SemanticKITTI sequence."""
 
 import numpy as np
 
-from kitti_carla_ros.check.log import Log, counted
+from kitti_carla_ros.check.log import counted
 from kitti_carla_ros.check.rig import adopt_calibration, adopt_poses, describe_calibration
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import (
     check_spacing,
     check_times,
     gather,
-    image_streams,
     one_per_frame,
 )
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import poses_file
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_poses, read_table
-
-_FILES = {
-    "scan": "velodyne/*.bin",
-    **image_streams("{kind}_{camera}/*.png"),
-    "grey_left": "image_0/*.png",
-    "grey_right": "image_1/*.png",
-    "point_labels": "labels/*.label",
-    "skewed": "velodyne_skewed/*.bin",
-    "point_times": "velodyne_times/*.bin",
-}
+from kitti_carla_ros.datasets.readers.kitti import OdometryReader
 
 
-def open_odometry(folder: Path, log: Log) -> SequenceUnderCheck:
-    drive = SequenceUnderCheck(folder, log, "odometry")
-    gather(drive, _FILES, digits=6)
+def check_odometry(reader: OdometryReader) -> SequenceUnderCheck:
+    drive = gather(reader)
+    log, folder = drive.log, reader.folder
     with log.checking("calibration"):
         path = folder / "calib.txt"
         calibration = read_calibration(path)
@@ -46,14 +34,14 @@ def open_odometry(folder: Path, log: Log) -> SequenceUnderCheck:
         times_s = read_table(path, 1)[:, 0]
         check_spacing(log, path, "a strict reader")
         if check_times(drive, path, times_s):
-            drive.times_s = times_s
+            drive.pose_stamps_ns = reader.stamps_ns
             log.passed(f"{counted(len(times_s), 'rising time')} over {np.ptp(times_s):,.1f} s")
     with log.checking("poses"):
-        _open_poses(drive)
+        _check_poses(drive)
     return drive
 
 
-def _open_poses(drive: SequenceUnderCheck) -> None:
+def _check_poses(drive: SequenceUnderCheck) -> None:
     log, second = drive.log, drive.folder / "poses.txt"
     path = second if poses_file(drive.folder) == second else poses_file(drive.folder.resolve())
     if path is None:

@@ -18,15 +18,15 @@ def check_scans(drive: SequenceUnderCheck) -> None:
     log, ranges_m = drive.log, []
     for frame in spread(drive.having("scan"), SCANS):
         path = drive.files["scan"][frame]
-        scan = require_sane(path, drive.read_scan(path))
         for stream in ("skewed", "point_times"):
-            if other := drive.files.get(stream, {}).get(frame):
+            if other := drive.files[stream].get(frame):
                 require_sane(other, np.fromfile(other, "<f4"))
-        distances = np.linalg.norm(scan[:, :3].astype(float), axis=1)
+        scan = drive.scan(frame)
+        distances = np.linalg.norm(scan.points.astype(float), axis=1)
         if (distances == 0).mean() > 0.01:
             log.warn(path, "holds points at the origin; KITTI leaves out rays that hit nothing.")
         ranges_m.append(np.median(distances[distances > 0]) if distances.any() else 0)
-        low, high = scan[:, 3].min(), scan[:, 3].max()
+        low, high = (0, 0) if scan.intensity is None else np.percentile(scan.intensity, (0, 100))
         if low < -0.01:
             log.fault(path, "has negative reflectance: its points are not four float32 each.")
         elif not RANGE_M[0] < ranges_m[-1] < RANGE_M[1]:
@@ -45,7 +45,8 @@ def check_point_labels(drive: SequenceUnderCheck) -> None:
     log, agreements = drive.log, []
     for frame in spread(drive.having("scan", "point_labels"), LABELLED_SCANS):
         path = drive.files["point_labels"][frame]
-        classes = np.fromfile(path, "<u4") & 0xFFFF
+        classes = drive.scan(frame).classes
+        assert classes is not None
         if unknown := set(np.unique(classes).tolist()) - NAMES.keys():
             log.fault(
                 path,
@@ -68,7 +69,7 @@ def check_point_labels(drive: SequenceUnderCheck) -> None:
 
 
 def _neighbours_alike(points: Array, classes: Array) -> tuple[float, float]:
-    """The share that has its neighbour's class, and what shuffled labels would give."""
+    """The share of points whose neighbours have their class, and that share for random labels."""
     step = len(points) // 20_000 + 1
     points, classes = points[::step], classes[::step]
     # A dozen, because the very nearest is the next in the file and survives most reorderings.

@@ -1,41 +1,26 @@
-"""Opens a drive of the raw layout."""
+"""Checks the files of a drive of the raw layout."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from kitti_carla_ros.check.log import Log, counted
+from kitti_carla_ros.check.log import counted
 from kitti_carla_ros.check.rig import adopt_calibration, adopt_poses, describe_calibration
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
-from kitti_carla_ros.check.structure import check_times, gather, image_streams, one_per_frame
+from kitti_carla_ros.check.structure import check_times, gather, one_per_frame
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.calib import RAW_FILES, read_calibration
 from kitti_carla_ros.datasets.kitti.oxts import oxts_poses
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_stamps_ns, read_table
-
-_FILES = {
-    "scan": "velodyne_points/data/*.bin",
-    **image_streams("{kind}/image_0{camera}/*.png"),
-    "left": "image_02/data/*.png",
-    "right": "image_03/data/*.png",
-    "grey_left": "image_00/data/*.png",
-    "grey_right": "image_01/data/*.png",
-    "depth": "proj_depth/groundtruth/image_02/*.png",
-    "right_depth": "proj_depth/groundtruth/image_03/*.png",
-    "lidar_depth": "proj_depth/velodyne_raw/image_02/*.png",
-    "right_lidar_depth": "proj_depth/velodyne_raw/image_03/*.png",
-    "point_times": "velodyne_points/times/*.bin",
-    "oxts": "oxts/data/*.txt",
-}
+from kitti_carla_ros.datasets.readers.kitti import RawReader
 
 
-def open_raw(folder: Path, log: Log) -> SequenceUnderCheck:
-    drive = SequenceUnderCheck(folder, log, "raw")
+def check_raw(reader: RawReader) -> SequenceUnderCheck:
     # The depth benchmark leaves out five frames at each end.
-    gather(drive, _FILES, digits=10, sparse=[stream for stream in _FILES if "depth" in stream])
+    drive = gather(reader, sparse=[stream for stream in reader.patterns if "depth" in stream])
+    log = drive.log
     with log.checking("calibration"):
-        day = folder.resolve().parent
+        day = reader.calibration_path(0)
         calibration = read_calibration(day)
         keys = {line.partition(":")[0].strip() for line in read_lines(day / RAW_FILES[0])}
         if missing := sorted({f"{k}_rect_0{n}" for k in "PR" for n in range(4)} - keys):
@@ -43,11 +28,11 @@ def open_raw(folder: Path, log: Log) -> SequenceUnderCheck:
         adopt_calibration(drive, day, calibration, drive.frames)
         describe_calibration(drive)
     with log.checking("times"):
-        _open_times(drive)
+        _check_stamps(drive)
     with log.checking("poses"):
         if drive.frames and drive.having("oxts") == drive.frames:
             records = [read_table(path, 30)[:1] for path in drive.files["oxts"].values()]
-            adopt_oxts(drive, folder / "oxts/data", np.vstack(records))
+            adopt_oxts(drive, reader.folder / "oxts/data", np.vstack(records))
         else:
             log.skipped("not every frame has an OXTS record")
     return drive
@@ -64,7 +49,7 @@ def adopt_oxts(drive: SequenceUnderCheck, path: Path, records: Array) -> None:
         adopt_poses(drive, path, oxts_poses(records), None if imu is None else np.linalg.inv(imu))
 
 
-def _open_times(drive: SequenceUnderCheck) -> None:
+def _check_stamps(drive: SequenceUnderCheck) -> None:
     log, scans = drive.log, drive.folder / "velodyne_points"
     paths = [scans / f"timestamps{part}.txt" for part in ("", "_start", "_end")]
     paths = paths if drive.files["scan"] else []
@@ -78,27 +63,16 @@ def _open_times(drive: SequenceUnderCheck) -> None:
     ]
     if not all(usable):
         return
-    drive.times_s = middle = seconds[0]
+    middle = seconds[0]
     period_s = np.median(np.diff(middle)) if len(middle) > 1 else np.inf
     for path, own in zip(paths, seconds, strict=True):
         # OXTS and cameras; a sweep's start and end are half a period away by their nature.
         if path.parent != scans and (lag_s := np.median(np.abs(own - middle))) > 0.75 * period_s:
             log.fault(path, f"is {lag_s:.3f} s from the scans: a frame out, or on another clock.")
     if drive.files["scan"]:
-        _, start, end, pose = seconds[:4]
+        _, start, end = seconds[:3]
         if (end < start).any() or (np.abs(start + end - 2 * middle) > 0.2 * (end - start)).any():
             log.fault(paths[0], "must be halfway between timestamps_start and timestamps_end.")
-        else:
-            drive.times_s = pose if (np.diff(pose) > 0).all() else middle
-            drive.point_times_s = partial(_point_times_s, drive, start - pose, end - pose)
+            return
+    drive.pose_stamps_ns = drive.reader.stamps_ns
     log.passed(f"{counted(len(paths), 'stamp file')} agree over {np.ptp(middle):,.1f} s")
-
-
-def _point_times_s(
-    drive: SequenceUnderCheck, start_s: Array, end_s: Array, frame: int, points: Array
-) -> Array:
-    if path := drive.files["point_times"].get(frame):
-        return np.fromfile(path, "<f4")
-    # KITTI's LiDAR starts at the rear and turns clockwise.
-    share = 0.5 - np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi)
-    return np.asarray(start_s[frame] + share * (end_s[frame] - start_s[frame]))

@@ -34,7 +34,7 @@ def check_rotations(log: Log, path: Path, name: str, T: Array) -> bool:
 def adopt_calibration(
     drive: SequenceUnderCheck, path: Path, calibration: KittiCalibration, frames: Iterable[int]
 ) -> None:
-    """Gives these frames the calibration, if it is sound."""
+    """Checks a calibration, and accepts it for these frames if it is sound."""
     log, frames = drive.log, list(frames)
     imu = calibration.T_lidar_imu
     sound = (
@@ -110,14 +110,14 @@ def _camera_fault(
 def adopt_poses(
     drive: SequenceUnderCheck, path: Path, poses: Array, T_posed_lidar: Array | None
 ) -> None:
-    """Gives the drive its LiDAR poses, if these are sound and the rig is known."""
-    log = drive.log
+    """Checks the poses, and accepts them as the LiDAR's if they are sound and the rig is known."""
+    log, stamps_ns = drive.log, drive.pose_stamps_ns
     if not one_per_frame(drive, path, len(poses), "pose"):
         return
     if not check_rotations(log, path, "pose {}", poses):
         return
     steps_m = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
-    speeds = steps_m / (0.1 if drive.times_s is None else np.diff(drive.times_s))
+    speeds = steps_m / (0.1 if stamps_ns is None else np.diff(stamps_ns) / 1e9)
     if (fast := speeds > FASTEST_MPS).any():
         log.fault(
             path,

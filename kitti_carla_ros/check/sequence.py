@@ -1,20 +1,19 @@
-"""One sequence of any layout, as the geometric checks see it."""
+"""One sequence of any layout, as the checks see it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.check.log import Log
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
-from kitti_carla_ros.datasets.kitti.images import DEPTH_STEPS_PER_M, read_image
 from kitti_carla_ros.datasets.kitti.labels import Label
-from kitti_carla_ros.datasets.kitti.scans import read_scan
+from kitti_carla_ros.datasets.readers.kitti import KittiReader, trajectory_of
+from kitti_carla_ros.datasets.readers.reader import Scan, deskewed_points
 
 T = TypeVar("T")
 MIRROR_Y = np.array([1.0, -1.0, 1.0])
@@ -26,6 +25,7 @@ SCAN_REPAIRS = {
 
 
 def spread(items: Iterable[T], most: int) -> list[T]:
+    """At most so many items, evenly spaced."""
     items = list(items)
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
@@ -39,64 +39,60 @@ def require_sane(path: Path, values: Array) -> Array:
     return values
 
 
-def _kitti_depth(path: Path) -> Array:
-    return read_image(path, -1) / np.float32(DEPTH_STEPS_PER_M)
-
-
 @dataclass
 class SequenceUnderCheck:
-    """One sequence's files and calibration.
+    """What the checks have accepted of one sequence so far.
 
-    Frames are numbered as their files are. What failed an earlier check is left out.
+    Frames are numbered as their files are. What failed a check is left out, also from the reader's
+    files, so that one fault is not reported again by every later check.
     """
 
-    folder: Path
+    reader: KittiReader
     log: Log
-    layout: str
     frames: list[int] = field(default_factory=list)
-    # By stream: scan, left, right, depth, semantic, point_labels, point_times and so on.
-    files: dict[str, dict[int, Path]] = field(default_factory=dict)
     image_sizes_wh: dict[int, tuple[int, int]] = field(default_factory=dict)
     calibrations: dict[int, KittiCalibration] = field(default_factory=dict)
     labels: dict[int, list[Label]] = field(default_factory=dict)
-    track_ids: dict[int, list[int]] = field(default_factory=dict)  # of each frame's labels
     splits: dict[str, list[int]] = field(default_factory=dict)  # the frames of train and val
-    times_s: Array | None = None  # one a frame, as are the poses
+    pose_stamps_ns: Array | None = None  # one a frame, as are the poses
     T_world_lidar: Array | None = None
     poses_path: Path | None = None
-    read_scan: Callable[[Path], Array] = read_scan
-    read_depth_m: Callable[[Path], Array] = _kitti_depth
-    # For skewed scans: each point's seconds after its frame's pose, from the frame and the scan.
-    point_times_s: Callable[[int, Array], Array] | None = None
-    camera_lag_s: float = 0.0  # how long after its frame's pose an image is taken
+
+    def __post_init__(self) -> None:
+        self.folder, self.layout = self.reader.folder, self.reader.layout
+
+    @property
+    def files(self) -> dict[str, dict[int, Path]]:
+        return self.reader.files
 
     def having(self, *streams: str) -> list[int]:
-        return [n for n in self.frames if all(n in self.files.get(s, ()) for s in streams)]
+        return [n for n in self.frames if all(n in self.files[s] for s in streams)]
 
     def calibrated(self, *streams: str) -> list[int]:
         return [n for n in self.having(*streams) if n in self.calibrations]
 
+    def scan(self, frame: int) -> Scan:
+        scan = self.reader.scan(frame, with_times=self.pose_stamps_ns is not None)
+        for values in (scan.points, scan.intensity, scan.times):
+            if values is not None:
+                require_sane(self.files["scan"][frame], values)
+        return scan
+
     def points_lidar(self, frame: int, at_camera: bool = True) -> Array:
         """(N, 3), de-skewed to the image or the pose where the scans are skewed."""
-        path = self.files["scan"][frame]
-        points = require_sane(path, self.read_scan(path))[:, :3].astype(float)
-        poses, times_s = self.T_world_lidar, self.times_s
-        if self.point_times_s is None or poses is None or times_s is None or len(poses) < 2:
-            return points
-        first, last = max(frame - 1, 0), min(frame + 1, len(poses) - 1)
-        R_lidar_world = poses[frame, :3, :3].T
-        turn = Rotation.from_matrix(poses[last, :3, :3] @ poses[first, :3, :3].T).as_rotvec()
-        travel = poses[last, :3, 3] - poses[first, :3, 3]
-        seconds = self.point_times_s(frame, points)
-        require_sane(self.files.get("point_times", {}).get(frame, path), seconds)
-        seconds = seconds - (self.camera_lag_s if at_camera else 0)
-        share = seconds[:, None] / (times_s[last] - times_s[first])
-        moved = np.cross(R_lidar_world @ turn, points) + R_lidar_world @ travel
-        return np.asarray(points + share * moved)
+        scan, poses, poses_ns = self.scan(frame), self.T_world_lidar, self.pose_stamps_ns
+        if scan.deskewed or scan.times is None or poses is None or poses_ns is None:
+            return scan.points.astype(float)
+        assert self.reader.stamps_ns is not None
+        stamp_ns, near = int(self.reader.stamps_ns[frame]), slice(max(frame - 1, 0), frame + 2)
+        trajectory = trajectory_of(poses_ns[near], poses[near])
+        target_ns = stamp_ns if at_camera else int(poses_ns[frame])
+        points = deskewed_points(scan.as_sweep(stamp_ns), trajectory, np.eye(4), target_ns)
+        return points.astype(float)
 
 
 def above_ground(points_lidar: Array) -> Array:
-    """Roughly: a mask of the points well above the lowest of their square of the ground."""
+    """A rough mask of the points that are not ground: well above the lowest of their 2 m cell."""
     cells = np.floor(points_lidar[:, :2].clip(-199, 199) / 2).astype(np.intp) + 100
     cell = cells[:, 0] * 200 + cells[:, 1]
     lowest = np.full(200 * 200, np.inf)

@@ -2,7 +2,8 @@
 
 import codecs
 import io
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -17,36 +18,26 @@ from kitti_carla_ros.datasets.kitti.folders import IMAGE_SUFFIXES, list_frames
 from kitti_carla_ros.datasets.kitti.images import MAX_IMAGE_BYTES
 from kitti_carla_ros.datasets.kitti.scans import POINT_BYTES
 from kitti_carla_ros.datasets.kitti.text import read_lines
+from kitti_carla_ros.datasets.readers.kitti import KittiReader
 from kitti_carla_ros.system.limited import read_limited
 
 _PNG_END = b"IEND\xaeB`\x82"
 
 
-def image_streams(pattern: str) -> dict[str, str]:
-    """Each image stream's files, from a pattern with {kind} and {camera} in it."""
-    streams = {}
-    for kind in ("image", "depth", "semantic", "instance"):
-        left, right = ("left", "right") if kind == "image" else (kind, f"right_{kind}")
-        streams[left], streams[right] = (pattern.format(kind=kind, camera=n) for n in (2, 3))
-    return streams
-
-
 def gather(
-    drive: SequenceUnderCheck,
-    patterns: Mapping[str, str],
-    digits: int,
-    required: Collection[str] = (),
-    sparse: Collection[str] = (),
-) -> None:
-    """Fills `files` and `frames`. In a pattern, * stands for the frame's number."""
-    log = drive.log
+    reader: KittiReader, required: Collection[str] = (), sparse: Collection[str] = ()
+) -> SequenceUnderCheck:
+    """Lists and tests a sequence's numbered files. Only `sparse` streams may skip frames."""
+    drive = SequenceUnderCheck(reader, log := Log(reader.name))
+    patterns, digits = reader.patterns, reader.digits
+    reader.files = defaultdict(dict)
     with log.checking("files"):
         for stream, pattern in patterns.items():
-            drive.files[stream] = _numbered(log, drive.folder / pattern, digits)
-        drive.frames = sorted({n for files in drive.files.values() for n in files})
+            drive.files[stream] = _numbered(log, reader.folder / pattern, digits)
+        drive.frames = reader.frames = reader.all_frames
         if not drive.frames:
             log.fault(drive.folder, "holds no scan and no image; the copy is incomplete.")
-            return
+            return drive
         for stream, files in drive.files.items():
             missing = [n for n in drive.frames if n not in files]
             if missing and (files or stream in required) and stream not in sparse:
@@ -67,6 +58,7 @@ def gather(
         _check_images(drive)
         total = sum(map(len, drive.files.values()))
         log.passed(f"{counted(len(drive.frames), 'frame')} in {counted(total, 'whole file')}")
+    return drive
 
 
 def _numbered(log: Log, pattern: Path, digits: int) -> dict[int, Path]:
@@ -107,7 +99,7 @@ def _check_scan_sizes(drive: SequenceUnderCheck) -> None:
                 continue
             scans[frame], counts[frame] = path, points
             for stream, point_bytes in (("point_labels", 4), ("point_times", 4), ("skewed", 16)):
-                other = drive.files.get(stream, {}).get(frame)
+                other = drive.files[stream].get(frame)
                 if other and (size := other.stat().st_size) != points * point_bytes:
                     del drive.files[stream][frame]
                     log.fault(
@@ -170,7 +162,7 @@ def verified_image(path: Path) -> tuple[tuple[int, int], bool]:
 
 
 def one_per_frame(drive: SequenceUnderCheck, path: Path, count: int, noun: str) -> bool:
-    """Whether entry i can be trusted to belong to frame i."""
+    """Checks that a file has an entry for each frame, and returns whether it has."""
     frames = drive.frames[-1] + 1 if drive.frames else 0
     if count != frames and drive.frames:
         drive.log.fault(
@@ -182,7 +174,7 @@ def one_per_frame(drive: SequenceUnderCheck, path: Path, count: int, noun: str) 
 
 
 def check_times(drive: SequenceUnderCheck, path: Path, times_s: Array) -> bool:
-    """Whether they can be used."""
+    """Checks that the times rise, in seconds, one a frame. Returns whether they can be used."""
     steps = np.diff(times_s)
     if (steps <= 0).any():
         drive.log.fault(
@@ -204,7 +196,7 @@ def check_times(drive: SequenceUnderCheck, path: Path, times_s: Array) -> bool:
 
 
 def check_spacing(log: Log, path: Path, reader: str, blank_end_allowed: bool = False) -> None:
-    """The numbers stay right, so these are warnings; but some readers split on single spaces."""
+    """Warns of blank lines and stray spaces, on which readers that split on one space fail."""
     lines = read_lines(path)
     while blank_end_allowed and lines and not lines[-1]:
         lines.pop()

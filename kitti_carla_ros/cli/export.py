@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.files import write_whole
+from kitti_carla_ros.datasets.files import require_new, write_whole
 from kitti_carla_ros.detection.runtime import Precision
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import model_file
@@ -38,21 +38,17 @@ def run(args: argparse.Namespace) -> int:
     if args.precision != "int8" and (args.calibrate or args.for_tensorrt):
         raise KittiCarlaError("--calibrate and --for-tensorrt go with --precision int8.")
     if args.format == "onnx":
-        _require_new(args.out)
+        require_new(args.out)
         files = {args.out: _onnx(args)}
     else:
         texts = toolbox_files(args.format, Path(args.source))
         files = {args.out / name: text.encode() for name, text in texts.items()}
-        _require_new(*files)
+        for path in files:
+            require_new(path)
     for path, data in files.items():
-        write_whole(path, data)
+        write_whole(path, data, overwrite=False)
         print(f"Wrote {path}")
     return 0
-
-
-def _require_new(*paths: Path) -> None:
-    for path in filter(Path.exists, paths):
-        raise KittiCarlaError(f"{path} exists; delete it, or choose another --out.")
 
 
 def _onnx(args: argparse.Namespace) -> bytes:

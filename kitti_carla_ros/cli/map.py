@@ -4,12 +4,12 @@ import argparse
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.world_map import COLOURINGS, WorldMap, find_sequence
+from kitti_carla_ros.datasets.world_map import COLOURINGS, WorldMap
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "folder", type=Path, metavar="DIR", help="a dataset, or one KITTI odometry sequence"
+        "folder", type=Path, metavar="DIR", help="a dataset, or one KITTI sequence with poses"
     )
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/map.ply")
     parser.add_argument(
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.every < 1:
         raise KittiCarlaError(f"--every must be 1 or more, not {args.every}.")
-    world = WorldMap(find_sequence(args.folder), args.colour, args.every)
+    world = WorldMap(args.folder, args.colour, args.every)
     path = args.out or args.folder / "map.ply"
     world.write(path)
     print(f"{world.points:,} points, coloured by {world.colouring}")

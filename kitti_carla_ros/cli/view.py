@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.files import require_new
 from kitti_carla_ros.system.extras import require
 
 
@@ -19,18 +20,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.first < 0 or min(args.frames, args.every) < 1:
         raise KittiCarlaError("--frames and --every must be 1 or more, and --first 0 or more.")
-    if args.save and args.save.exists():
-        raise KittiCarlaError(f"{args.save} exists, and nothing is overwritten; name a new file.")
-    require("view", "rerun")
-    from kitti_carla_ros.viewing import choose_drive, save, show
-
-    drive = choose_drive(args.folder.expanduser())
-    frames = drive.frames[args.first :: args.every][: args.frames]
-    if not frames:
-        raise KittiCarlaError(f"{drive.log.name} has {len(drive.frames)} frames; lower --first.")
-    print(f"{drive.log.name}: {len(frames)} of {len(drive.frames)} frames", flush=True)
     if args.save:
-        save(drive, frames, args.save)
+        require_new(args.save)
+    require("view", "rerun")
+    from kitti_carla_ros.viewing import richest_dataset, save, show
+
+    dataset = richest_dataset(args.folder.expanduser())
+    name, every = dataset.reader.name, dataset.reader.all_frames
+    frames = every[args.first :: args.every][: args.frames]
+    if not frames:
+        raise KittiCarlaError(f"{name} has {len(every)} frames; lower --first.")
+    print(f"{name}: {len(frames)} of {len(every)} frames", flush=True)
+    if args.save:
+        save(dataset, frames, args.save)
     else:
-        show(drive, frames)
+        show(dataset, frames)
     return 0

@@ -1,7 +1,8 @@
-"""Where layouts put their files, so that a half-written dataset never looks whole."""
+"""Writes files whole or not at all, and collects those of the layouts."""
 
 import filecmp
 import os
+import secrets
 import shutil
 import zlib
 from collections import defaultdict
@@ -20,26 +21,47 @@ _COPY_BYTES = 1 << 30
 
 
 @contextmanager
-def _whole(path: Path) -> Iterator[Path]:
-    """Yields the place to write a file, which then appears whole or not at all."""
+def whole_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yields a temporary name to write to. The file then appears under `path` whole, or not at all.
+
+    Each writer has a name of its own, so two that race for one path cannot mix their bytes.
+    """
+    if not overwrite:
+        require_new(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL)
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         yield partial
+        if not overwrite:
+            with suppress(OSError):  # the name is taken, or the file system has no links
+                os.link(partial, path)  # unlike a rename, it fails if another writer was first
+                return
+            require_new(path)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all."""
-    with _whole(path) as partial:
+def require_new(path: Path) -> None:
+    if path.exists():
+        raise KittiCarlaError(f"{path} exists, and nothing is overwritten; name a new file.")
+
+
+def write_whole(path: Path, data: bytes, overwrite: bool = True) -> None:
+    """Writes a file that appears whole or not at all."""
+    with whole_file(path, overwrite) as partial:
         partial.write_bytes(data)
+
+
+def remove_partials(folder: Path, pattern: str = "**/*") -> None:
+    """Deletes what killed writers left. The caller must hold the lock on what `pattern` matches."""
+    for path in list(filter(Path.is_file, folder.glob(pattern + PARTIAL))):
+        path.unlink()
 
 
 def copy_whole(source: Path, target: Path) -> None:
     """Makes an independent copy, which shares its blocks where the file system can do that."""
-    with _whole(target) as partial, source.open("rb", 0) as old, partial.open("wb") as new:
+    with whole_file(target) as partial, source.open("rb", 0) as old, partial.open("wb") as new:
         with suppress(AttributeError, OSError):  # only Linux has it, and not on every file system
             while os.copy_file_range(old.fileno(), new.fileno(), _COPY_BYTES):
                 pass
@@ -95,7 +117,10 @@ class Files:
         self._growing: dict[str, Path] = {}
 
     def put(self, path: str, encode: Encoder) -> None:
-        """A file of the current frame. `encode` runs later, on a worker thread, if at all."""
+        """Writes a file of the current frame. `encode` runs later, on a worker thread, if at all.
+
+        The manifest lists all that are put into one folder with one suffix as one series.
+        """
         self._batch[encode].append(self.root / path)
 
     def append(self, path: str, data: str | bytes) -> None:
@@ -117,7 +142,7 @@ class Files:
         written.replace(self._growing[path])
 
     def folder(self, path: str) -> None:
-        """A folder that readers expect even when it is empty."""
+        """Makes a folder that readers expect even when it is empty."""
         (self.root / path).mkdir(parents=True, exist_ok=True)
 
     def take_batch(self) -> Batch:
@@ -160,7 +185,7 @@ class Files:
         return is_lost(self.root, path, finished=self._is_restored(path))
 
     def _checksum_of_kept(self, path: Path) -> int | None:
-        """None in a finished layout, or a file that was damaged since would pass for right."""
+        """None in a finished layout, where a new checksum would certify any later damage."""
         return None if self._is_restored(path) else checksum(path)
 
     def _require_adopted_to_fit(self) -> None:

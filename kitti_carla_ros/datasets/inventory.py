@@ -1,6 +1,5 @@
-"""Which files a layout was written with, so that a folder can be held against its manifest."""
+"""Counts and checksums of a layout's files, to compare a folder with its manifest."""
 
-import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,14 +9,13 @@ from pydantic import BaseModel, Field
 
 from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS
 
-_FRAME_NUMBER = re.compile(r"\d{4,}")
 _BLOCK_BYTES = 1 << 22
 
 
 class Stream(BaseModel):
-    """The files whose names differ only in the frame's number."""
+    """One file, or a series: the files of one type that a layout puts in a folder by frame."""
 
-    files: int = Field(default=0, ge=0)
+    files: int = Field(ge=0)
     # Modulo 2^32, so that it does not depend on their order or numbers. None if only counted.
     crc32_sum: int | None = None
 
@@ -28,11 +26,19 @@ class Stream(BaseModel):
         return Stream(files=files, crc32_sum=(self.crc32_sum + other.crc32_sum) % 2**32)
 
 
-Inventory = dict[str, Stream]  # by a path below the dataset's folder, with * for the number
+Inventory = dict[str, Stream]  # by the path below the dataset's folder; FOLDER/*.TYPE for a series
 
 
-def pattern_of(path: Path) -> str:
-    return path.with_name(_FRAME_NUMBER.sub("*", path.name, count=1)).as_posix()
+def series_of(path: Path) -> str:
+    """The key of the series that a frame's file belongs to."""
+    return path.with_name(f"*{path.suffix}").as_posix()
+
+
+def stream_of(path: Path, crc32: int | None) -> Stream:
+    """The stream of one file, whose path is below the dataset's folder."""
+    if crc32 is None or is_editable(path):
+        return Stream(files=1)
+    return Stream(files=1, crc32_sum=crc32)
 
 
 def add_to(inventory: Inventory, pattern: str, stream: Stream) -> None:
@@ -61,8 +67,9 @@ def files_of(root: Path, inventory: Mapping[str, Stream]) -> dict[str, list[Path
     found = defaultdict(list)
     for folder in {Path(pattern).parent for pattern in inventory}:
         for path in (root / folder).iterdir() if (root / folder).is_dir() else ():
-            if path.is_file():
-                found[pattern_of(folder / path.name)].append(path)
+            if path.is_file() and not path.name.startswith("."):
+                key = (folder / path.name).as_posix()
+                found[key if key in inventory else series_of(Path(key))].append(path)
     return {pattern: found[pattern] for pattern in inventory}
 
 

@@ -1,4 +1,4 @@
-"""Every point of an odometry sequence in one PLY file, a scan at a time."""
+"""Every point of a sequence in one PLY file, a scan at a time."""
 
 from collections import deque
 from pathlib import Path
@@ -9,14 +9,13 @@ from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, transform_points
-from kitti_carla_ros.datasets.files import PARTIAL
-from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, read_calibration
-from kitti_carla_ros.datasets.kitti.folders import frames_in, poses_file
-from kitti_carla_ros.datasets.kitti.images import in_view, read_image, sparse_depth
+from kitti_carla_ros.datasets.files import whole_file
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
+from kitti_carla_ros.datasets.kitti.images import in_view, sparse_depth
 from kitti_carla_ros.datasets.kitti.ply import ply_header
-from kitti_carla_ros.datasets.kitti.scans import POINT_BYTES, read_scan
 from kitti_carla_ros.datasets.kitti.semantic import CLASS_COLOURS_RGB
-from kitti_carla_ros.datasets.kitti.text import read_poses
+from kitti_carla_ros.datasets.readers.dataset import open_layouts
+from kitti_carla_ros.datasets.readers.kitti import KittiReader
 
 COLOURINGS = ("class", "camera", "reflectance")
 # A camera sees a fifth of a sweep; the rest takes its colour from the last views before it.
@@ -28,27 +27,14 @@ _VERTEX += [(name, "u1") for name in ("red", "green", "blue")]
 _LABELS = [("semantic", "<u2"), ("instance", "<u2")]
 
 
-def find_sequence(folder: Path) -> Path:
-    places = (".", "sequences/*", "odometry/sequences/*")
-    found = [p.parent for place in places for p in sorted(folder.glob(f"{place}/velodyne"))]
-    if len(found) > 1:
-        raise KittiCarlaError(f"{folder} holds {len(found)} sequences; name one, as {found[0]}.")
-    if not found:
-        raise KittiCarlaError(
-            f"{folder} holds no odometry sequence, which a map is made from; for a bag, first run "
-            "`kitti-carla convert BAG --out DIR --layouts odometry`."
-        )
-    return found[0].resolve()
-
-
 class _View:
     """One left image, with the depths that tell what is hidden in it."""
 
     def __init__(
-        self, path: Path, calibration: KittiCalibration, T_map_lidar: Array, points_map: Array
+        self, rgb: Array, calibration: KittiCalibration, T_map_lidar: Array, points_map: Array
     ) -> None:
         self.position_map = T_map_lidar[:3, 3]
-        self._rgb = read_image(path)[..., ::-1]
+        self._rgb = rgb
         self._size_wh = self._rgb.shape[1], self._rgb.shape[0]
         self._P = calibration.P_left @ calibration.T_cam0_lidar @ np.linalg.inv(T_map_lidar)
         # Half a degree closes the gaps between the rings of a 64-beam LiDAR.
@@ -59,7 +45,7 @@ class _View:
         self._nearest_m[self._nearest_m > 1e9] = -np.inf
 
     def paint(self, points_map: Array, rgb: Array, unpainted: Array) -> Array:
-        """Returns the indices that are still unpainted."""
+        """Colours the points that this image shows. Returns the indices that it does not."""
         index, u, v, depth = in_view(points_map[unpainted], self._P, self._size_wh)
         # The slack is for the road, whose depth changes quickly from one row to the next.
         seen = depth / 1.15 - 0.3 < self._nearest_m[v, u]
@@ -70,81 +56,60 @@ class _View:
 class WorldMap:
     """A sequence's scans as one cloud, in the LiDAR frame of the first scan."""
 
-    def __init__(self, sequence: Path, colouring: str | None, every: int) -> None:
-        self._sequence = sequence
-        self._calibration = read_calibration(sequence / "calib.txt")
-        scans = frames_in(sequence / "velodyne/*.bin")
-        self._images = frames_in(sequence / "image_2/*.png")
-        self._labels = frames_in(sequence / "labels/*.label")
-        path = poses_file(sequence)
-        if path is None:
-            raise KittiCarlaError(f"{sequence} has no poses, so its scans cannot be placed.")
-        poses = read_poses(path)
-        if list(scans) != list(range(len(poses))) or not scans:
+    def __init__(self, folder: Path, colouring: str | None, every: int) -> None:
+        self._dataset = dataset = open_layouts(folder)
+        assert isinstance(dataset.reader, KittiReader)
+        self._reader = reader = dataset.reader
+        if (poses := dataset.T_first_lidar) is None:
+            raise KittiCarlaError(f"{reader.folder} has no poses, so its scans cannot be placed.")
+        if list(scans := reader.files["scan"]) != list(range(len(poses))):
             raise KittiCarlaError(
-                f"{path} has {len(poses)} poses for {len(scans)} scans, which must be numbered "
-                "from 0; run `kitti-carla check`."
+                f"{reader.folder} has {len(poses)} poses for {len(scans)} scans, which must be "
+                "numbered from 0; run `kitti-carla check`."
             )
-        if (flat := np.abs(np.linalg.det(poses)) < 1e-6).any():
-            raise KittiCarlaError(
-                f"{path}: pose {flat.argmax() + 1} holds no rotation; restore it."
-            )
-        poses = self._calibration.T_lidar_cam0 @ poses @ self._calibration.T_cam0_lidar
-        self._scans = dict(list(scans.items())[::every])
-        self._T_map_lidar = np.linalg.inv(poses[0]) @ poses
-        self._labelled = bool(self._labels)
-        possible = [self._labelled, bool(self._images), True]
+        self._frames, self._T_map_lidar = reader.frames[::every], poses
+        self._labelled = bool(reader.files["point_labels"]) or reader.scan(0).classes is not None
+        possible = [self._labelled, bool(reader.files["left"]), True]
         offered = [name for name, can in zip(COLOURINGS, possible, strict=True) if can]
         self.colouring = colouring or offered[0]
         if self.colouring not in offered:
             raise KittiCarlaError(
-                f"{sequence} lacks the files to colour by {colouring}; use {' or '.join(offered)}."
+                f"{reader.folder} lacks the files to colour by {colouring}; use "
+                f"{' or '.join(offered)}."
             )
         self._vertex = np.dtype(_VERTEX + (_LABELS if self._labelled else []))
         self._views: deque[_View] = deque(maxlen=VIEWS_KEPT)
-        self.points = sum(scan.stat().st_size // POINT_BYTES for scan in self._scans.values())
+        self.points = sum(map(reader.point_count, self._frames))
         self.unseen = 0  # points that no camera gave a colour
 
     def write(self, path: Path) -> None:
-        if path.exists():
-            raise KittiCarlaError(f"{path} exists, and nothing is overwritten; name a new file.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(path.name + PARTIAL)
-        try:
-            with partial.open("wb") as file:
-                file.write(ply_header(self._vertex, self.points))
-                for frame in tqdm(self._scans, unit=" scans", disable=None):
-                    file.write(self._vertices(frame).tobytes())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-
-    def _file(self, files: dict[int, Path], frame: int, what: str) -> Path:
-        if frame not in files:
-            raise KittiCarlaError(
-                f"{self._sequence} has no {what} for frame {frame}; run `kitti-carla check`."
-            )
-        return files[frame]
+        with whole_file(path, overwrite=False) as partial, partial.open("wb") as file:
+            file.write(ply_header(self._vertex, self.points))
+            for frame in tqdm(self._frames, unit=" scans", disable=None):
+                file.write(self._vertices(frame).tobytes())
 
     def _vertices(self, frame: int) -> Array:
-        scan, T_map_lidar = read_scan(self._scans[frame]), self._T_map_lidar[frame]
-        points_map = transform_points(T_map_lidar, scan[:, :3])
-        vertices = np.empty(len(scan), self._vertex)
+        reader, T_map_lidar = self._reader, self._T_map_lidar[frame]
+        scan = self._dataset[frame].deskewed()
+        points_map = transform_points(T_map_lidar, scan.points)
+        vertices = np.empty(len(points_map), self._vertex)
         vertices["x"], vertices["y"], vertices["z"] = points_map.T
-        vertices["intensity"] = scan[:, 3]
+        vertices["intensity"] = 0 if scan.intensity is None else scan.intensity
         if self._labelled:
-            path = self._file(self._labels, frame, "labels")
-            if path.stat().st_size != 4 * len(scan):
-                raise KittiCarlaError(f"{path} does not fit its scan; run `kitti-carla check`.")
-            vertices["semantic"], vertices["instance"] = np.fromfile(path, "<u2").reshape(-1, 2).T
+            if scan.classes is None:
+                raise KittiCarlaError(
+                    f"{reader.folder} has no labels for frame {frame}; run `kitti-carla check`."
+                )
+            vertices["semantic"], vertices["instance"] = scan.classes, scan.instances
         if self.colouring == "class":
             rgb = CLASS_COLOURS_RGB[vertices["semantic"]]
         else:
-            full = 1 if scan[:, 3].max(initial=0) <= 1 else 255
-            rgb = np.repeat((scan[:, 3:].clip(0, full) * (255 / full)).astype(np.uint8), 3, axis=1)
+            intensity = vertices["intensity"][:, None]
+            full = 1 if intensity.max(initial=0) <= 1 else 255
+            rgb = np.repeat((intensity.clip(0, full) * (255 / full)).astype(np.uint8), 3, axis=1)
         if self.colouring == "camera":
-            image = self._file(self._images, frame, "image")
-            self._paint(_View(image, self._calibration, T_map_lidar, points_map), points_map, rgb)
+            image, calibration = reader.image("left", frame), reader.calibration(frame)
+            self._paint(_View(image, calibration, T_map_lidar, points_map), points_map, rgb)
         vertices["red"], vertices["green"], vertices["blue"] = rgb.T
         return vertices
 

@@ -10,7 +10,7 @@ from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Gap, Readings, Sample
 from kitti_carla_ros.datasets.files import Batch, Checksums, Files
 from kitti_carla_ros.datasets.frame import Frame
-from kitti_carla_ros.datasets.inventory import Inventory, Stream, add_to, is_editable, pattern_of
+from kitti_carla_ros.datasets.inventory import Inventory, add_to, series_of, stream_of
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.system.page_cache import release
@@ -61,7 +61,7 @@ class DatasetWriter:
             layout.add_readings(readings or Readings())
         remarks = [remark for layout in self._layouts for remark in layout.finish()]
         self._count(self._files.write(self._files.take_batch()))
-        self._count(self._files.commit())
+        self._count(self._files.commit(), in_series=False)
         return remarks
 
     def _write(self, batch: Batch, on_disk: list[Path]) -> Checksums:
@@ -70,8 +70,9 @@ class DatasetWriter:
             release(path)
         return checksums
 
-    def _count(self, checksums: Checksums) -> None:
+    def _count(self, checksums: Checksums, in_series: bool = True) -> None:
+        """Adds files to the inventory. Those that a layout `put` are series, the others not."""
         for path, crc in checksums.items():
             relative = path.relative_to(self._files.root)
-            stream = Stream(files=1, crc32_sum=None if is_editable(relative) else crc)
-            add_to(self.inventory, pattern_of(relative), stream)
+            key = series_of(relative) if in_series else relative.as_posix()
+            add_to(self.inventory, key, stream_of(relative, crc))

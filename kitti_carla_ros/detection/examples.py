@@ -48,8 +48,8 @@ class SampleAnnotations:
         objects = [label for label in sample.labels if label.type.lower() in CLASS_OF_TYPE]
         if any(min(label.size_hwl) <= 0 for label in objects):
             raise KittiCarlaError(
-                f"sample {sample.name} in {sample.folder} labels an object without a 3D size; "
-                "correct it, or make it DontCare."
+                f"sample {sample.name} in {sample.reader.folder} labels an object without a 3D "
+                "size; correct it, or make it DontCare."
             )
         regions = [label.box_2d for label in sample.labels if label.type == DONT_CARE]
         return cls(

@@ -34,7 +34,8 @@ def write_results(
     # Nothing is written until all is done, so that an interrupted run cannot be scored as whole.
     results = _results(detect, samples, min_score)
     for sample, labels in zip(samples, results, strict=True):
-        write_whole(out / f"{sample.name}.txt", labels_text(labels, decimals=4).encode())
+        text = labels_text(labels, decimals=4)
+        write_whole(out / f"{sample.name}.txt", text.encode(), overwrite=False)
     return sum(map(len, results))
 
 

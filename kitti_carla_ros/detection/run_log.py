@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.datasets.files import write_whole
+from kitti_carla_ros.datasets.files import whole_file, write_whole
 from kitti_carla_ros.detection.settings import DetectorSettings, Grid
 from kitti_carla_ros.system.extras import require
 
@@ -75,7 +75,8 @@ class RunLog:
                 curve = np.array([(row["epoch"], row[key]) for row in history if key in row])
                 axes.plot(*curve.T, ".-", label=name)
                 axes.legend()
-        figure.savefig(self._folder / "curves.png")
+        with whole_file(self._folder / "curves.png") as partial:
+            figure.savefig(partial, format="png")
 
 
 def sample_picture(bev: Array, grid: Grid, true_boxes: Array, found_boxes: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The samples of a folder in KITTI's object layout."""
+"""The samples that the detector trains and runs on, and their splits."""
 
 import logging
 from collections.abc import Sequence
@@ -8,46 +8,56 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, read_calibration
-from kitti_carla_ros.datasets.kitti.folders import image_of, read_split, sample_key, samples_in
+from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
+from kitti_carla_ros.datasets.kitti.folders import read_split, sample_key
 from kitti_carla_ros.datasets.kitti.images import image_size_wh
-from kitti_carla_ros.datasets.kitti.labels import Label, label_from_box, read_labels
+from kitti_carla_ros.datasets.kitti.labels import Label, label_from_box
 from kitti_carla_ros.datasets.kitti.scans import read_scan
+from kitti_carla_ros.datasets.readers.dataset import choose_sequence
+from kitti_carla_ros.datasets.readers.kitti import KittiReader
+from kitti_carla_ros.datasets.readers.search import find_sequences
 from kitti_carla_ros.detection.encoding import Detection
+
+# Those whose scans are ready for a detector, and the one made for it first.
+_LAYOUTS = ("object", "tracking", "odometry")
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ObjectSample:
-    folder: Path  # holds velodyne, calib and the rest
-    name: str
+    """A frame that has a scan. Asking for anything that it lacks is an error."""
+
+    reader: KittiReader
+    frame: int
 
     @property
-    def scan_path(self) -> Path:
-        return self.folder / "velodyne" / f"{self.name}.bin"
-
-    @property
-    def image_path(self) -> Path:
-        return image_of(self.folder, self.name)
+    def name(self) -> str:
+        return self.reader.path("scan", self.frame).stem
 
     def points(self) -> Array:
-        return read_scan(self.scan_path)
+        """(N, 4): x, y, z and intensity."""
+        return read_scan(self.reader.path("scan", self.frame))
 
     @cached_property
     def calibration(self) -> KittiCalibration:
-        return read_calibration(self.folder / "calib" / f"{self.name}.txt")
+        return self.reader.calibration(self.frame)
 
     @cached_property
     def image_size_wh(self) -> tuple[int, int]:
-        return image_size_wh(self.image_path)
+        return image_size_wh(self.reader.path("left", self.frame))
 
     @cached_property
     def labels(self) -> list[Label]:
-        return read_labels(self.folder / "label_2" / f"{self.name}.txt")
+        if (labels := self.reader.labels(self.frame)) is None:
+            raise KittiCarlaError(
+                f"sample {self.name} in {self.reader.folder} has no labels; name a KITTI object "
+                "folder that has label_2. `record --layouts object` makes one."
+            )
+        return [label for _, label in labels]
 
     def results(self, detections: Sequence[Detection]) -> list[Label]:
-        """Those in the camera's view, since nothing else is labelled."""
+        """The detections as KITTI's lines. Only the camera's view counts, as for labels."""
         labels = (
             label_from_box(one.type, one.box_lidar, self.calibration, self.image_size_wh, one.score)
             for one in detections
@@ -56,38 +66,44 @@ class ObjectSample:
 
 
 def find_samples(path: Path, split: Path | None = None) -> list[ObjectSample]:
-    """`path` is a recording, its object folder, or a folder like `training` in that."""
-    parts = ("", "training", "object/training", "testing", "object/testing")
-    for folder in ((path / part).resolve() for part in parts):
-        if scans := samples_in(folder / "velodyne", ".bin"):
-            break
-    else:
+    """The samples of the one sequence in or below `path`, or those of them that `split` lists."""
+    found = [own for own in find_sequences(path.resolve()) if own.reader.files["scan"]]
+    if not any(own.reader.layout in _LAYOUTS for own in found):
         raise KittiCarlaError(
-            f"{path} has no scans in velodyne, or in that of its training or testing folder. "
-            "Name a KITTI object folder; `record --layouts object` makes one."
+            f"{path} has no scans in a velodyne folder. Name a KITTI object folder; "
+            "`record --layouts object` makes one."
         )
-    names = read_split(split) if split else list(scans)
-    if absent := [name for name in names if sample_key(name) not in scans]:
-        raise KittiCarlaError(
-            f"{split} names {len(absent)} samples with no scan in {folder}, such as "
-            f"{absent[0]:.60}; restore them, or take them off the list."
-        )
-    return [ObjectSample(folder, scans[sample_key(name)].stem) for name in names]
+    reader = choose_sequence(path, found, _LAYOUTS).reader
+    samples = [ObjectSample(reader, frame) for frame in reader.frames]
+    return _listed(samples, split) if split else samples
 
 
 def find_splits(paths: Sequence[Path]) -> tuple[list[ObjectSample], list[ObjectSample]]:
     """The training and validation samples of all folders, by each one's own ImageSets."""
     train, validation = [], []
-    for folder in dict.fromkeys(find_samples(path)[0].folder for path in paths):
+    folders = {
+        (own[0].reader.folder, own[0].reader.number): own for own in map(find_samples, paths)
+    }
+    for (folder, _), samples in folders.items():
         lists = folder.parent / "ImageSets"
-        held_out = find_samples(folder, lists / "val.txt") if (lists / "val.txt").exists() else []
+        held_out = _listed(samples, lists / "val.txt") if (lists / "val.txt").exists() else []
         validation += held_out
         if (lists / "train.txt").exists():
-            train += find_samples(folder, lists / "train.txt")
+            train += _listed(samples, lists / "train.txt")
         else:
             _log.warning("%s has no train.txt, so all that no val.txt lists is trained on.", lists)
-            names = {sample.name for sample in held_out}
-            train += [sample for sample in find_samples(folder) if sample.name not in names]
+            frames = {sample.frame for sample in held_out}
+            train += [sample for sample in samples if sample.frame not in frames]
     if not train:
         raise KittiCarlaError("no sample is left to train on; list some in ImageSets/train.txt.")
     return train, validation
+
+
+def _listed(samples: Sequence[ObjectSample], split: Path) -> list[ObjectSample]:
+    known, names = {sample_key(sample.name): sample for sample in samples}, read_split(split)
+    if absent := [name for name in names if sample_key(name) not in known]:
+        raise KittiCarlaError(
+            f"{split} names {len(absent)} samples with no scan in {samples[0].reader.folder}, such "
+            f"as {absent[0]:.60}; restore them, or take them off the list."
+        )
+    return [known[sample_key(name)] for name in names]

@@ -63,7 +63,7 @@ def measure(dataset: Path) -> Measurements:
         round(float(np.median(every[:, 2] - every[:, 5] / 2)), 2),
         {name: np.mean(rows, axis=0)[3:6].round(2).tolist() for name, rows in boxes.items()},
         samples[0].image_size_wh,
-        (samples[0].folder / "planes").is_dir(),
+        bool(samples[0].reader.files["planes"]),
     )
 
 

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.datasets.files import remove_partials
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.checkpoint import Checkpoint, load_checkpoint
 from kitti_carla_ros.detection.encoding import CLASSES
@@ -47,6 +48,8 @@ def train(
     """Returns the finished model's path. `initial` gives the weights to fine-tune."""
     samples, validation = find_splits(folders)
     with locked(out):
+        for own in (CHECKPOINT, MODEL, "curves.*", "pictures/*"):
+            remove_partials(out, f"{own}.*")
         return _train(samples, validation, out, settings, initial, resume, wandb_project)
 
 

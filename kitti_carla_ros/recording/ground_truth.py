@@ -13,9 +13,9 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Trajectory
-from kitti_carla_ros.datasets.kitti.text import read_table
-from kitti_carla_ros.datasets.layouts.motion import FRAMES, MOUNTS, TRUTH
-from kitti_carla_ros.datasets.manifest import read_manifest
+from kitti_carla_ros.datasets.layouts.motion import TRUTH
+from kitti_carla_ros.datasets.manifest import load_manifest
+from kitti_carla_ros.datasets.readers.motion import MotionReader
 from kitti_carla_ros.recording import topics
 from kitti_carla_ros.recording.records import (
     EndRecord,
@@ -25,7 +25,6 @@ from kitti_carla_ros.recording.records import (
 )
 from kitti_carla_ros.recording.source import find_start, open_drive_bag
 from kitti_carla_ros.system.spool import Spool
-from kitti_carla_ros.system.yaml_models import read_yaml
 
 _MOTION_PLACES = ("", "[0-9]*/", "motion/*/")
 _CURE = "The truth is the folder that `record` wrote, or a file of true poses."
@@ -63,22 +62,10 @@ def read_ground_truth(path: Path) -> GroundTruth:
 
 
 def _from_layout(folder: Path) -> GroundTruth:
-    poses, mounts = read_table(folder / TRUTH, 8), read_yaml(folder / MOUNTS)
-    stamps_ns, frame_stamps_ns = (
-        np.rint(seconds * 1e6).astype(np.int64) * 1000
-        for seconds in (poses[:, 0], read_table(folder / FRAMES, 1)[:, 0])
-    )
-    try:
-        lidar = mounts.pop("lidar")
-        frames = {key.removeprefix("T_base_"): np.reshape(T, (4, 4)) for key, T in mounts.items()}
-        trajectory = Trajectory(stamps_ns, pose_matrix(poses[:, 1:4], poses[:, 4:]))
-        whole = lidar in frames and len(frame_stamps_ns) and (np.diff(stamps_ns) > 0).all()
-        trajectory.at(frame_stamps_ns)
-    except (KeyError, ValueError, IndexError):
-        whole = False
-    if not whole:
-        raise KittiCarlaError(f"{folder} is damaged; `kitti-carla check` names the file.")
-    return GroundTruth(trajectory, frames, lidar, frame_stamps_ns)
+    motion = MotionReader(folder, folder.name)
+    lidar, frames = motion.mounts
+    assert motion.ground_truth is not None
+    return GroundTruth(motion.ground_truth, frames, lidar, motion.stamps_ns)
 
 
 def _from_bag(bag: Bag) -> GroundTruth:
@@ -131,8 +118,8 @@ def _whole_frames(
     if end is not None:
         whole &= sweeps < end.sweeps
     # Only the manifest tells of a lost slice or image, short of reading them all.
-    manifest = read_manifest(bag.files[0].absolute().parent.parent)
-    if manifest and manifest["source"] == start.run:
-        gaps = [(gap["stamp_ns"] - START_NS) // sweep_ns for gap in manifest.get("gaps", [])]
+    manifest = load_manifest(bag.files[0].absolute().parent.parent)
+    if manifest and manifest.source == start.run:
+        gaps = [(gap.stamp_ns - START_NS) // sweep_ns for gap in manifest.gaps]
         whole &= ~np.isin(sweeps, gaps)
     return np.asarray(cameras_ns[whole], np.int64)

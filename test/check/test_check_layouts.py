@@ -143,7 +143,7 @@ def test_a_layout_without_a_checker_passes_or_fails_by_its_manifest(tmp_path):
     (path := tmp_path / "notes/00/a/b/truth.txt").parent.mkdir(parents=True)
     path.write_text("1 2 3\n")
     streams = {"notes/00/a/b/truth.txt": {"files": 1, "crc32_sum": checksum(path)}}
-    layouts = {"notes": {"finished": True, "streams": streams}}
+    layouts = {"notes": {"status": "finished", "streams": streams}}
     write_manifest(tmp_path, {"status": "finished", "source": "", "layouts": layouts})
     folders = (tmp_path, tmp_path / "notes", path.parent)
     assert [len(found(folder)) for folder in folders] == [0, 0, 0]

@@ -97,7 +97,7 @@ def test_an_emptied_label_file_is_an_edit_only_in_a_finished_layout(out):
     assert not path.read_bytes() and (out / TWIN).exists()
     manifest = manifest_of(out) | {"status": "unfinished"}
     del manifest["layouts"]["object"]["streams"]
-    manifest["layouts"]["object"]["finished"] = False
+    manifest["layouts"]["object"]["status"] = "unfinished"
     write_manifest(out, manifest)
     run_advice(out)
     assert path.read_bytes() and not found(out)

@@ -11,7 +11,7 @@ from kitti_carla_ros.detection.augmentation import Augmentation
 from kitti_carla_ros.detection.bev import bird_eye_map
 from kitti_carla_ros.detection.encoding import CLASSES, HEAT, OFFSET, cell_centres, decode, encode
 from kitti_carla_ros.detection.examples import SampleAnnotations, draw_examples, make_example
-from kitti_carla_ros.detection.samples import ObjectSample, find_samples, find_splits
+from kitti_carla_ros.detection.samples import find_samples, find_splits
 from kitti_carla_ros.detection.settings import PRESETS, Grid, changed
 from kitti_carla_ros.system.yaml_models import read_yaml
 
@@ -31,7 +31,7 @@ def as_output(targets):
 
 def scene_of(folder, *args, **kwargs):
     write_sample(folder, "000000", *args, **kwargs)
-    return SampleAnnotations.of(ObjectSample(folder, "000000"))
+    return SampleAnnotations.of(find_samples(folder)[0])
 
 
 def example_of(scene, grid, change):
@@ -110,7 +110,7 @@ def test_crops_keep_each_target_on_its_object(tmp_path):
 
 def test_an_empty_sample_is_all_background(tmp_path):
     scene = scene_of(tmp_path, [])
-    scene.sample.scan_path.write_bytes(b"")
+    scene.sample.reader.path("scan", 0).write_bytes(b"")
     for example in draw_examples(scene, TINY, np.random.default_rng(0)):
         assert example.labelled.any() and not example.targets.any() and not example.bev.any()
 

@@ -14,6 +14,7 @@ import pytest
 from drives import kitti_digests, manifest_of
 from small_datasets import IMU, TABLES, convert, empty, flip, found, halve
 
+from kitti_carla_ros import open_dataset
 from kitti_carla_ros.datasets.files import files_in
 
 SCAN = "odometry/sequences/00/velodyne/000001.bin"
@@ -93,3 +94,13 @@ def test_format_1_gets_a_lost_scan_back_and_vouches_for_no_other(old):
     assert (old / SCAN).read_bytes() == scan and not found(old)
     streams = manifest_of(old)["layouts"]["odometry"]["streams"]
     assert streams["odometry/sequences/00/velodyne/*.bin"] == {"files": 2}
+
+
+def test_format_2_opens_and_is_restored_in_every_layout(old):
+    before, layouts = kitti_digests(old), ",".join(manifest_of(old)["layouts"])
+    dataset = open_dataset(old)
+    assert len(dataset) == 2 and dataset[1].sweeps["velodyne"].times is not None
+    for layout in manifest_of(old)["layouts"].keys() - {"rosbag"}:
+        next(path for path in files_in(old / layout) if path.suffix in (".bin", ".ply")).unlink()
+    convert(old, layouts)
+    assert kitti_digests(old).keys() >= before.keys() and not found(old)

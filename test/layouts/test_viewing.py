@@ -2,6 +2,7 @@
 
 import ctypes.util
 import io
+import shutil
 import socket
 import subprocess
 import sys
@@ -137,3 +138,15 @@ def test_a_full_disk_is_an_error_and_leaves_no_file(recording, tmp_path):
         assert run.wait() == 1
     assert "error: cannot write" in run.output and "Traceback" not in run.output
     assert not list(tmp_path.glob("*.rrd*"))
+
+
+def test_damaged_files_are_named_and_the_rest_is_shown(recording, tmp_path, caplog):
+    folder = shutil.copytree(recording / "tracking", tmp_path / "tracking")
+    for name in ("velodyne/0000/000001.bin", "image_02/0000/000002.png", "oxts/0000.txt"):
+        (folder / "training" / name).write_text("x")
+    assert (
+        main(["view", str(folder), "--save", str(path := tmp_path / "a.rrd"), "--frames", "3"]) == 0
+    )
+    assert sorted(logged(path, "scan", "Points3D:positions")) == [0, 2]
+    assert sorted(logged(path, "left/image", "EncodedImage:blob")) == [0, 1]
+    assert all(name in caplog.text for name in ("000001.bin", "000002.png", "0000.txt"))

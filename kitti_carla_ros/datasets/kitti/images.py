@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import fpng
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, project
@@ -38,8 +38,11 @@ def read_image(path: Path, flags: int = cv2.IMREAD_COLOR) -> Array:
 
 
 def image_size_wh(path: Path) -> tuple[int, int]:
-    with Image.open(path) as image:
-        return image.size
+    try:
+        with Image.open(path) as image:
+            return image.size
+    except (UnidentifiedImageError, Image.DecompressionBombError):
+        raise KittiCarlaError(f"{path} is not a whole image; copy or convert it again.") from None
 
 
 def in_view(

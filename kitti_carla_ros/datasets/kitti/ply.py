@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.scans import MAX_SCAN_BYTES, POINT_BYTES
 
 # The original generator spells types as NumPy does; every viewer knows these older names.
@@ -25,8 +26,8 @@ def ply_header(vertex: np.dtype[Any], count: int, sized_names: bool = False) -> 
     return f"{_START}element vertex {count}\n{''.join(lines)}{_END}".encode()
 
 
-def read_ply_header(path: Path) -> tuple[np.dtype[Any], int]:
-    """The vertex type and the header's length, for a file whose size agrees with its header."""
+def read_ply(path: Path, most: int = -1) -> Array:
+    """Reads all vertices, or the first `most`, of a file whose size agrees with its header."""
     with path.open("rb") as file:
         header, end, _ = file.read(_MAX_HEADER_BYTES).partition(_END.encode())
     try:
@@ -48,4 +49,4 @@ def read_ply_header(path: Path) -> tuple[np.dtype[Any], int]:
             f"{path} does not hold the {count} points that its header announces: it is cut short. "
             "Copy or convert it again."
         )
-    return vertex, offset
+    return np.fromfile(path, vertex, count=min(most, count), offset=offset)

@@ -64,6 +64,15 @@ def _tables() -> tuple[Array, Array]:
 
 
 _OF_POINT_CLASS, CLASS_COLOURS_RGB = _tables()
+# The classes in the order of CARLA 0.9.10's tags, which the KITTI-CARLA paper's files have.
+_OLD_ORDER = (
+    "UNLABELLED BUILDING FENCE OTHER PEDESTRIAN POLE ROAD_LINE ROAD SIDEWALK VEGETATION CAR WALL "
+    "TRAFFIC_SIGN SKY GROUND BRIDGE RAIL_TRACK GUARD_RAIL TRAFFIC_LIGHT STATIC DYNAMIC WATER "
+    "TERRAIN"
+)
+CARLA_0_9_10 = [PointClass[name] for name in _OLD_ORDER.split()]
+# SemanticKITTI's class of each such tag, and then that of any higher one.
+OF_CARLA_0_9_10 = np.r_[_OF_POINT_CLASS[CARLA_0_9_10], 0].astype(np.uint16)
 
 
 def point_labels(sweep: Sweep, objects: Iterable[TrueObject]) -> Array:

@@ -31,8 +31,17 @@ def pose_line(T: Array) -> str:
 def read_lines(path: Path) -> list[str]:
     try:
         return read_limited(path, MAX_TEXT_BYTES, "a text file").decode("utf-8-sig").splitlines()
+    except FileNotFoundError:
+        raise KittiCarlaError(f"{path}: is missing; copy or convert it again.") from None
     except UnicodeDecodeError:
         raise KittiCarlaError(f"{path} is not UTF-8 text; is it the right file?") from None
+
+
+def transforms_of(rows: Array) -> Array:
+    """(N, 4, 4) from rows of 12 values."""
+    transforms = np.tile(np.eye(4), (len(rows), 1, 1))
+    transforms[:, :3] = rows.reshape(-1, 3, 4)
+    return transforms
 
 
 def read_poses(path: Path) -> Array:
@@ -42,15 +51,15 @@ def read_poses(path: Path) -> Array:
         if not line.strip():
             continue
         try:
-            top = np.array(line.split(), dtype=float).reshape(3, 4)
+            row = np.array(line.split(), dtype=float).reshape(12)
         except ValueError:
-            top = np.full((3, 4), np.nan)
-        if not np.isfinite(top).all():
+            row = np.full(12, np.nan)
+        if not np.isfinite(row).all():
             raise KittiCarlaError(
                 f"{path}, line {number}: a KITTI pose is 12 finite numbers, found {line[:80]!r}"
             )
-        poses.append(np.vstack([top, (0, 0, 0, 1)]))
-    return np.array(poses).reshape(-1, 4, 4)
+        poses.append(row)
+    return transforms_of(np.array(poses))
 
 
 def read_stamps_ns(path: Path) -> Array:
