@@ -48,7 +48,7 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
     opened = open_recording(bag)
     assert opened is not None
     source = opened[0]
-    T_base_lidar = source.rig.calibration.T_base_lidar
+    T_base_lidar = source.rig.kitti.calibration.T_base_lidar
     readings = [cdr.decode_imu(message.data) for message in bag.messages(["/kitti/imu"])]
     imu = np.array(readings, IMU_ROW), source.rig.imus["imu"].T_base_imu
     estimators: dict[str, RkoOdometry | KissOdometry] = {
@@ -59,7 +59,7 @@ def run_estimators(bag_folder: Path, names: list[str]) -> dict[str, Score]:
     for sample in source.frames:
         assert isinstance(sample, Sample) and sample.trajectory is not None, sample
         stamps_ns, truths = sample.trajectory.stamps_ns, _xyz_quat(sample.trajectory.T_map_base)
-        sweep = sample.sweeps[source.rig.main_lidar]
+        sweep = sample.sweeps[source.rig.kitti.lidar]
         raw = int(sweep.stamps_ns[0]), raw_points(sweep)
         exact = sample.stamp_ns, deskewed_points(sample, sweep, T_base_lidar)
         for name, score in scores.items():

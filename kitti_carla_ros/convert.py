@@ -93,8 +93,8 @@ def plan_conversion(
         export = validated(Export, recorded.model_dump() | changes, "options")
         source.plan.extend(split_notices(export, source.frames_expected))
     else:
-        any_rig = [layout_named(name).holds_any_rig for name in export.layouts]
-        source = open_foreign(bag, chosen, kitti=not all(any_rig), any_rig=any(any_rig))
+        every_sensor = any(layout_named(name).holds_any_rig for name in export.layouts)
+        source = open_foreign(bag, chosen, every_sensor=every_sensor)
     source = with_merged_lidars(source) if chosen.merge_lidars else source
     return source, _possible(export, changes, source)
 
@@ -118,7 +118,9 @@ def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Exp
     lacks = {}
     for name in export.layouts:
         layout = layout_named(name)
-        if layout.needs_left_camera and not source.rig.shown:
+        if source.rig.kitti.unresolved and not layout.holds_any_rig:
+            raise KittiCarlaError(source.rig.kitti.unresolved)
+        if layout.needs_left_camera and not source.rig.kitti.cameras:
             lacks[name] = "a left camera"
         elif layout.needs_poses and not source.has_poses:
             lacks[name] = "poses"

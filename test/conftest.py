@@ -20,6 +20,8 @@ SLOW = (
     "driving/test_drives",
     "embedded/",
     "formats/test_damaged_bags",
+    "foreign/test_every_source.py::test_a_campaign",
+    "foreign/test_every_source.py::test_a_recording",
     "live/test_dead_viewers",
     "live/test_delivery",
     "live/test_live_odometry",

@@ -213,7 +213,7 @@ def _require_one_rig(drives: list[DriveSpec]) -> None:
     """The raw layout has one calibration, and nuScenes one list of sensors, for all drives."""
     if {"raw", "nuscenes"} & {*drives[0].settings.layouts} and len(drives) > 1:
         rigs = [drive.settings.rig.geometry for drive in drives]
-        texts = (KittiCalibration.of(rig.calibration).object_text() for rig in rigs)
+        texts = (KittiCalibration.of(rig.kitti.calibration).object_text() for rig in rigs)
         if (
             len({(text, *rig.lidars, *rig.cameras) for text, rig in zip(texts, rigs, strict=True)})
             > 1

@@ -44,7 +44,7 @@ class Rectifier:
     """Redraws one view as a pinhole at the same place. Pixels that need no change get none."""
 
     def __init__(self, source: View, target: View) -> None:
-        self._source, self.target = source, target
+        self.source, self.target = source, target
         self.R = R = (target.T_view_lidar @ invert(source.T_view_lidar))[:3, :3]
         D = np.zeros(0) if source.D is None else source.D
         fisheye = source.fisheye
@@ -74,12 +74,12 @@ class Rectifier:
     @property
     def black_share(self) -> float:
         """The share of the redrawn image that the camera does not see."""
-        width, height = self._source.size_wh
+        width, height = self.source.size_wh
         return float(np.mean(self(np.full((height, width), 255, np.uint8)) == 0))
 
     def __call__(self, pixels: Array, kind: str = "") -> Array:
         """`kind` is one of `IMAGE_KINDS`, or empty for a picture."""
-        if pixels.shape[1::-1] != self._source.size_wh:
+        if pixels.shape[1::-1] != self.source.size_wh:
             raise KittiCarlaError("the image's size differs from that of the first")
         if not self.resamples:
             return pixels

@@ -1,14 +1,15 @@
-"""The sensors of a vehicle, simulated or real, and which of them the KITTI layouts show."""
+"""The sensors of a vehicle by name, and the choice of them that the KITTI layouts show."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert, pose_matrix
 from kitti_carla_ros.core.inertial import Imu
 from kitti_carla_ros.core.rectification import Rectifier, View, aligned, baseline_of, undistorted
-from kitti_carla_ros.core.sample import SIDES, Calibration
+from kitti_carla_ros.core.sample import SIDES, Calibration, stream_name
 
 CAMERA_0 = "camera_0"  # KITTI's rectified left camera, whose poses the odometry layout holds
 # The paper's camera, which stands in where a rig has none.
@@ -16,49 +17,81 @@ _NOMINAL_SIZE_WH, _NOMINAL_FOV_DEG = (1392, 1024), 72.0
 
 
 @dataclass(frozen=True)
+class KittiChoice:
+    """The LiDAR and the cameras that the KITTI layouts show, and how they are rectified."""
+
+    lidar: str
+    cameras: Mapping[str, str]  # the names of the "left" and the "right" one, where they exist
+    calibration: Calibration
+    # By camera; and by image stream where that has a lens of its own, as a foreign depth image may.
+    rectifiers: Mapping[str, Rectifier]
+    unresolved: str = ""  # the error for a KITTI layout, if the user has yet to choose
+
+    def rectifier(self, side: str, kind: str = "") -> Rectifier:
+        camera = self.cameras[side]
+        return self.rectifiers.get(stream_name(camera, kind), self.rectifiers[camera])
+
+
+@dataclass(frozen=True)
 class Rig:
-    """Sensors by name. The cameras' poses are relative to the first LiDAR, which KITTI shows."""
+    """Sensors by name, with their mounts."""
 
     lidars: Mapping[str, Array]  # `T_base_lidar`
-    cameras: Mapping[str, View]  # as their images come, distorted or not
-    calibration: Calibration
-    # For "left" and "right": the camera, and what turns its images into KITTI's.
-    shown: Mapping[str, tuple[str, Rectifier]]
+    cameras: Mapping[str, View]  # as their images come, and placed relative to the first LiDAR
+    kitti: KittiChoice
     imus: Mapping[str, Imu] = field(default_factory=dict)
     T_base_gnss: Array | None = None  # None without a receiver
-    tf_frames: Mapping[str, Array] = field(default_factory=dict)  # a recording's `T_base_frame`s
-
-    @property
-    def main_lidar(self) -> str:
-        return next(iter(self.lidars))
+    channels: Mapping[str, int] = field(default_factory=dict)  # of each LiDAR that has rings
+    frame_ids: Mapping[str, str] = field(default_factory=dict)  # TF frames that the user named
 
     def T_base_optical(self, camera: View) -> Array:
-        return np.asarray(self.calibration.T_base_lidar @ invert(camera.T_view_lidar))
+        return np.asarray(next(iter(self.lidars.values())) @ invert(camera.T_view_lidar))
 
-    def mounts(self) -> dict[str, Array]:
-        """Each sensor's `T_base_frame`, under the name that the layouts give its frame."""
-        return {
-            **{f"lidar_{name}": T_base_lidar for name, T_base_lidar in self.lidars.items()},
-            **{f"camera_{n}_optical": self.T_base_optical(v) for n, v in self.cameras.items()},
-            **{f"imu_{name}": imu.T_base_imu for name, imu in self.imus.items()},
-            **({} if self.T_base_gnss is None else {"gnss": self.T_base_gnss}),
-        }
+    def frame_id(self, kind: str, name: str) -> str:
+        """The TF frame of a lidar, camera or imu. A camera's is its body frame, with x forward."""
+        return self.frame_ids.get(name) or topics.default_frame(kind, name)
+
+    def optical_frame(self, camera: str) -> str:
+        return topics.optical_frame(self.frame_id("camera", camera))
+
+    @property
+    def gnss_frame(self) -> str:
+        """A receiver at base_link has that frame, or imu_link where an IMU of that name is too."""
+        if self.T_base_gnss is not None and self.T_base_gnss[:3, 3].any():
+            return topics.GNSS
+        centred = [name for name, imu in self.imus.items() if not imu.T_base_imu[:3, 3].any()]
+        return (
+            "imu_link" if "imu_link" in (self.frame_id("imu", n) for n in centred) else "base_link"
+        )
+
+    def static_links(self) -> list[tuple[str, str, Array]]:
+        """Each mount's parent, child and `T_parent_child`, for /tf_static."""
+        mounts = {self.frame_id("lidar", name): T for name, T in self.lidars.items()}
+        mounts |= {self.frame_id("imu", name): imu.T_base_imu for name, imu in self.imus.items()}
+        if self.gnss_frame == topics.GNSS and self.T_base_gnss is not None:
+            mounts[topics.GNSS] = self.T_base_gnss
+        links = [("base_link", frame, T_base_frame) for frame, T_base_frame in mounts.items()]
+        for name, view in self.cameras.items():
+            body = self.frame_id("camera", name)
+            links.append(("base_link", body, self.T_base_optical(view) @ invert(T_BODY_OPTICAL)))
+            links.append((body, self.optical_frame(name), T_BODY_OPTICAL))
+        return links
 
     def frames(self) -> dict[str, Array]:
-        """`T_base_frame` by every name that a frame has. KITTI's LiDAR is the first."""
-        kitti = self.calibration
-        others = {"base_link": np.eye(4), **self.mounts()}
-        others[CAMERA_0] = kitti.T_base_lidar @ invert(kitti.T_cam0_lidar)
-        named = self.tf_frames or self.mounts()
-        return {**named, **{name: T for name, T in others.items() if name not in named}}
+        """`T_base_frame` of every TF frame, and of `CAMERA_0`. The first LiDAR's comes first."""
+        frames: dict[str, Array] = {}
+        for parent, child, T_parent_child in self.static_links():
+            frames[child] = frames.get(parent, np.eye(4)) @ T_parent_child
+        kitti = self.kitti.calibration
+        frames.setdefault(CAMERA_0, kitti.T_base_lidar @ invert(kitti.T_cam0_lidar))
+        return frames | {"base_link": np.eye(4)}
 
     def camera_matrices(self, camera: str) -> tuple[Array, Array, Array]:
         """CameraInfo's K, R and P. They rectify as the layouts do, so image_proc agrees."""
-        view = self.cameras[camera]
-        for side, P in zip(self.shown, self.calibration.projections, strict=False):
-            name, rectifier = self.shown[side]
+        view, kitti = self.cameras[camera], self.kitti
+        for name, P in zip(kitti.cameras.values(), kitti.calibration.projections, strict=False):
             if name == camera:
-                return view.K, rectifier.R.round(14), P
+                return view.K, kitti.rectifiers[name].R.round(14), P
         return view.K, np.eye(3), np.c_[undistorted(view).K, np.zeros(3)]
 
     @classmethod
@@ -69,33 +102,37 @@ class Rig:
         pair: Sequence[str],
         imus: Mapping[str, Imu],
     ) -> "Rig":
-        """`pair` names KITTI's left camera, then its right one; or one camera, or none."""
+        """KITTI shows the first LiDAR, and `pair`: a left and a right camera, or one, or none."""
         targets = [undistorted(cameras[name]) for name in pair]
         targets = list(aligned(*targets)) if len(pair) == 2 else targets
-        shown = {
-            side: (name, Rectifier(cameras[name], target))
-            for side, name, target in zip(SIDES, pair, targets, strict=False)
-        }
-        calibration = kitti_calibration(next(iter(lidars.values())), targets)
-        return cls(lidars, cameras, calibration, shown, imus)
+        lidar = next(iter(lidars))
+        kitti = KittiChoice(
+            lidar,
+            dict(zip(SIDES, pair, strict=False)),
+            kitti_calibration(lidars[lidar], targets),
+            {name: Rectifier(cameras[name], to) for name, to in zip(pair, targets, strict=True)},
+        )
+        return cls(lidars, cameras, kitti, imus)
 
     @classmethod
-    def of_calibration(cls, calibration: Calibration, names: Sequence[str] = SIDES) -> "Rig":
+    def of_calibration(cls, calibration: Calibration) -> "Rig":
         """The rig of nothing but KITTI's sensors, whose images are rectified already."""
-        cameras, shown = {}, {}
-        for side, name, P in zip(calibration.cameras, names, calibration.projections, strict=False):
+        cameras = {}
+        for side, P in zip(calibration.cameras, calibration.projections, strict=False):
             T_view_cam0 = pose_matrix(np.linalg.solve(P[:, :3], P[:, 3]))
             T_view_lidar = T_view_cam0 @ calibration.T_cam0_lidar
-            cameras[name] = view = View(T_view_lidar, P[:, :3], calibration.image_size_wh)
-            shown[side] = name, Rectifier(view, view)
-        return cls({"velodyne": calibration.T_base_lidar}, cameras, calibration, shown)
+            cameras[side] = View(T_view_lidar, P[:, :3], calibration.image_size_wh)
+        rectifiers = {side: Rectifier(view, view) for side, view in cameras.items()}
+        kitti = KittiChoice("velodyne", {side: side for side in cameras}, calibration, rectifiers)
+        return cls({kitti.lidar: calibration.T_base_lidar}, cameras, kitti)
 
     def without_cameras(self, names: Sequence[str]) -> "Rig":
-        """KITTI's calibration stays, since its readers need one even where there is no image."""
+        """Drops cameras. KITTI's matrices stay, since its readers need them without images too."""
         cameras = {name: view for name, view in self.cameras.items() if name not in names}
-        shown = {side: pair for side, pair in self.shown.items() if pair[0] in cameras}
-        calibration = replace(self.calibration, cameras=tuple(shown))
-        return replace(self, cameras=cameras, shown=shown, calibration=calibration)
+        shown = {side: name for side, name in self.kitti.cameras.items() if name in cameras}
+        calibration = replace(self.kitti.calibration, cameras=tuple(shown))
+        kitti = replace(self.kitti, cameras=shown, calibration=calibration)
+        return replace(self, cameras=cameras, kitti=kitti)
 
 
 def kitti_calibration(T_base_lidar: Array, rectified: Sequence[View]) -> Calibration:

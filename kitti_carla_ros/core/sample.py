@@ -63,8 +63,8 @@ class Calibration:
 class Sample:
     """One KITTI index.
 
-    `images` holds each camera's picture under its name, as (H, W, 3) RGB or (H, W) grey uint8 and
-    not rectified. Where recorded it also has NAME_depth (float32 metres along the axis),
+    `images` holds each camera's picture under its name, as the camera took it, in (H, W, 3) RGB or
+    (H, W) grey uint8. Where recorded it also has NAME_depth (float32 metres along the axis),
     NAME_semantic (uint8 `PointClass`) and NAME_instance (uint16). In other people's bags, a
     sensor that the KITTI layouts do not show may be lacking in a sample.
     """

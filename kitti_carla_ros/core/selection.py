@@ -1,4 +1,4 @@
-"""Part of a drive, and several LiDARs as one."""
+"""Selects a time span of a drive, and merges its LiDARs into one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -67,27 +67,28 @@ def with_merged_lidars(source: Source) -> Source:
     rig = source.rig
     frames = (item if isinstance(item, Gap) else _merged(item, rig) for item in source.frames)
     source.plan.append(f"merged into one scan: the LiDARs {', '.join(rig.lidars)}")
-    one = replace(rig, lidars={rig.main_lidar: rig.calibration.T_base_lidar})
+    first, channels = rig.kitti.lidar, sum(rig.channels.get(name, 1) for name in rig.lidars)
+    one = replace(rig, lidars={first: rig.lidars[first]}, channels={first: channels})
     return replace(source, rig=one, frames=frames, identity=f"{source.identity} merged")
 
 
 def _merged(sample: Sample, rig: Rig) -> Sample | Gap:
-    named = sample.sweeps
-    if lacking := [name for name in rig.lidars if name not in named]:
+    if lacking := [name for name in rig.lidars if name not in sample.sweeps]:
         return Gap(sample.stamp_ns, f"the LiDAR {lacking[0]} has no sweep to merge")
-    sweeps, T_lidar_base = list(named.values()), invert(rig.calibration.T_base_lidar)
+    named = {name: sample.sweeps[name] for name in rig.lidars}
+    sweeps, T_lidar_base = list(named.values()), invert(rig.lidars[rig.kitti.lidar])
     stamps_ns = np.unique(np.concatenate([sweep.stamps_ns for sweep in sweeps]))
 
     def joined(field: str) -> Array | None:
         parts = [getattr(sweep, field) for sweep in sweeps]
         return None if any(part is None for part in parts) else np.concatenate(parts)
 
-    # Each LiDAR's rings are numbered above those of the one before.
+    # Each LiDAR's rings are numbered above all those of the one before, whether they hit or not.
     rings, first = [], 0
-    for sweep in sweeps:
+    for name, sweep in named.items():
         own = np.zeros(len(sweep.intensity)) if sweep.ring is None else sweep.ring
         rings.append(own.astype(np.uint16) + first)
-        first += int(own.max(initial=0)) + 1
+        first += rig.channels.get(name, 1)
     points = (
         transform_points(T_lidar_base @ rig.lidars[name], sweep.points)
         for name, sweep in named.items()
@@ -98,9 +99,9 @@ def _merged(sample: Sample, rig: Rig) -> Sample | Gap:
         intensity=np.concatenate([sweep.intensity for sweep in sweeps]),
         stamps_ns=stamps_ns,
         instant=np.concatenate(list(instants)).astype(np.int32),
-        ring=None if named[rig.main_lidar].ring is None else np.concatenate(rings),
+        ring=None if named[rig.kitti.lidar].ring is None else np.concatenate(rings),
         cos_incidence=joined("cos_incidence"),
         instances=joined("instances"),
         classes=joined("classes"),
     )
-    return replace(sample, sweeps={rig.main_lidar: merged})
+    return replace(sample, sweeps={rig.kitti.lidar: merged})

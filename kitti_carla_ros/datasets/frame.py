@@ -44,9 +44,9 @@ class Frame:
         self.index = index
         self.sample = sample
         self.rig = rig
-        self.calibration = calibration = rig.calibration
+        self.calibration = calibration = rig.kitti.calibration
         self.sweeps = sample.sweeps
-        self.sweep = sample.sweeps[rig.main_lidar]  # of KITTI's LiDAR
+        self.sweep = sample.sweeps[rig.kitti.lidar]  # of KITTI's LiDAR
         self.T_map_base: Array | None = None  # at the camera instant, as is `T_map_lidar`
         self.T_map_lidar: Array | None = None
         if sample.trajectory is not None:
@@ -56,8 +56,10 @@ class Frame:
         self._deskewed: dict[str, Array] = {}
         self._labels: list[tuple[int, Label]] | None = None
         self._pngs = {
-            (side, kind): partial(_png, rectifier, sample.images[stream], kind)
-            for side, (camera, rectifier) in rig.shown.items()
+            (side, kind): partial(
+                _png, rig.kitti.rectifier(side, kind), sample.images[stream], kind
+            )
+            for side, camera in rig.kitti.cameras.items()
             for kind in ("", *IMAGE_KINDS)
             if (stream := stream_name(camera, kind)) in sample.images
         }
@@ -77,7 +79,7 @@ class Frame:
     @property
     def deskewed_lidar(self) -> Array:
         """The de-skewed points of KITTI's LiDAR."""
-        return self.deskewed(self.rig.main_lidar)
+        return self.deskewed(self.rig.kitti.lidar)
 
     def deskewed(self, lidar: str) -> Array:
         """A LiDAR's points at the camera instant, in its sweep's own order.
@@ -124,8 +126,9 @@ class Frame:
 
     def image(self, side: str, kind: str = "") -> Array:
         """KITTI's left or right image of that kind, rectified."""
-        camera, rectifier = self.rig.shown[side]
-        return rectifier(self.sample.images[stream_name(camera, kind)], kind)
+        kitti = self.rig.kitti
+        pixels = self.sample.images[stream_name(kitti.cameras[side], kind)]
+        return kitti.rectifier(side, kind)(pixels, kind)
 
     def image_stamp_ns(self, camera: str) -> int:
         return self.sample.image_stamps_ns.get(camera, self.sample.stamp_ns)

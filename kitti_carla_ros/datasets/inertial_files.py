@@ -29,7 +29,7 @@ def inertial_files(readings: Readings, rig: Rig) -> Iterator[tuple[str, str]]:
         for file, rows in (("data.csv", measured), ("true_bias.csv", bias)):
             yield from ((f"imu/{name}/{file}", text) for text in _csv(_IMU_HEADER, rows))
         if len(measured) and (imu := rig.imus.get(name)):
-            text = _imu_yaml(imu, rig.calibration.T_base_lidar, measured["stamp_ns"])
+            text = _imu_yaml(imu, rig.kitti.calibration.T_base_lidar, measured["stamp_ns"])
             yield f"imu/{name}/imu.yaml", text
     if len(readings.fixes) and rig.T_base_gnss is not None:
         yield from (("gnss/data.csv", text) for text in _csv(_GNSS_HEADER, readings.fixes))

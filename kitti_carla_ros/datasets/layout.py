@@ -33,7 +33,7 @@ class Layout(abc.ABC):
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         self._files, self._rig, self._export = files, rig, export
-        self._calibration = rig.calibration
+        self._calibration = rig.kitti.calibration
 
     @abc.abstractmethod
     def add(self, frame: Frame) -> None:
@@ -54,8 +54,8 @@ class Layout(abc.ABC):
         """The LiDARs and image streams that it writes if a drive has them."""
         if cls.holds_any_rig:
             return {*rig.lidars, *rig.cameras}
-        shown = [camera for camera, _ in rig.shown.values()]
-        return {rig.main_lidar, *(stream_name(c, k) for c in shown for k in ("", *IMAGE_KINDS))}
+        shown = rig.kitti.cameras.values()
+        return {rig.kitti.lidar, *(stream_name(c, k) for c in shown for k in ("", *IMAGE_KINDS))}
 
     @classmethod
     def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from scipy.ndimage import median_filter
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.importing.options import ImportOptions, named_topic
+from kitti_carla_ros.importing.options import ImportOptions
+from kitti_carla_ros.importing.topics import named_topic
 
 POSES = "poses"  # stands for the file of --poses, in --time-offset
 OTHER_CLOCK_NS = 1_000_000_000  # more than drivers take to deliver a message
@@ -26,7 +27,7 @@ class Timeline(NamedTuple):
     logs_ns: Array
     stamps_ns: Array
 
-    def wild(self) -> Array:
+    def outliers(self) -> Array:
         """Marks the stamps that are far from their neighbours', unless their log times are too."""
         far = [
             np.abs(values - median_filter(values, _NEIGHBOURS, mode="mirror")) > OTHER_CLOCK_NS
@@ -41,7 +42,7 @@ class Clocks:
     def __init__(
         self, topic: str, lidar: Timeline, given_ns: Mapping[str, int], options: ImportOptions
     ) -> None:
-        self.plan = [f"time offset: {ns / 1e9:+g} s on {name!r}" for name, ns in given_ns.items()]
+        self.notes = [f"time offset: {ns / 1e9:+g} s on {name!r}" for name, ns in given_ns.items()]
         self._given_ns, self._lidar_given_ns = given_ns, given_ns.get(topic, 0)
         self.output_offset_ns = (
             self._lidar_given_ns
@@ -77,7 +78,7 @@ class Clocks:
         return behind_ns
 
     def adopt(self, topic: str, other: Timeline) -> tuple[int, list[str]]:
-        """The offset of a topic that will be used, and the plan's lines on it."""
+        """The offset of a topic that will be used, and notes for the plan on it."""
         given_ns, other = self.given_ns(topic), self._corrected(topic, other)
         offset_ns, behind_ns = self._found_ns(other), self._behind_ns(other)
         seconds = (offset_ns or _median(behind_ns)) / 1e9

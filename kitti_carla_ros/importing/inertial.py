@@ -11,11 +11,11 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.inertial import Imu
 from kitti_carla_ros.core.sample import FIX_ROW, IMU_ROW, ImuReadings, Readings, Sample
 from kitti_carla_ros.importing.clocks import Clocks
-from kitti_carla_ros.importing.names import sensor_names
 from kitti_carla_ros.importing.navigation import FIX, TopicReadings, imus_by_rank
 from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.ordering import usual_step_ns
 from kitti_carla_ros.importing.poses.placement import Placement
+from kitti_carla_ros.importing.topics import sensor_names
 
 _FURTHEST_READING_NS = 60_000_000  # from a frame; OXTS units are often logged at 10 Hz
 _FITTED_FIXES = 500
@@ -38,7 +38,7 @@ class Inertial:
         clocks: Clocks,
         options: ImportOptions,
     ) -> None:
-        self.plan: list[str] = []
+        self.notes: list[str] = []
         self.topics: list[str] = []
         self._clocks, self._T_base = clocks, placement.tree.fixed_to(placement.base_frame)
         found = list(found)
@@ -52,7 +52,7 @@ class Inertial:
         if self._anchor:
             gnss = next(readings for readings in fixes if readings.topic == placement.pose_topic)
             self._use_gnss(gnss, gnss.rows(clocks.offset_ns(gnss.topic, gnss.timeline)))
-        elif fixes and placement.reading:
+        elif fixes and placement.lidar.hypothesis:
             self._anchor = self._fitted(max(fixes, key=lambda topic: topic.count), placement)
 
     @property
@@ -91,7 +91,7 @@ class Inertial:
         try:
             offset_ns, lines = self._clocks.adopt(readings.topic, readings.timeline)
         except KittiCarlaError as error:
-            self.plan.append(f"{kind}: {readings.topic!r} is not used: {error}")
+            self.notes.append(f"{kind}: {readings.topic!r} is not used: {error}")
             return None
         return readings.rows(offset_ns), lines
 
@@ -102,29 +102,29 @@ class Inertial:
         line = f"IMU: {readings.topic!r} in frame {readings.frame!r}, {len(found[0])} readings"
         line += "; its accelerations are in g, and are scaled" * readings.in_g
         line += "; nothing links it to the LiDAR (see --rig)" * (T_base_imu is None)
-        self.plan += [line, *found[1]]
+        self.notes += [line, *found[1]]
         self.topics.append(readings.topic)
         return _BagImu(found[0], T_base_imu, readings.oriented)
 
     def _fitted(self, readings: TopicReadings, placement: Placement) -> Anchor | None:
-        assert placement.reading is not None
+        assert placement.lidar.hypothesis is not None
         if (found := self._rows(readings, "GNSS")) is None:
             return None
-        motion, (every, lines) = placement.reading.motion, found
+        motion, (every, lines) = placement.lidar.hypothesis.motion, found
         fixes = every[motion.covers(every["stamp_ns"], every["stamp_ns"])]
         if not len(fixes := fixes[:: len(fixes) // _FITTED_FIXES + 1]):
-            self.plan.append(f"GNSS: {readings.topic!r} is not used: no fix has a pose")
+            self.notes.append(f"GNSS: {readings.topic!r} is not used: no fix has a pose")
             return None
         antenna_base = self._T_base.get(readings.frame, np.eye(4))[:, 3]
         poses = np.array([motion.at(stamp_ns) for stamp_ns in fixes["stamp_ns"].tolist()])
         positions_map = (poses @ antenna_base)[:, :3]
         anchor, rms_m = fit_anchor(positions_map, fixes["geodetic"])
-        self.plan += [
+        self.notes += [
             f"GNSS: OXTS holds the poses, laid onto {readings.topic!r} within {rms_m:.2f} m RMS",
             *lines,
         ]
         if not tells_heading(positions_map):
-            self.plan.append("  warning: the drive is too short to tell the heading, so x is east")
+            self.notes.append("  warning: the drive is too short to tell the heading, so x is east")
         self._use_gnss(readings, every)
         return anchor
 

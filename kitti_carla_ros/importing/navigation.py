@@ -10,8 +10,9 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import FIX_ROW, IMU_ROW
 from kitti_carla_ros.importing.clocks import Timeline
-from kitti_carla_ros.importing.headers import frame_name, stamp_ns_of
-from kitti_carla_ros.importing.options import NONE, ImportOptions, named_topic
+from kitti_carla_ros.importing.messages import frame_name, stamp_ns_of
+from kitti_carla_ros.importing.options import NONE, ImportOptions
+from kitti_carla_ros.importing.topics import named_topic
 from kitti_carla_ros.system.spool import Spool
 
 IMU, FIX = "sensor_msgs/msg/Imu", "sensor_msgs/msg/NavSatFix"
@@ -69,9 +70,9 @@ class TopicReadings:
 
     def rows(self, offset_ns: int) -> Array:
         """The readings in order of time, each once, with the offset added to their stamps."""
-        tame = np.flatnonzero(~self.timeline.wild())
+        inliers = np.flatnonzero(~self.timeline.outliers())
         stored = self._spool.rows()
-        rows = stored[tame[np.unique(stored["stamp_ns"][tame], return_index=True)[1]]]
+        rows = stored[inliers[np.unique(stored["stamp_ns"][inliers], return_index=True)[1]]]
         rows["stamp_ns"] += offset_ns
         if self.msgtype == IMU and self.in_g:
             rows["accel"] *= STANDARD_GRAVITY_MPS2

@@ -1,15 +1,12 @@
-"""What the user may decide about a bag, and finding the topics that they name."""
+"""The flags with which the user overrules what is inferred from a foreign bag."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, model_validator
 
-from kitti_carla_ros.bags.reading import Bag
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.selection import Part
-from kitti_carla_ros.system.yaml_models import Model, suggestion
+from kitti_carla_ros.system.yaml_models import Model
 
 NONE, ESTIMATE = "none", "estimate"
 # These apply to any input.
@@ -75,21 +72,3 @@ class ImportOptions(Model):
         names = list(type(self).model_fields)
         later = names[names.index("rig") + 1 :]
         return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
-
-
-def topics_of(bag: Bag, msgtypes: Collection[str]) -> list[str]:
-    """Those that hold messages."""
-    return sorted(t.name for t in bag.topics.values() if t.msgtype in msgtypes and t.count != 0)
-
-
-def named_topic(name: str, known: Collection[str], flag: str) -> str:
-    for topic in (name, *known):
-        if topic in known and topic.strip("/") == name.strip("/"):
-            return topic
-    hint = suggestion(repr(name), map(repr, known)) if known else "The bag has none."
-    raise KittiCarlaError(f"{flag}: {name!r} is not a topic with messages of that kind. {hint}")
-
-
-def listed(names: Collection[str]) -> str:
-    """Quoted, so that a name from a bag cannot pass for our own words or steer a terminal."""
-    return ", ".join(repr(name) for name in names)

@@ -1,19 +1,16 @@
-"""The file that supplies, or corrects, a bag's calibration."""
+"""The rig file of format 1, which gives single transforms and intrinsics by frame and topic."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 from scipy.spatial.transform import Rotation
 
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.importing.cameras.lenses import Lens
-from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.system.yaml_models import Model, suggestion
+from kitti_carla_ros.importing.messages import frame_name
+from kitti_carla_ros.system.yaml_models import Model
 
 _Triple = tuple[float, float, float]
 _Focal = Annotated[float, Field(gt=0)]
@@ -56,27 +53,12 @@ class RigCamera(Model):
 
     @property
     def lens(self) -> Lens:
-        P = np.array([[self.fx, 0, self.cx, 0], [0, self.fy, self.cy, 0], [0, 0, 1, 0]])
+        K = np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
         D = np.array(self.distortion, dtype=float)
-        frame = frame_name(self.frame)
-        return Lens(frame, (0, 0), self.distortion_model, D, P[:, :3], np.eye(3), P)
+        return Lens.unrectified(frame_name(self.frame), (0, 0), self.distortion_model, D, K)
 
 
 class RigFile(Model):
     format_version: Literal[1] = 1
     transforms: tuple[RigTransform, ...] = Field(default=(), max_length=1000)
     cameras: tuple[RigCamera, ...] = ()
-
-
-def require_joined(rigs: Sequence[RigFile], known: Collection[str]) -> None:
-    """A misspelt frame would leave in force the transform that the user meant to overrule."""
-    links = (link for rig in rigs for link in rig.transforms)
-    named = Counter(frame_name(name) for link in links for name in (link.parent, link.child))
-    frames = {frame_name(frame) for frame in known} - {""}
-    for frame, count in named.items():
-        # A frame of the rig's own serves if it lies between two others.
-        if count == 1 and frame not in frames and frame != "base_link":
-            raise KittiCarlaError(
-                f"--rig: the transform with the frame {frame!r} joins nothing, since no cloud, "
-                f"camera or pose of the bag has that frame. {suggestion(frame, sorted(frames))}"
-            )

@@ -19,13 +19,17 @@ def run_kiss(source: Source, mode: str, folder: Path) -> str:
     require("odometry", "kiss_icp")
     if mode == "exact" and not source.has_poses:
         raise KittiCarlaError("--deskew exact needs poses, and there are none; choose own or none.")
-    kiss, score, T_base_lidar = KissOdometry(mode), Score(), source.rig.calibration.T_base_lidar
+    kiss, score, T_base_lidar = (
+        KissOdometry(mode),
+        Score(),
+        source.rig.kitti.calibration.T_base_lidar,
+    )
     estimates: dict[int, Array] = {}
     timed = False
     for sample in tqdm(source.frames, total=source.frames_expected, unit=" sweeps", disable=None):
         if not isinstance(sample, Sample):
             continue
-        sweep = sample.sweeps[source.rig.main_lidar]
+        sweep = sample.sweeps[source.rig.kitti.lidar]
         points, stamp_ns = raw_points(sweep), int(sweep.stamps_ns[0])
         timed |= len(sweep.stamps_ns) > 1
         if truth := sample.trajectory:

@@ -47,7 +47,7 @@ def overlay(
     """
     assert sample.trajectory is not None
     picture, P = image_rgb.copy(), view.K @ view.T_view_lidar[:3]
-    T_base_lidar, hit = rig.calibration.T_base_lidar, np.zeros(2**16, bool)
+    T_base_lidar, hit = rig.kitti.calibration.T_base_lidar, np.zeros(2**16, bool)
     for name, sweep in sample.sweeps.items():
         points = deskew(sweep, sample.trajectory, rig.lidars[name], sample.stamp_ns)
         _draw_points(picture, P @ invert(T_base_lidar) @ rig.lidars[name], points)

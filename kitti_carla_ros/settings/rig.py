@@ -106,11 +106,9 @@ class RigSettings(Model):
         imus = {name: imu.model for name, imu in self.imus.items()}
         rig = Rig.of_sensors(lidars, views, pair, imus)
         rig = rig.without_cameras([name for name in views if name not in self.cameras])
-        mounted = (*self.lidars.values(), *self.imus.values(), *self.cameras.values())
-        tf_frames = {sensor.frame: sensor.T_base_sensor for sensor in mounted}
-        for camera in self.cameras.values():
-            tf_frames[f"{camera.frame}_optical"] = camera.T_base_sensor @ T_BODY_OPTICAL
-        return replace(rig, T_base_gnss=np.eye(4), tf_frames=tf_frames)
+        channels = {name: lidar.channels for name, lidar in self.lidars.items()}
+        frame_ids = {name: sensor.frame for name, sensor in self.sensors.items()}
+        return replace(rig, T_base_gnss=np.eye(4), channels=channels, frame_ids=frame_ids)
 
 
 def read_sensors(typed: Any) -> Any:

@@ -42,8 +42,9 @@ class Capturer:
         self._streams = camera_streams(self._rig)
         self._sweeps_without_images = 0
         self._left = self._rig.kitti.left
-        if shown := self._rig.geometry.shown.get("left"):
-            self._to_kitti = Rectifier(self._distorters[self._left].pinhole, shown[1].target)
+        if (kitti := self._rig.geometry.kitti).cameras:
+            rendered = self._distorters[self._left].pinhole
+            self._to_kitti = Rectifier(rendered, kitti.rectifier("left").target)
 
     def capture(
         self, sweep: int, states: list[TickState], raw: dict[str, carla.Image], seam_deg: float

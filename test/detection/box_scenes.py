@@ -10,8 +10,8 @@ from kitti_carla_ros.settings.drive import Settings
 
 ROAD_Z_M = -1.8
 SIZES = {"Car": (4.4, 1.9, 1.5), "Pedestrian": (0.6, 0.7, 1.8), "Cyclist": (1.8, 0.6, 1.7)}
-CALIBRATION = KittiCalibration.of(Settings().rig.geometry.calibration)
-IMAGE_WH = Settings().rig.geometry.calibration.image_size_wh
+CALIBRATION = KittiCalibration.of(Settings().rig.geometry.kitti.calibration)
+IMAGE_WH = Settings().rig.geometry.kitti.calibration.image_size_wh
 TINY = DetectorSettings(
     grid=Grid(x_m=(6.4, 19.2), y_m=(-6.4, 6.4), z_m=(-2.5, 0.5), rows=64),
     network=Architecture(widths=(16, 32), blocks=(1, 1), head_width=32),

@@ -1,5 +1,6 @@
 """A sensor that turns at 10 m/s in a box-shaped room, and readers of what is made of it."""
 
+import cv2
 import numpy as np
 from foreign_bags import Recording, packed, xyz
 from scipy.spatial.transform import Rotation
@@ -23,6 +24,11 @@ def rigid(position=(0, 0, 0), rpy_deg=(0, 0, 0)):
 
 T_BASE_LIDAR = rigid((0.8, -0.1, 1.5), (1, -2, 30))
 T_BASE_LEFT = rigid((1.2, 0.2, 1.3), (-91, 0.5, -88))
+T_BASE_REAR = rigid((-2, 0, 0.5), (0, 20, 180))
+MANY_BEAMS = np.linspace(-20, 15, 24)
+LARGE_WH, LARGE_K = (320, 200), np.array([[200.0, 0, 159.5], [0, 200, 99.5], [0, 0, 1]])
+BARREL = np.array([-0.3, 0.08, 0, 0, 0])
+T_LEFT_RIGHT = rigid((0.5, 0, 0))
 
 
 def T_room_base(elapsed_ns):
@@ -93,6 +99,65 @@ def add_camera(bag, indices=range(3), delay_ns=50_000_000, side="left", T_base_c
     for index in indices:
         stamp_ns = EPOCH_NS + index * SWEEP_NS + delay_ns
         bag.image(f"/{side}/image_raw", stamp_ns, picture(index), frame=frame)
+    return bag
+
+
+def in_room(index):
+    """A dense sweep's points in the room, as measured, and their times."""
+    points, offsets_ns = sweep(index, 250, MANY_BEAMS)
+    T = T_room_base(index * SWEEP_NS + offsets_ns) @ T_BASE_LIDAR
+    return np.einsum("nij,nj->ni", T[:, :3, :3], points) + T[:, :3, 3], points, offsets_ns
+
+
+def dense_drive(sweeps=4, deskewed=False, noise_m=0.0, to_ns=0):
+    bag, random = mounted(sweeps), np.random.default_rng(0)
+    for index in range(sweeps):
+        room, points, offsets_ns = in_room(index)
+        if deskewed:
+            T = np.linalg.inv(T_room_base(index * SWEEP_NS + to_ns) @ T_BASE_LIDAR)
+            points = room @ T[:3, :3].T + T[:3, 3]
+        points = points + random.normal(0, noise_m, points.shape)
+        bag.cloud(EPOCH_NS + index * SWEEP_NS, packed(xyz(points) | {"t": offsets_ns.astype("u4")}))
+    return bag
+
+
+def photograph(T_room_camera, D=None):
+    """The walls, painted with blotches."""
+    pixels = np.stack(np.meshgrid(*map(np.arange, LARGE_WH)), -1).reshape(-1, 1, 2).astype(float)
+    xy = cv2.undistortPoints(pixels, LARGE_K, D)[:, 0]
+    rays, origin = np.c_[xy, np.ones(len(xy))] @ T_room_camera[:3, :3].T, T_room_camera[:3, 3]
+    reach = ((np.where(rays > 0, WALLS[1], WALLS[0]) - origin) / rays).min(axis=1)
+    waves = np.random.default_rng(1).normal(0, 3, (3, 12))
+    grey = 128 + 30 * np.sin((origin + rays * reach[:, None]) @ waves).sum(axis=1)
+    return grey.clip(0, 255).astype(np.uint8).reshape(LARGE_WH[::-1])
+
+
+def add_photographs(bag, side="left", D=None, stated_D=(), P=None, sweeps=4, T_base_camera=None):
+    if T_base_camera is None:
+        T_base_camera = T_BASE_LEFT @ (T_LEFT_RIGHT if side == "right" else np.eye(4))
+    frame = f"{side}_optical"
+    bag.static("base_link", frame, T_base_camera)
+    bag.info(f"/{side}/camera_info", EPOCH_NS, LARGE_WH, LARGE_K, frame, stated_D, P=P)
+    for elapsed_ns in np.arange(sweeps) * SWEEP_NS + 50_000_000:
+        pixels = photograph(T_room_base(elapsed_ns) @ T_base_camera, D)
+        bag.image(f"/{side}/image_raw", EPOCH_NS + elapsed_ns, pixels, "mono8", frame)
+    return bag
+
+
+def add_lidar(bag, T_base_lidar, sweeps=4, name="rear", deskewed=False, stated=None, ahead_ns=0):
+    """A second LiDAR, which sees the same spots of the walls from its own mount."""
+    bag.static("base_link", name, T_base_lidar if stated is None else stated)
+    for index in range(sweeps):
+        room, _, offsets_ns = in_room(index)
+        T = np.linalg.inv(
+            T_room_base(index * SWEEP_NS + offsets_ns * (not deskewed)) @ T_base_lidar
+        )
+        points = np.einsum("nij,nj->ni", T[:, :3, :3], room) + T[:, :3, 3]
+        cloud, log_ns = (
+            packed(xyz(points) | {"t": offsets_ns.astype("u4")}),
+            EPOCH_NS + index * SWEEP_NS,
+        )
+        bag.cloud(log_ns + ahead_ns, cloud, f"/{name}/points", name, log_ns=log_ns)
     return bag
 
 

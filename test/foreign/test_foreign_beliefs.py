@@ -1,23 +1,29 @@
 """Bags whose metadata misleads: the data decides, or the conversion stops and names a flag."""
 
-import cv2
 import numpy as np
 import pytest
 from foreign_bags import Recording, packed, xyz
 from foreign_room import (
+    BARREL,
     EPOCH_NS,
+    LARGE_K,
+    LARGE_WH,
     SIZE_WH,
     SWEEP_NS,
     T_BASE_LEFT,
     T_BASE_LIDAR,
-    WALLS,
+    T_LEFT_RIGHT,
     Converted,
     K,
     T_room_base,
     add_camera,
+    add_photographs,
     add_sweep,
+    dense_drive,
     drive,
+    in_room,
     mounted,
+    photograph,
     picture,
     pose_times,
     rigid,
@@ -32,51 +38,6 @@ from kitti_carla_ros.detection.samples import find_samples
 
 inv = np.linalg.inv
 MIDDLE_NS = 49_750_000
-MANY_BEAMS = np.linspace(-20, 15, 24)
-LARGE_WH, LARGE_K = (320, 200), np.array([[200.0, 0, 159.5], [0, 200, 99.5], [0, 0, 1]])
-BARREL = np.array([-0.3, 0.08, 0, 0, 0])
-T_LEFT_RIGHT = rigid((0.5, 0, 0))
-
-
-def in_room(index):
-    """A dense sweep's points in the room, as measured, and their times."""
-    points, offsets_ns = sweep(index, 250, MANY_BEAMS)
-    T = T_room_base(index * SWEEP_NS + offsets_ns) @ T_BASE_LIDAR
-    return np.einsum("nij,nj->ni", T[:, :3, :3], points) + T[:, :3, 3], points, offsets_ns
-
-
-def dense_drive(sweeps=4, deskewed=False, noise_m=0.0, to_ns=0):
-    bag, random = mounted(sweeps), np.random.default_rng(0)
-    for index in range(sweeps):
-        room, points, offsets_ns = in_room(index)
-        if deskewed:
-            T = inv(T_room_base(index * SWEEP_NS + to_ns) @ T_BASE_LIDAR)
-            points = room @ T[:3, :3].T + T[:3, 3]
-        points = points + random.normal(0, noise_m, points.shape)
-        bag.cloud(EPOCH_NS + index * SWEEP_NS, packed(xyz(points) | {"t": offsets_ns.astype("u4")}))
-    return bag
-
-
-def photograph(T_room_camera, D=None):
-    """The walls, painted with blotches."""
-    pixels = np.stack(np.meshgrid(*map(np.arange, LARGE_WH)), -1).reshape(-1, 1, 2).astype(float)
-    xy = cv2.undistortPoints(pixels, LARGE_K, D)[:, 0]
-    rays, origin = np.c_[xy, np.ones(len(xy))] @ T_room_camera[:3, :3].T, T_room_camera[:3, 3]
-    reach = ((np.where(rays > 0, WALLS[1], WALLS[0]) - origin) / rays).min(axis=1)
-    waves = np.random.default_rng(1).normal(0, 3, (3, 12))
-    grey = 128 + 30 * np.sin((origin + rays * reach[:, None]) @ waves).sum(axis=1)
-    return grey.clip(0, 255).astype(np.uint8).reshape(LARGE_WH[::-1])
-
-
-def add_photographs(bag, side="left", D=None, stated_D=(), P=None, sweeps=4):
-    T_base_camera = T_BASE_LEFT @ (T_LEFT_RIGHT if side == "right" else np.eye(4))
-    frame = f"{side}_optical"
-    bag.static("base_link", frame, T_base_camera)
-    bag.info(f"/{side}/camera_info", EPOCH_NS, LARGE_WH, LARGE_K, frame, stated_D, P=P)
-    for elapsed_ns in np.arange(sweeps) * SWEEP_NS + 50_000_000:
-        pixels = photograph(T_room_base(elapsed_ns) @ T_base_camera, D)
-        bag.image(f"/{side}/image_raw", EPOCH_NS + elapsed_ns, pixels, "mono8", frame)
-    return bag
 
 
 def first_image(result, folder="image_2"):
@@ -137,7 +98,7 @@ def test_poses_that_the_scans_contradict_lose_to_any_others(wrong, tmp_path):
     bag = drive(6, odometry=False)
     for elapsed_ns in pose_times(6):
         bag.odometry(EPOCH_NS + elapsed_ns, wrong(T_room_base(elapsed_ns)))
-    with pytest.raises(KittiCarlaError, match=r"do not lay the scans.*--pose-topic none"):
+    with pytest.raises(KittiCarlaError, match=r"do not align consecutive scans.*--pose-topic none"):
         Converted(bag, tmp_path / "alone")
     assert "warning: its poses" in Converted(bag, tmp_path / "named", pose_topic="/odom").plan
     for elapsed_ns in pose_times(6):

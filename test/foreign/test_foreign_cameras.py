@@ -22,6 +22,7 @@ from PIL import Image
 
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.importing.cameras.images import read_image
 from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.source import open_foreign
@@ -348,8 +349,10 @@ def test_depth_follows_the_left_camera_into_its_rectified_frame(tmp_path):
     wall = bytes(12) + encoded(np.full(RGB.shape[:2], 4000, "u2"), "PNG")
     bag.compressed("/depth/image/compressedDepth", SHOT_NS, wall, "16UC1; compressedDepth png")
     choices = ImportOptions(depth_topic="/depth/image/compressedDepth")
-    sample = next(open_foreign(open_bag(bag.write_mcap(tmp_path / "in.mcap")), choices).frames)
-    depth = sample.images["left_depth"]
+    source = open_foreign(open_bag(bag.write_mcap(tmp_path / "in.mcap")), choices)
+    sample = next(source.frames)
+    assert (sample.images["left_depth"] == 4).all()
+    depth = Frame(0, sample, source.rig).image("left", "depth")
     v, u = np.nonzero(depth)
     points_raw = R.T @ inv(K) @ (np.array([u, v, np.ones(len(u))]) * depth[v, u])
     assert len(u) > depth.size * 0.8

@@ -11,6 +11,7 @@ from foreign_room import (
     SWEEP_NS,
     T_BASE_LEFT,
     T_BASE_LIDAR,
+    T_BASE_REAR,
     WALLS,
     Converted,
     K,
@@ -26,7 +27,7 @@ from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 
 T_BASE_RIGHT = T_BASE_LEFT @ rigid((0.4, 0, 0))
-T_BASE_IMU, T_BASE_REAR = rigid((0.1, 0.2, 0.3), (0, 5, 90)), rigid((-2, 0, 0.5), (0, 20, 180))
+T_BASE_IMU = rigid((0.1, 0.2, 0.3), (0, 5, 90))
 POINTS_LIDAR = np.array([[9.0, -4, 1], [14, -9, -1]])
 
 

@@ -49,8 +49,8 @@ def test_the_bag_holds_whole_sweeps_in_order_of_time(bag):
     with AnyReader([bag]) as reader:
         counts = {name: topic.msgcount for name, topic in reader.topics.items()}
         logs_ns = [log_ns for _, log_ns, _ in reader.messages()]
-    assert counts["/kitti/lidar/velodyne/points"] == counts["/kitti/camera/left/image_raw"] == 20
-    assert counts["/kitti/ground_truth/odometry"] >= 2000 and counts["/kitti/imu/imu/data"] > 100
+    assert counts["/kitti/velodyne/points_raw"] == counts["/kitti/camera/left/image_raw"] == 20
+    assert counts["/kitti/ground_truth/odometry"] >= 2000 and counts["/kitti/imu"] > 100
     assert counts["/kitti/gnss"] == 20 and not counts.keys() & {"/tf", "/kitti/odometry"}
     assert logs_ns == sorted(logs_ns)
     assert {path.name for path in bag.iterdir()} == {"drive.mcap", "metadata.yaml"}
@@ -76,7 +76,7 @@ def test_the_bag_has_the_recorded_poses_fixes_and_orientations(bag, recording):
             astuple(fix.header.stamp),
             fix.latitude,
         )
-    for own, imu in pairs("/kitti/imu/imu/data", "/kitti/imu"):
+    for own, imu in pairs("/kitti/imu", "/kitti/imu"):
         assert astuple(own.orientation) == astuple(imu.orientation)
 
 

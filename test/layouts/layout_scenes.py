@@ -16,7 +16,7 @@ from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.writer import DatasetWriter
 from kitti_carla_ros.settings.drive import Settings
 
-CALIBRATION = Settings(cameras={"width": 320, "height": 200}).rig.geometry.calibration
+CALIBRATION = Settings(cameras={"width": 320, "height": 200}).rig.geometry.kitti.calibration
 IN_FULL_VIEW = Visibility(box_px=100, blocked_px=0, own_px=70)
 MS = 1_000_000
 WALL_X_M = 60.0

@@ -21,7 +21,7 @@ def test_the_shipped_file_spells_out_every_default():
 def test_the_default_rig_is_the_papers():
     settings = Settings()
     assert (settings.timing.slices_per_sweep, settings.rig.rays["velodyne"]) == (100, 128_000)
-    calibration = settings.rig.geometry.calibration
+    calibration = settings.rig.geometry.kitti.calibration
     assert calibration.P_left[0, 0] == pytest.approx(957.96, abs=0.01)
     assert calibration.P_right[0, 3] == pytest.approx(-478.98, abs=0.01)
     np.testing.assert_allclose(calibration.T_cam0_lidar[:3, 3], (0, -0.1, -0.3), atol=1e-12)
@@ -31,7 +31,7 @@ def test_the_kitti_car_has_the_real_calibration(data_dir):
     from kitti_carla_ros.datasets.kitti.calib import camera_offset, read_calibration
 
     real = read_calibration(data_dir / "kitti_raw/2011_09_26")
-    ours = load_settings(CONFIG / "kitti_car.yaml").rig.geometry.calibration
+    ours = load_settings(CONFIG / "kitti_car.yaml").rig.geometry.kitti.calibration
     assert ours.P_left[0, 0] == pytest.approx(real.P_left[0, 0], abs=0.1)
     for theirs, mine in ((real.P_left, ours.P_left), (real.P_right, ours.P_right)):
         lidar_in_camera = real.T_cam0_lidar[:3, 3] + camera_offset(theirs)

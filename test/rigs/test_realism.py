@@ -52,7 +52,7 @@ def exact(tmp_path_factory):
     source, _ = open_recording(
         open_bag(record(tmp_path_factory.mktemp("exact") / "out", settings) / "bag")
     )
-    return source.rig.calibration.T_base_lidar, next(source.frames)
+    return source.rig.kitti.calibration.T_base_lidar, next(source.frames)
 
 
 def modelled(exact, effects, **weather):

@@ -142,12 +142,12 @@ def test_an_image_is_not_dated_late_by_a_server_before_0_9_16(monkeypatch, holdi
         car = staged.put("vehicle.audi.tt", "car", at)
         car.set_target_velocity(at.get_forward_vector() * 20)
         sample = staged.samples(3)[-1]
-    item, P = actor_in(sample), staged.session.rig.geometry.calibration.P_left
+    item, P = actor_in(sample), staged.session.rig.geometry.kitti.calibration.P_left
     v, u = np.nonzero(sample.images["left_instance"] == item.instance)
     rays = np.column_stack([(u - P[0, 2]) / P[0, 0], (v - P[1, 2]) / P[1, 1], np.ones(len(u))])
     frame = Frame(0, sample, staged.session.rig.geometry)
     T_map_cam0 = frame.T_map_lidar @ np.linalg.inv(
-        staged.session.rig.geometry.calibration.T_cam0_lidar
+        staged.session.rig.geometry.kitti.calibration.T_cam0_lidar
     )
     points_map = transform_points(T_map_cam0, rays * sample.images["left_depth"][v, u, None])
     # One tick later, the car is 0.2 m away.

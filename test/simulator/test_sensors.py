@@ -64,7 +64,7 @@ def test_left_is_left_and_the_lidar_lands_on_it_in_both_images(carla_address):
     with stage(carla_address, cameras={"semantic": True}) as staged:
         staged.put("vehicle.audi.tt", "car", staged.ahead(10, left_m=3))
         sample = staged.samples(8)[-1]
-    calibration, sweep = staged.session.rig.geometry.calibration, sample.sweeps["velodyne"]
+    calibration, sweep = staged.session.rig.geometry.kitti.calibration, sample.sweeps["velodyne"]
     points = sweep.points[sweep.instances == actor_in(sample).instance]
     assert len(points) > 200 and (points[:, 1] > 0).all()
     points_cam0 = transform_points(calibration.T_cam0_lidar, points)

@@ -107,11 +107,11 @@ def test_the_box_of_a_fast_car_comes_from_the_images_own_tick():
     rig = staged.session.rig.geometry
     assert len({sample.stamp_ns % 100_000_000 for sample in samples[1:]}) > 1, "some slipped"
     for sample in samples[1:]:
-        item, P = actor_in(sample), rig.calibration.P_left
+        item, P = actor_in(sample), rig.kitti.calibration.P_left
         assert np.linalg.norm(item.velocity_map) > 19
         v, u = np.nonzero(sample.images["left_instance"] == item.instance)
         rays = np.column_stack([(u - P[0, 2]) / P[0, 0], (v - P[1, 2]) / P[1, 1], np.ones(len(u))])
-        T_map_cam0 = Frame(0, sample, rig).T_map_lidar @ invert(rig.calibration.T_cam0_lidar)
+        T_map_cam0 = Frame(0, sample, rig).T_map_lidar @ invert(rig.kitti.calibration.T_cam0_lidar)
         points_map = transform_points(T_map_cam0, rays * sample.images["left_depth"][v, u, None])
         # One tick earlier or later, the car is 0.2 m away.
         assert len(u) > 5000 and outside_m(item, points_map).max() < 0.02

@@ -42,8 +42,8 @@ class Writer(Layout):
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)
-        # The devkit and the detectors look for a LIDAR_TOP.
-        top = "top" if "top" in rig.lidars else rig.main_lidar
+        # The devkit and the detectors look for a LIDAR_TOP in every sample.
+        top = "top" if "top" in rig.lidars else rig.kitti.lidar
         self._lidars = {
             name: Channel("LIDAR_TOP" if name == top else f"LIDAR_{name.upper()}", T_base_lidar)
             for name, T_base_lidar in rig.lidars.items()
@@ -117,6 +117,11 @@ class Writer(Layout):
             remarks.append(
                 f"nuscenes: {drive.left_out} key frames lie within {GUARD_M:.0f} m of the val "
                 "scene, and are only sweeps."
+            )
+        if not self._mask.fits(positions_map):
+            remarks.append(
+                "nuscenes: the drive spans over 100 square km, which is too much for the devkit's "
+                "map, so that is left blank; render with underlay_map=False."
             )
         if not self._labelled:
             remarks.append("nuscenes: there are no true objects, so no boxes or point labels.")

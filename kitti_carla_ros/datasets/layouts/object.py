@@ -45,7 +45,7 @@ class Writer(Layout):
 
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)
-        self._calib = KittiCalibration.of(rig.calibration).object_text()
+        self._calib = KittiCalibration.of(rig.kitti.calibration).object_text()
         self._shortfalls = Shortfalls()
         self._part = ""
         self._count = 0

@@ -54,7 +54,7 @@ class Writer(Layout):
 
         for kind, camera, png in frame.images():
             files.put(f"{drive}/{_IMAGE_FOLDERS[kind].format(camera)}/{name}.png", png)
-        for side, (camera_name, _) in self._rig.shown.items():
+        for side, camera_name in self._rig.kitti.cameras.items():
             camera_folder = f"image_{CAMERA_NUMBERS[side]:02d}"
             self._stamp(f"{camera_folder}/timestamps.txt", frame.image_stamp_ns(camera_name))
             depth = partial(_lidar_depth, frame, side)

@@ -12,6 +12,7 @@ from kitti_carla_ros.bags import cdr, messages
 from kitti_carla_ros.bags.naming import TF_STATIC, TopicSpec
 from kitti_carla_ros.bags.standard_types import TF_MESSAGE
 from kitti_carla_ros.bags.writing import BagWriter
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Readings
@@ -44,16 +45,16 @@ class Writer(Layout):
             self._add_poses(bag, self._poses.add(sample.trajectory))
         for name, view in self._rig.cameras.items():
             if name in sample.images:
-                stamp_ns, optical = frame.image_stamp_ns(name), f"camera_{name}_optical"
+                stamp_ns, optical = frame.image_stamp_ns(name), self._rig.optical_frame(name)
                 info = messages.encode_camera_info(stamp_ns, optical, view, *self._matrices[name])
-                bag.write(f"camera/{name}/camera_info", stamp_ns, info)
+                bag.write(topics.info_topic(name), stamp_ns, info)
                 image = cdr.encode_image(stamp_ns, optical, sample.images[name])
-                bag.write(f"camera/{name}/image_raw", stamp_ns, image)
+                bag.write(topics.image_topic(name), stamp_ns, image)
         for name, sweep in frame.sweeps.items():
             # Stamped at its start and logged at its end, as a driver's cloud is.
             start_ns, end_ns = sweep.stamps_ns[[0, -1]].tolist()
-            cloud = cdr.encode_slice(start_ns, f"lidar_{name}", _points(sweep))
-            bag.write(f"lidar/{name}/points", end_ns, cloud)
+            cloud = cdr.encode_slice(start_ns, self._rig.frame_id("lidar", name), _points(sweep))
+            bag.write(topics.raw_points_topic(name), end_ns, cloud)
         bag.flush()
 
     def add_readings(self, readings: Readings) -> None:
@@ -62,13 +63,15 @@ class Writer(Layout):
         for name, (rows, _, quats_xyzw) in readings.imus.items():
             if (imu := self._rig.imus.get(name)) is None:
                 continue
+            topic, frame = topics.imu_topic(name), self._rig.frame_id("imu", name)
             quats_xyzw = np.zeros((len(rows), 4)) if quats_xyzw is None else quats_xyzw
             for (stamp_ns, gyro, accel), own in zip(rows, quats_xyzw, strict=True):
                 quat, values = tuple(own) if own.any() else None, np.array([gyro, accel])
-                data = cdr.encode_imu(int(stamp_ns), f"imu_{name}", quat, values, imu.variances)
-                self._bag.write(f"imu/{name}/data", int(stamp_ns), data)
+                data = cdr.encode_imu(int(stamp_ns), frame, quat, values, imu.variances)
+                self._bag.write(topic, int(stamp_ns), data)
+        frame = self._rig.gnss_frame
         for stamp_ns, *fix in readings.fixes:
-            self._bag.write("gnss", int(stamp_ns), messages.encode_fix(stamp_ns, "gnss", *fix))
+            self._bag.write(topics.GNSS, int(stamp_ns), messages.encode_fix(stamp_ns, frame, *fix))
 
     def finish(self) -> list[str]:
         assert self._bag is not None
@@ -91,24 +94,23 @@ class Writer(Layout):
         rig, sample = self._rig, frame.sample
         types = {TF_STATIC: TF_MESSAGE}
         for name in rig.lidars:
-            types[f"lidar/{name}/points"] = "sensor_msgs/msg/PointCloud2"
+            types[topics.raw_points_topic(name)] = "sensor_msgs/msg/PointCloud2"
         for name in rig.cameras:
-            types[f"camera/{name}/image_raw"] = "sensor_msgs/msg/Image"
-            types[f"camera/{name}/camera_info"] = "sensor_msgs/msg/CameraInfo"
+            types[topics.image_topic(name)] = "sensor_msgs/msg/Image"
+            types[topics.info_topic(name)] = "sensor_msgs/msg/CameraInfo"
         for name in rig.imus:
-            types[f"imu/{name}/data"] = "sensor_msgs/msg/Imu"
+            types[topics.imu_topic(name)] = "sensor_msgs/msg/Imu"
         if rig.T_base_gnss is not None:
-            types["gnss"] = "sensor_msgs/msg/NavSatFix"
+            types[topics.GNSS] = "sensor_msgs/msg/NavSatFix"
         if sample.trajectory is not None:
             # Not on /tf, where a SLAM node would take odom to base_link for its prior.
-            self._poses_topic = f"{frame.poses_name}/odometry"
+            self._poses_topic = topics.odometry_topic(frame.poses_name)
             types[self._poses_topic] = "nav_msgs/msg/Odometry"
         shutil.rmtree(self._scratch, ignore_errors=True)  # left by an interrupted run
-        topics = {topic: TopicSpec(msgtype, _DEPTH) for topic, msgtype in types.items()}
-        bag = BagWriter(self._scratch / "drive", "/kitti", topics, compress=False)
+        specs = {topic: TopicSpec(msgtype, _DEPTH) for topic, msgtype in types.items()}
+        bag = BagWriter(self._scratch / "drive", topics.NAMESPACE, specs, compress=False)
         first_ns = int((sample.trajectory or frame.sweep).stamps_ns[0])
-        links = (("base_link", *mount) for mount in rig.mounts().items())
-        bag.write(TF_STATIC, first_ns, messages.encode_links(first_ns, links))
+        bag.write(TF_STATIC, first_ns, messages.encode_links(first_ns, rig.static_links()))
         return bag
 
     def _add_poses(self, bag: BagWriter, poses: list[StampedMotion]) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -13,14 +14,12 @@ from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.core.rectification import View, turned
-from kitti_carla_ros.importing.calibration_files import GivenRig
 from kitti_carla_ros.importing.cameras.images import IMAGE_TYPES, RAW_IMAGE, is_depth, read_image
 from kitti_carla_ros.importing.cameras.lenses import Lens
-from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.importing.limits import OverLimit
-from kitti_carla_ros.importing.options import topics_of
+from kitti_carla_ros.importing.messages import OverLimit, frame_name
 from kitti_carla_ros.importing.poses.links import FrameTree
-from kitti_carla_ros.importing.summary import BagSummary
+from kitti_carla_ros.importing.survey import BagSurvey
+from kitti_carla_ros.importing.topics import topics_of
 
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
 _RECTIFIED = re.compile(r"(^|[/_])rect(ified)?($|[/_])")
@@ -57,11 +56,16 @@ class BagCamera:
 
 
 @dataclass(frozen=True)
-class LensReading:
-    """One way to take a bag's CameraInfo."""
+class LensHypothesis:
+    """An assumption about what is wrong with a bag's CameraInfo."""
 
     rectified: bool = False  # images and frames are, although it holds the raw K, D and R
     baseline: str = "stated"  # P's last column; "negated" if positive, or "dropped"
+
+    def corrections(self, rectified_flag: bool) -> list[str]:
+        """What goes into the folder's identity. Stored folders depend on this very text."""
+        text = f"LensReading(rectified={self.rectified}, baseline={self.baseline!r})"
+        return [text] * (self != LensHypothesis(rectified_flag))
 
     def of(self, lens: Lens) -> Lens:
         P = lens.P.copy()
@@ -73,8 +77,9 @@ class LensReading:
 
 
 class CameraFinder:
-    def __init__(self, bag: Bag, summary: BagSummary, rig: GivenRig) -> None:
-        self._bag, self._summary, self._reading = bag, summary, LensReading()
+    def __init__(self, bag: Bag, survey: BagSurvey, given: Mapping[str, Lens]) -> None:
+        """`given` has the lenses of --rig, by image topic."""
+        self._bag, self._survey, self._hypothesis = bag, survey, LensHypothesis()
         self._probe = functools.cache(self._first_image)
         # Of one camera's topics, the first is the one that needs least work and lost least.
         self.topics = sorted(
@@ -85,17 +90,22 @@ class CameraFinder:
                 not _RECTIFIED.search(topic),
             ),
         )
-        self._rig = rig.lenses
+        self._given = given
 
-    def reading(self, reading: LensReading) -> "CameraFinder":
+    def only(self, topics: Sequence[str]) -> "CameraFinder":
         finder = copy.copy(self)
-        finder._reading = reading
+        finder.topics = list(topics)
+        return finder
+
+    def assuming(self, hypothesis: LensHypothesis) -> "CameraFinder":
+        finder = copy.copy(self)
+        finder._hypothesis = hypothesis
         return finder
 
     @property
     def frames(self) -> set[str]:
         """Those that the images, and the rig file's cameras, name."""
-        frames = {lens.frame for lens in self._rig.values()}
+        frames = {lens.frame for lens in self._given.values()}
         for topic in self.topics:
             with contextlib.suppress(KittiCarlaError):
                 frames.add(self._probe(topic)[0])
@@ -106,22 +116,22 @@ class CameraFinder:
 
         Raises where its calibration is unusable.
         """
-        if not self._summary.lenses and topic not in self._rig:
+        if not self._survey.lenses and topic not in self._given:
             return None
         frame, size_wh, depth = self._probe(topic)
-        origin = topic if topic in self._rig else self._info_topic(topic, frame)
+        origin = topic if topic in self._given else self._info_topic(topic, frame)
         if origin is None:
             return None
-        lens = self._rig.get(origin) or self._summary.lenses[origin]
-        if origin in self._summary.changing_lenses:
+        lens = self._given.get(origin) or self._survey.lenses[origin]
+        if origin in self._survey.changing_lenses:
             raise KittiCarlaError(f"{origin!r} changes, and KITTI has one calibration a drive")
         lens = _fitted(lens, size_wh, "the rig file" if origin == topic else repr(origin))
         if not np.allclose(lens.R @ lens.R.T, np.eye(3), atol=1e-2) or np.linalg.det(lens.R) < 0:
             raise KittiCarlaError(f"R of {origin!r} is no rotation")
-        lens = replace(self._reading.of(lens), frame=lens.frame or frame, size_wh=size_wh)
-        others = tuple(map(self._reading.of, self._summary.lenses.values()))
-        by_name = topic not in self._rig and bool(_RECTIFIED.search(topic))
-        return BagCamera(topic, origin, lens, self._reading.rectified or by_name, depth, others)
+        lens = replace(self._hypothesis.of(lens), frame=lens.frame or frame, size_wh=size_wh)
+        others = tuple(map(self._hypothesis.of, self._survey.lenses.values()))
+        by_name = topic not in self._given and bool(_RECTIFIED.search(topic))
+        return BagCamera(topic, origin, lens, self._hypothesis.rectified or by_name, depth, others)
 
     def _first_image(self, topic: str) -> tuple[str, tuple[int, int], bool]:
         fault = KittiCarlaError("it holds no image")
@@ -137,7 +147,7 @@ class CameraFinder:
         raise fault
 
     def _info_topic(self, topic: str, frame: str) -> str | None:
-        base, lenses = _TRANSPORT.sub("", topic), self._summary.lenses
+        base, lenses = _TRANSPORT.sub("", topic), self._survey.lenses
         for beside in (f"{base}/camera_info", re.sub("[^/]*$", "camera_info", base, count=1)):
             if beside in lenses:
                 return beside

@@ -12,7 +12,7 @@ from PIL import Image
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.importing.limits import require_image_size
+from kitti_carla_ros.importing.messages import require_image_size
 
 RAW_IMAGE = "sensor_msgs/msg/Image"
 IMAGE_TYPES = {RAW_IMAGE, "sensor_msgs/msg/CompressedImage"}

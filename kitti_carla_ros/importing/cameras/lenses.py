@@ -1,4 +1,4 @@
-"""CameraInfo."""
+"""Reads CameraInfo into a lens calibration."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.importing.headers import frame_name
+from kitti_carla_ros.importing.messages import frame_name
 
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 
@@ -24,6 +24,13 @@ class Lens:
     P: Array  # (3, 4)
     binning: tuple[int, int] = (1, 1)  # as stated, and applied to the above
     cropped: bool = False
+
+    @classmethod
+    def unrectified(
+        cls, frame: str, size_wh: tuple[int, int], model: str, D: Array, K: Array
+    ) -> "Lens":
+        """A lens with no rectification of its own: R is the identity, and P is K."""
+        return cls(frame, size_wh, model, D, K, np.eye(3), np.c_[K, np.zeros(3)])
 
     def same_as(self, other: "Lens") -> bool:
         return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())

@@ -1,6 +1,9 @@
-"""Choosing KITTI's left and right camera, and the calibration that follows."""
+"""Groups a bag's cameras into stereo pairs and single ones, and calibrates each group."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 
@@ -15,9 +18,16 @@ from kitti_carla_ros.core.rectification import (
 )
 from kitti_carla_ros.core.rig import kitti_calibration
 from kitti_carla_ros.core.sample import Calibration
-from kitti_carla_ros.importing.cameras.finder import BagCamera, CameraFinder, offset_applies, place
-from kitti_carla_ros.importing.options import NONE, ImportOptions, listed, named_topic
+from kitti_carla_ros.importing.cameras.finder import (
+    BagCamera,
+    CameraFinder,
+    LensHypothesis,
+    offset_applies,
+    place,
+)
+from kitti_carla_ros.importing.options import NONE, ImportOptions
 from kitti_carla_ros.importing.poses.links import FrameTree
+from kitti_carla_ros.importing.topics import listed, named_topic
 
 _CURE = "Supply the calibration with --rig, or leave the cameras out with --left-topic none."
 _LONGEST_MOUNT_M = 20
@@ -28,13 +38,25 @@ class SeveralCameras(KittiCarlaError):
 
 
 @dataclass(frozen=True)
-class CameraRig:
-    streams: dict[str, tuple[str, Rectifier]]  # each of `Sample.images`: its topic and treatment
+class CameraGroup:
+    """A stereo pair, one camera, or none."""
+
+    streams: dict[str, tuple[str, Rectifier]]  # of left, right and left_depth, each with its topic
     calibration: Calibration
-    plan: list[str]
+    notes: list[str]
     undistorts: bool = False  # whether an image is taken as raw, and redrawn
     positive_tx: bool = False  # in a pair's P, which is a common mistake
     contradiction: str = ""  # between CameraInfo's baseline and the rest of the bag
+    hypothesis: LensHypothesis = field(default_factory=LensHypothesis)
+
+    @property
+    def topics(self) -> list[str]:
+        return [topic for topic, _ in self.streams.values()]
+
+    @property
+    def pictures(self) -> list[str]:
+        """The topics without that of the depth image."""
+        return self.topics[: len(self.calibration.cameras)]
 
     @property
     def black_share(self) -> float:
@@ -43,7 +65,7 @@ class CameraRig:
 
 def choose_cameras(
     finder: CameraFinder, tree: FrameTree, T_base_lidar: Array, options: ImportOptions
-) -> CameraRig:
+) -> CameraGroup:
     if options.left_topic in (None, NONE) and options.right_topic not in (None, NONE):
         raise KittiCarlaError("--right-topic needs --left-topic.")
     notes: list[str] = []
@@ -54,12 +76,39 @@ def choose_cameras(
     else:
         cameras = _found(finder, tree, options, notes)
     if cameras:
-        return _rig_of(cameras, finder, tree, T_base_lidar, options, notes)
+        return _group_of(cameras, finder, tree, T_base_lidar, options, notes)
     if options.depth_topic:
         raise KittiCarlaError("--depth-topic needs a left camera.")
     calibration = kitti_calibration(T_base_lidar, [])
     line = "cameras: none; the calibration holds a nominal one at the LiDAR, for KITTI's readers"
-    return CameraRig({}, calibration, [line, *notes])
+    return CameraGroup({}, calibration, [line, *notes])
+
+
+def group_cameras(
+    finder: CameraFinder, tree: FrameTree, taken: Sequence[str]
+) -> tuple[list[list[str]], list[str]]:
+    """The topics of the cameras that are not taken, in pairs or alone, and notes on the rest."""
+
+    def unlike(pair: Sequence[BagCamera]) -> bool:
+        return len({re.sub(r"left|right|\d", "", camera.topic.lower()) for camera in pair}) > 1
+
+    def look_apart(pair: Sequence[BagCamera]) -> bool:
+        """By TF. P alone would pair any two cameras with the same lens."""
+        axes = [tree.T_lidar[c.lens.frame][:3, 2] for c in pair if c.lens.frame in tree.T_lidar]
+        return len(axes) == 2 and bool(axes[0] @ axes[1] < 0.9)
+
+    notes: list[str] = []
+    cameras, faults = _usable(
+        finder.only([t for t in finder.topics if t not in taken]), tree, notes
+    )
+    origins = {camera.origin for topic in taken if (camera := finder.camera(topic))}
+    alone = {camera.topic: camera for camera in cameras if camera.origin not in origins}
+    groups = []
+    for pair in sorted(combinations(alone.values(), 2), key=unlike):
+        free = all(camera.topic in alone for camera in pair)
+        if free and not look_apart(pair) and _left_and_right(list(pair), tree):
+            groups.append([alone.pop(camera.topic).topic for camera in pair])
+    return groups + [[topic] for topic in alone], notes + [f"  {fault}" for fault in faults]
 
 
 def _camera_named(finder: CameraFinder, name: str, flag: str) -> BagCamera:
@@ -94,9 +143,10 @@ def _named(
     return cameras
 
 
-def _found(
-    finder: CameraFinder, tree: FrameTree, options: ImportOptions, notes: list[str]
-) -> list[BagCamera]:
+def _usable(
+    finder: CameraFinder, tree: FrameTree, notes: list[str]
+) -> tuple[list[BagCamera], list[str]]:
+    """Each calibrated and mounted camera once, and what is wrong with those that are not."""
     calibrated: dict[str, BagCamera] = {}
     faults = []
     for topic in finder.topics:
@@ -121,19 +171,34 @@ def _found(
             faults.append(
                 f"{camera.topic!r} cannot be used: {tree.missing_link(camera.lens.frame)}"
             )
+    return cameras, faults
+
+
+def _found(
+    finder: CameraFinder, tree: FrameTree, options: ImportOptions, notes: list[str]
+) -> list[BagCamera]:
+    cameras, faults = _usable(finder, tree, notes)
     if faults and not cameras:
         raise KittiCarlaError(f"{'; '.join(faults)}. {_CURE}")
     notes += [f"  {fault}" for fault in faults]
     if len(cameras) < 2:
         return cameras
-    for pair in (cameras, cameras[::-1]) if len(cameras) == 2 else ():
-        if pair[0].lens.frame in tree.T_lidar and side_by_side(*_pinholes(pair, tree)):
-            return pair[:1] if options.right_topic == NONE else pair
+    if len(cameras) == 2 and (pair := _left_and_right(cameras, tree)):
+        return pair[:1] if options.right_topic == NONE else pair
     raise SeveralCameras(
         f"the bag has several cameras that are not one stereo pair: "
         f"{listed([camera.topic for camera in cameras])}. Choose with --left-topic and "
         "--right-topic, or pass --left-topic none."
     )
+
+
+def _left_and_right(cameras: list[BagCamera], tree: FrameTree) -> list[BagCamera]:
+    """The two cameras in that order, or none if they are no stereo pair."""
+    for pair in (cameras, cameras[::-1]):
+        placed = all(c.lens.frame in tree.T_lidar for c in (pair[:1] if _paired(*pair) else pair))
+        if placed and side_by_side(*_pinholes(pair, tree)):
+            return pair
+    return []
 
 
 def _paired(left: BagCamera, right: BagCamera) -> bool:
@@ -155,14 +220,14 @@ def _pinholes(cameras: list[BagCamera], tree: FrameTree) -> list[View]:
     return views
 
 
-def _rig_of(
+def _group_of(
     cameras: list[BagCamera],
     finder: CameraFinder,
     tree: FrameTree,
     T_base_lidar: Array,
     options: ImportOptions,
     notes: list[str],
-) -> CameraRig:
+) -> CameraGroup:
     views = _pinholes(cameras, tree)
     targets = list(aligned(*views)) if len(views) == 2 else views
     left, sides = targets[0], ("left", "right")[: len(cameras)]
@@ -176,25 +241,25 @@ def _rig_of(
                 "that is registered to it."
             )
         parts["left_depth"] = (depth, view, left)
-    streams, plan = {}, []
+    streams, lines = {}, []
     for name, (camera, view, target) in parts.items():
         rectifier = Rectifier(camera.published(view.T_view_lidar), target)
         streams[name] = (camera.topic, rectifier)
-        plan.append(_describe(name, camera, rectifier))
+        lines.append(_describe(name, camera, rectifier))
     baseline = baseline_of(left, targets[-1])
     if len(cameras) == 2:
         basis = "CameraInfo's P" if _paired(*cameras) else "the transforms"
-        plan.append(f"  baseline {baseline[0]:.4f} m, from {basis}")
+        lines.append(f"  baseline {baseline[0]:.4f} m, from {basis}")
     calibration = kitti_calibration(T_base_lidar, targets)
     if (apart_m := np.linalg.norm(left.T_view_lidar[:3, 3])) > _LONGEST_MOUNT_M:
         raise KittiCarlaError(
             f"{cameras[0].lens.frame!r} would be {apart_m:.0f} m from the LiDAR; positions are in "
             f"metres. {_CURE}"
         )
-    return CameraRig(
+    return CameraGroup(
         streams,
         calibration,
-        [*plan, *_doubts(cameras[0], left, tree), *notes],
+        [*lines, *_doubts(cameras[0], left, tree), *notes],
         any(streams[side][1].resamples and not parts[side][0].rectified for side in sides),
         len(cameras) == 2 and _paired(*cameras) and cameras[0].offset[0] > 0,
         _contradiction(cameras[0], cameras[1], baseline[0], tree) if len(cameras) == 2 else "",

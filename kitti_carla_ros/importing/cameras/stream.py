@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.cameras.images import read_image
 from kitti_carla_ros.importing.clocks import OTHER_CLOCK_NS, Clocks, Timeline
-from kitti_carla_ros.importing.headers import stamp_ns_of
+from kitti_carla_ros.importing.messages import stamp_ns_of
 from kitti_carla_ros.importing.ordering import Nearest, by_stamp
 
 _REORDERED_IMAGES = 4
@@ -86,23 +86,23 @@ class BagImages:
         self._used_bits = functools.cache(lambda topic: _bits_used(bag, topic))
         self._bits = bits
 
-    def open(self, topic: str) -> ImageStream:
-        bits = self._bits or self._used_bits(topic) or 8
+    def open(self, topic: str, group: Sequence[str] = ()) -> ImageStream:
+        """The topics of a `group` share one bit depth, so that a pair is equally bright."""
+        bits = self._bits_of([topic, *group])
         return ImageStream(self._bag, topic, self._clock(topic)[0], self._end_ns, bits)
 
-    def share_scale(self, topics: list[str]) -> None:
-        """Gives all these topics one bit depth, so that left and right are equally bright."""
-        self._bits = self._bits or max((self._used_bits(t) or 8 for t in topics), default=8)
-
-    def plan(self, topics: list[str]) -> list[str]:
-        lines = [line for topic in topics for line in self._clock(topic)[1]]
-        if self._bits and any(map(self._used_bits, topics)):
+    def notes(self, group: Sequence[str]) -> list[str]:
+        lines, bits = [line for t in group for line in self._clock(t)[1]], self._bits_of(group)
+        if any(map(self._used_bits, group)):
             lines.append(
-                f"  16-bit pixels: 0 to {2**self._bits - 1} ({self._bits} bits) becomes 0 to 255 "
+                f"  16-bit pixels: 0 to {2**bits - 1} ({bits} bits) becomes 0 to 255 "
                 "(see --image-bits)"
             )
         return lines
 
-    def overruled(self, topics: list[str]) -> list[str]:
-        scaled = self._bits != 16 and any(map(self._used_bits, topics))
-        return ["bits"] * scaled + ["clock" for topic in topics if self._clock(topic)[0]]
+    def corrections(self, group: Sequence[str]) -> list[str]:
+        scaled = self._bits_of(group) != 16 and any(map(self._used_bits, group))
+        return ["bits"] * scaled + ["clock" for topic in group if self._clock(topic)[0]]
+
+    def _bits_of(self, group: Sequence[str]) -> int:
+        return self._bits or max((self._used_bits(topic) or 8 for topic in group), default=8)

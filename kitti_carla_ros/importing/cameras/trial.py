@@ -1,4 +1,4 @@
-"""Tries the readings of a bag's CameraInfo on its images, and keeps the one that fits."""
+"""Tests a bag's CameraInfo against its images, and corrects the common mistakes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,9 +10,9 @@ from kitti_carla_ros.check.texture import correlation, detail_of, explains
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, project, transform_points
 from kitti_carla_ros.datasets.kitti.images import in_view
-from kitti_carla_ros.importing.cameras.finder import CameraFinder, LensReading
-from kitti_carla_ros.importing.cameras.stereo import CameraRig, choose_cameras
-from kitti_carla_ros.importing.cameras.stream import ImageStream
+from kitti_carla_ros.importing.cameras.finder import CameraFinder, LensHypothesis
+from kitti_carla_ros.importing.cameras.stereo import CameraGroup, choose_cameras
+from kitti_carla_ros.importing.cameras.stream import BagImages, ImageStream
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS
 from kitti_carla_ros.importing.lidar.stream import Scan
 from kitti_carla_ros.importing.options import ImportOptions
@@ -32,36 +32,40 @@ _BASELINES = {
 def settle_cameras(
     finder: CameraFinder,
     placement: Placement,
-    open_stream: Callable[[str], ImageStream],
+    images: BagImages,
     options: ImportOptions,
-) -> tuple[CameraRig, LensReading]:
-    """The rig, and how CameraInfo had to be read for it."""
+    others_rectified: bool = False,
+) -> CameraGroup:
+    """Calibrates the finder's camera or pair under the hypothesis that fits its images.
 
-    def rig_of(reading: LensReading) -> CameraRig:
-        tree, T_base_lidar = placement.tree, placement.T_base_lidar
-        return choose_cameras(finder.reading(reading), tree, T_base_lidar, options)
+    `others_rectified` says that the bag's other cameras proved to be rectified already.
+    """
 
-    def tried(other: LensReading) -> tuple[CameraRig, float, float]:
-        """That reading's rig, and how well the images agree under the present one and under it."""
+    def group_of(hypothesis: LensHypothesis) -> CameraGroup:
+        tree, T_base_lidar = placement.tree, placement.lidar.T_base_lidar
+        group = choose_cameras(finder.assuming(hypothesis), tree, T_base_lidar, options)
+        return replace(group, hypothesis=hypothesis)
+
+    def tried(hypothesis: LensHypothesis) -> tuple[CameraGroup, float, float]:
+        """The candidate calibration, and the image scores of the current and the candidate one."""
         try:
-            other_rig = rig_of(other)
+            candidate = group_of(hypothesis)
         except KittiCarlaError:
-            other_rig = rig
-        given, repaired = _agreements([rig, other_rig], placement, open_stream)
-        return other_rig, given, repaired
+            candidate = group
+        given, repaired = _agreements([group, candidate], placement, images)
+        return candidate, given, repaired
 
-    reading, rig, lines = _consistent(rig_of, LensReading(rectified=options.rectified))
-    if rig.undistorts and not (options.rectified or options.unrectified):
-        other, given, repaired = tried(replace(reading, rectified=True))
-        lines.append(_rectified_or_not(given, repaired, rig.black_share))
-        if _surely_better(repaired, given):
-            reading, rig = replace(reading, rectified=True), other
-    if rig.positive_tx:
-        other, given, repaired = tried(replace(reading, baseline="negated"))
-        if _surely_better(repaired, given) and not other.contradiction:
-            reading, rig = replace(reading, baseline="negated"), other
+    group, lines = _consistent(group_of, LensHypothesis(rectified=options.rectified))
+    if group.undistorts and not (options.rectified or options.unrectified):
+        candidate, given, repaired = tried(replace(group.hypothesis, rectified=True))
+        rectified, line = _is_rectified(given, repaired, group.black_share, others_rectified)
+        group, lines = candidate if rectified else group, [*lines, line]
+    if group.positive_tx:
+        candidate, given, repaired = tried(replace(group.hypothesis, baseline="negated"))
+        if _surely_better(repaired, given) and not candidate.contradiction:
+            group = candidate
             lines.append(f"  left and right do not match as stated: {_BASELINES['negated']}")
-    return replace(rig, plan=[*rig.plan, *lines]), reading
+    return replace(group, notes=[*group.notes, *lines])
 
 
 def _surely_better(score: float, other: float) -> bool:
@@ -75,66 +79,67 @@ def _gains(score: float, other: float, share: float) -> bool:
     return score > 0.5 and score - other > max(_NOISE, share * (1 - score))
 
 
-def _rectified_or_not(given: float, repaired: float, black_share: float) -> str:
-    """The plan's line. Raises where the images raise a doubt that they do not settle."""
+def _is_rectified(
+    given: float, repaired: float, black_share: float, others_rectified: bool
+) -> tuple[bool, str]:
+    """The verdict on the two scores, with a note. Raises where they leave a serious doubt."""
     figures = f"{repaired:.2f} as they are, and by {given:.2f} when rectified"
     if _surely_better(repaired, given):
-        return (
+        return True, (
             "  the images are rectified already, whatever CameraInfo says: at the LiDAR's points "
             f"they correlate by {figures} (see --unrectified)"
         )
     if explains(repaired, given) or _gains(given, repaired, 0.5):
-        return f"  the images bear that out: they correlate by {figures}"
+        return False, f"  the images confirm that they are raw: they correlate by {figures}"
+    if others_rectified:
+        return True, "  the images are taken as rectified already, as the other cameras' are"
     if black_share > _MOST_BLACK or _gains(repaired, given, 0.1):
         raise KittiCarlaError(
             f"the images may be rectified already: they correlate by {figures}, which would leave "
             f"{black_share:.0%} of one black. If straight edges in them are straight, pass "
             "--rectified; if not, pass --unrectified."
         )
-    return "  the images do not tell whether they are rectified already"
+    return False, "  the images do not tell whether they are rectified already"
 
 
 def _consistent(
-    rig_of: Callable[[LensReading], CameraRig], stated: LensReading
-) -> tuple[LensReading, CameraRig, list[str]]:
-    """The first reading of P's last column that neither TF nor the topics' names contradict."""
+    group_of: Callable[[LensHypothesis], CameraGroup], stated: LensHypothesis
+) -> tuple[CameraGroup, list[str]]:
+    """Calibrates with the first hypothesis on the baseline that TF and the topics' names allow."""
     try:
-        rig = rig_of(stated)
-        if not rig.contradiction:
-            return stated, rig, []
+        group = group_of(stated)
+        if not group.contradiction:
+            return group, []
         error = KittiCarlaError(
-            f"{rig.contradiction}. Give the cameras' calibration with --rig, or use one camera "
+            f"{group.contradiction}. Give the cameras' calibration with --rig, or use one camera "
             "with --right-topic none."
         )
-        cause = rig.contradiction
+        cause = group.contradiction
     except KittiCarlaError as caught:
         error, cause = caught, "as stated, the cameras are no pair"
     for baseline, repair in _BASELINES.items():
-        reading = replace(stated, baseline=baseline)
         try:
-            rig = rig_of(reading)
+            group = group_of(replace(stated, baseline=baseline))
         except KittiCarlaError:
             continue
-        if not rig.contradiction and len(rig.calibration.cameras) == 2:
-            return reading, rig, [f"  {cause}: {repair} (see --rig)"]
+        if not group.contradiction and len(group.calibration.cameras) == 2:
+            return group, [f"  {cause}: {repair} (see --rig)"]
     raise error
 
 
-def _agreements(
-    rigs: list[CameraRig], placement: Placement, open_stream: Callable[[str], ImageStream]
-) -> list[float]:
-    """For each rig, how alike the LiDAR's points look in two images. Zero if that is unknown."""
-    topics = {rig.streams[side][0] for rig in rigs for side in rig.calibration.cameras}
+def _agreements(groups: list[CameraGroup], placement: Placement, images: BagImages) -> list[float]:
+    """For each group, how alike the LiDAR's points look in two images. Zero if that is unknown."""
+    topics = {group.streams[side][0] for group in groups for side in group.calibration.cameras}
     scores = []
-    streams = {topic: open_stream(topic) for topic in topics}
-    for scan in placement.trial.probes:
+    streams = {topic: images.open(topic) for topic in topics}
+    for scan in placement.probes:
         pictures = {topic: _pictures(stream, scan) for topic, stream in streams.items()}
         try:
-            scores.append([_agreement(rig, placement, scan, pictures) for rig in rigs])
+            scores.append([_agreement(group, placement, scan, pictures) for group in groups])
         except KittiCarlaError:
             continue  # that frame will be listed as a gap
     told = [row for row in scores if any(row)]
-    return [float(score) for score in np.median(told or [[0.0] * len(rigs)], axis=0)]
+    return [float(score) for score in np.median(told or [[0.0] * len(groups)], axis=0)]
 
 
 def _pictures(stream: ImageStream, scan: Scan) -> list[_Picture]:
@@ -150,18 +155,18 @@ def _pictures(stream: ImageStream, scan: Scan) -> list[_Picture]:
     return pictures
 
 
-def _agreement(rig: CameraRig, placement: Placement, scan: Scan, pictures: _Pictures) -> float:
+def _agreement(group: CameraGroup, placement: Placement, scan: Scan, pictures: _Pictures) -> float:
     """Between left and right, or with one camera between two of its images."""
-    calibration, reading = rig.calibration, placement.reading
+    calibration, clouds = group.calibration, placement.lidar.hypothesis
     stereo = len(calibration.cameras) == 2
     wanted = (("left", 0), ("right", 0) if stereo else ("left", 1))
     views = []
     for (side, index), P in zip(wanted, (calibration.P_left, calibration.P_right), strict=True):
-        topic, rectifier = rig.streams[side]
-        if index >= len(pictures[topic]) or not (stereo or reading):
+        topic, rectifier = group.streams[side]
+        if index >= len(pictures[topic]) or not (stereo or clouds):
             return 0.0
         stamp_ns, grey = pictures[topic][index]
-        points = reading.points_at(scan, stamp_ns) if reading else scan.sweep.points
+        points = clouds.points_at(scan, stamp_ns) if clouds else scan.sweep.points
         if points is None:
             return 0.0
         views.append(

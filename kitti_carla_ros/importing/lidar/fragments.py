@@ -1,7 +1,7 @@
-"""A message's real points with their times, and the sweep that such pieces make."""
+"""Joins the timed points of one or more messages into a sweep, and numbers its rings."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -34,7 +34,8 @@ class CloudFragment:
         )
 
 
-def sweep_of(fragments: Sequence[CloudFragment]) -> Sweep:
+def sweep_of(fragments: Sequence[CloudFragment], surveyed: Mapping[int, float]) -> Sweep:
+    """Joins the fragments. `surveyed` has the elevation of every beam of the LiDAR."""
     points_lidar = np.concatenate([fragment.points for fragment in fragments])
     ends_ns = [min(p.start_ns for p in fragments), max(p.end_ns for p in fragments)]
     times_ns = np.concatenate([ends_ns, *(fragment.times_ns for fragment in fragments)])
@@ -45,17 +46,30 @@ def sweep_of(fragments: Sequence[CloudFragment]) -> Sweep:
         intensity=np.concatenate([fragment.intensity for fragment in fragments]),
         stamps_ns=stamps_ns,
         instant=instant[2:].astype(np.int32),
-        ring=rings_of(np.concatenate(beams), points_lidar) if beams else None,
+        ring=rings_of(np.concatenate(beams), points_lidar, surveyed) if beams else None,
     )
 
 
-def rings_of(beam: Array, points_lidar: Array) -> Array | None:
-    """Numbered upwards by measured elevation: makers count down, up, or in firing order."""
-    if len(beam) != len(points_lidar) or not 0 <= beam.min() <= beam.max() < _MAX_RINGS:
+def rings_of(beam: Array, points_lidar: Array, surveyed: Mapping[int, float]) -> Array | None:
+    """Numbers the beams upwards by elevation, since makers count down, up, or in firing order.
+
+    A beam that hits nothing in this sweep keeps its number, by its `surveyed` elevation.
+    """
+    if len(beam) != len(points_lidar) or not is_beam_index(beam):
         return None
     beam = beam.astype(np.intp)
+    elevations = {**surveyed, **beam_elevations(beam, points_lidar)}
+    rings = np.zeros(max(elevations) + 1, np.uint16)
+    rings[sorted(elevations, key=lambda k: (elevations[k], k))] = range(len(elevations))
+    return np.asarray(rings[beam])
+
+
+def is_beam_index(values: Array) -> bool:
+    return bool(0 <= values.min() <= values.max() < _MAX_RINGS)
+
+
+def beam_elevations(beam: Array, points_lidar: Array) -> dict[int, float]:
+    """The mean elevation of each beam that has a point."""
     x, y, z = points_lidar.T
-    counts = np.bincount(beam)
-    elevation = np.bincount(beam, np.arctan2(z, np.hypot(x, y))) / np.maximum(counts, 1)
-    elevation[counts == 0] = np.inf
-    return np.asarray(np.argsort(np.argsort(elevation)).astype(np.uint16)[beam])
+    counts, sums = np.bincount(beam), np.bincount(beam, np.arctan2(z, np.hypot(x, y)))
+    return {k: float(sums[k] / counts[k]) for k in np.flatnonzero(counts).tolist()}

@@ -10,9 +10,13 @@ import numpy as np
 from kitti_carla_ros.bags.reading import Bag, RawMessage
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.importing.headers import frame_name, stamp_ns_of
-from kitti_carla_ros.importing.limits import OverLimit, require_point_count
-from kitti_carla_ros.importing.options import topics_of
+from kitti_carla_ros.importing.messages import (
+    OverLimit,
+    frame_name,
+    require_point_count,
+    stamp_ns_of,
+)
+from kitti_carla_ros.importing.topics import topics_of
 
 POINT_CLOUD = "sensor_msgs/msg/PointCloud2"
 _LIVOX = {
@@ -22,6 +26,7 @@ _OLD_CLOUD = "sensor_msgs/msg/PointCloud"
 CLOUD_TYPES = {POINT_CLOUD, _OLD_CLOUD, *_LIVOX}
 
 _DATATYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"), start=1))
+_BEAM_FIELDS = ("ring", "channel", "laser_id")
 _NO_POINTS: dict[str, Array] = {axis: np.empty((0, 0), np.float32) for axis in "xyz"}
 _LIVOX_POINT = {
     "offset_time": (0, "u4"),
@@ -45,12 +50,27 @@ class Cloud:
         view = self.fields[name]
         return view.astype(view.dtype.newbyteorder("=")).reshape(-1)
 
+    def real(self) -> Array:
+        """The mask (N,) of the points that are returns, and not placeholders."""
+        return _real(*self._axes())
+
     def returns(self) -> tuple[Array, Array]:
-        """The real points (M, 3) float32, and the mask (N,) that leaves out the placeholders."""
+        """The real points (M, 3) float32, and their mask."""
+        real = _real(*(axes := self._axes()))
+        return np.stack([axis[real] for axis in axes], axis=1), real
+
+    def beams(self, real: Array) -> Array | None:
+        """Those points' beams in the driver's own numbering, if it gives them."""
+        return next((self.column(name)[real] for name in _BEAM_FIELDS if name in self.fields), None)
+
+    def _axes(self) -> list[Array]:
         with np.errstate(over="ignore", invalid="ignore"):
-            x, y, z = (self.fields[axis].astype(np.float32).reshape(-1) for axis in "xyz")
-        real = np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0) | (z != 0))
-        return np.stack([x[real], y[real], z[real]], axis=1), real
+            return [self.fields[axis].astype(np.float32).reshape(-1) for axis in "xyz"]
+
+
+def _real(x: Array, y: Array, z: Array) -> Array:
+    finite = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
+    return np.asarray(finite & ((x != 0) | (y != 0) | (z != 0)))
 
 
 def read_cloud(bag: Bag, raw: RawMessage) -> Cloud:

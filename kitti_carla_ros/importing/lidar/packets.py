@@ -1,5 +1,6 @@
 """A bag of raw Velodyne or Ouster packets, read as if the maker's driver had been recorded."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -12,12 +13,13 @@ from kitti_carla_ros.bags.standard_types import OUSTER_PACKETS, VELODYNE_SCAN
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sweep import RAW_POINT
-from kitti_carla_ros.importing.headers import frame_name, stamp_ns_of
 from kitti_carla_ros.importing.lidar.messages import CLOUD_TYPES, POINT_CLOUD
+from kitti_carla_ros.importing.messages import frame_name, stamp_ns_of
 from kitti_carla_ros.importing.navigation import IMU
-from kitti_carla_ros.importing.options import topics_of
+from kitti_carla_ros.importing.topics import topics_of
 from kitti_carla_ros.system.extras import require, require_alone
 
+PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|Robosense|Lslidar\w*)Scan|UdpFrame", re.I)
 # Of the Ouster driver. With several sensors, each has its namespace before them.
 _SENSOR_FRAME, _IMU_FRAME = "os_sensor", "os_imu"
 

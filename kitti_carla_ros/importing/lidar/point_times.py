@@ -12,7 +12,8 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.lidar.messages import Cloud
-from kitti_carla_ros.importing.options import NONE, ImportOptions, listed
+from kitti_carla_ros.importing.options import NONE, ImportOptions
+from kitti_carla_ros.importing.topics import listed
 
 UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 MAX_SWEEP_NS = 3 * 10**9
@@ -61,16 +62,16 @@ class PointClock:
     origin: str  # "relative", "absolute", or the part of the sweep that the header stamps
     longest_ns: int
 
-    def tame(self, cloud: Cloud, real: Array) -> Array:
+    def inliers(self, cloud: Cloud, real: Array) -> Array:
         """Marks the real points whose times belong to the sweep. One bad packet spoils a few."""
         values = self.fields.values(cloud)[real].astype(float) * UNITS_NS[self.unit]
         with np.errstate(over="ignore", invalid="ignore"):
             if np.ptp(values) <= self.longest_ns / 2:
                 return np.ones(len(values), bool)
-            tame = np.abs(values - np.sort(values)[len(values) // 2]) <= self.longest_ns / 2
-        if tame.mean() < 1 - _MOST_WILD:
+            inliers = np.abs(values - np.sort(values)[len(values) // 2]) <= self.longest_ns / 2
+        if inliers.mean() < 1 - _MOST_WILD:
             raise KittiCarlaError("the cloud's point times do not fit in one sweep")
-        return np.asarray(tame)
+        return np.asarray(inliers)
 
     def offsets_ns(self, cloud: Cloud, real: Array) -> tuple[Array, int, int]:
         """Nanoseconds after the header's stamp: the real points' times, and the sweep's start and
@@ -104,7 +105,7 @@ def infer_clock(
 ) -> tuple[PointClock | None, list[str]]:
     """Infers the points' times from a bag's first clouds, which hold points.
 
-    Returns the plan's lines too.
+    Returns notes for the plan too.
     """
     if options.time_field == NONE:
         return None, ["point times: none (--time-field none)"]

@@ -1,8 +1,8 @@
 """A LiDAR's topic as a stream of whole sweeps."""
 
 import contextlib
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice, takewhile
 from statistics import median_high
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.importing.clocks import Timeline
 from kitti_carla_ros.importing.lidar.fragments import CloudFragment, sweep_of
 from kitti_carla_ros.importing.lidar.messages import CLOUD_TYPES, Cloud, read_cloud
+from kitti_carla_ros.importing.lidar.packets import PACKETS
 from kitti_carla_ros.importing.lidar.point_times import USUAL_SWEEP_NS, infer_clock
 from kitti_carla_ros.importing.lidar.turns import (
     MOST_LISTED,
@@ -27,15 +28,14 @@ from kitti_carla_ros.importing.lidar.turns import (
     sector_of,
     whole_turns,
 )
-from kitti_carla_ros.importing.options import ImportOptions, listed, named_topic, topics_of
+from kitti_carla_ros.importing.options import ImportOptions
 from kitti_carla_ros.importing.ordering import by_stamp, usual_step_ns
-from kitti_carla_ros.importing.summary import BagSummary
+from kitti_carla_ros.importing.survey import CloudSurvey
+from kitti_carla_ros.importing.topics import listed, named_topic, topics_of
 
 _PROBED_CLOUDS = 8
 _PROBED_FRAGMENTS = 400
 _REORDERED_CLOUDS = 4
-PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|Robosense|Lslidar\w*)Scan|UdpFrame", re.I)
-_BEAM_FIELDS = ("ring", "channel", "laser_id")
 
 
 class Scan(NamedTuple):
@@ -47,7 +47,8 @@ class Scan(NamedTuple):
         return int(self.sweep.stamps_ns[0] + self.sweep.stamps_ns[-1]) // 2
 
 
-def choose_lidar_topic(bag: Bag, options: ImportOptions, any_will_do: bool) -> str:
+def lidar_candidates(bag: Bag, options: ImportOptions) -> list[str]:
+    """The topic that --lidar-topic names, or else every cloud topic. Raises if there is none."""
     clouds = topics_of(bag, CLOUD_TYPES)
     if not clouds:
         packets = [t.name for t in bag.topics.values() if PACKETS.search(t.msgtype) and t.count]
@@ -63,33 +64,35 @@ def choose_lidar_topic(bag: Bag, options: ImportOptions, any_will_do: bool) -> s
             + "".join(f" Note that {warning}." for warning in bag.warnings)
         )
     if options.lidar_topic:
-        return named_topic(options.lidar_topic, clouds, "--lidar-topic")
-    if len(clouds) > 1 and not any_will_do:
-        raise KittiCarlaError(
-            f"the bag has several point clouds: {listed(clouds)}. Choose one with --lidar-topic."
-        )
-    return min(clouds, key=lambda topic: "top" not in topic.lower())
+        return [named_topic(options.lidar_topic, clouds, "--lidar-topic")]
+    return clouds
 
 
 class SweepReader:
-    def __init__(self, bag: Bag, summary: BagSummary, options: ImportOptions) -> None:
-        self._bag, self._summary = bag, summary
-        self.wild_points = 0  # left out by the last pass
-        wild = summary.clouds.wild()
-        self._wild_ns = set(summary.clouds.stamps_ns[wild].tolist())
-        logs_ns, stamps_ns = (times_ns[~wild] for times_ns in summary.clouds)
+    """Infers a cloud topic's point times and intensity scale, and reads its sweeps."""
+
+    def __init__(self, bag: Bag, survey: CloudSurvey, options: ImportOptions) -> None:
+        survey.require_usable()
+        self._bag, self._survey = bag, survey
+        self.topic, self.frame = survey.topic, survey.frame
+        self.channels = max(len(survey.elevations), 1)
+        self.outlier_points = 0  # left out by the last pass
+        self._offset_ns = 0
+        outliers = survey.timeline.outliers()
+        self._outlier_stamps_ns = set(survey.timeline.stamps_ns[outliers].tolist())
+        logs_ns, stamps_ns = (times_ns[~outliers] for times_ns in survey.timeline)
         self._stamps_ns = np.unique(stamps_ns)
         self._step_ns = usual_step_ns(self._stamps_ns)
         if len(self._stamps_ns) == 1 and len(stamps_ns) > 2:
             raise KittiCarlaError(
-                f"every cloud on {summary.lidar_topic!r} has the same stamp, so none can be placed "
+                f"every cloud on {self.topic!r} has the same stamp, so none can be placed "
                 "in time; set the driver's clock and record again."
             )
         probes = list(islice(self._filled_clouds(), _PROBED_CLOUDS))
         covered = float(np.median([sector_of(0, cloud.returns()[0]).width for cloud in probes]))
         self._spin = self._find_spin() if covered <= WHOLE_TURN else None
         self._clock, clock_lines = infer_clock(probes, self._step_ns, options)
-        self._intensity_range, intensity_line = _intensity_scale(summary, options)
+        self._intensity_range, intensity_line = _intensity_scale(survey, options)
         self.has_point_times, self.joins_fragments = bool(self._clock), bool(self._spin)
         self.timed = self.has_point_times or self.joins_fragments
         self.period_ns = self._spin.period_ns if self._spin else self._step_ns
@@ -103,25 +106,30 @@ class SweepReader:
         extent = f", each spanning {360 * covered:.0f} degrees" if covered <= WHOLE_TURN else ""
         if self._spin:
             extent = f", each joined from {1 / share:.3g} fragments"
-        self.plan = [
-            f"LiDAR: {summary.lidar_topic!r} in frame {summary.lidar_frame!r}, "
+        self.notes = [
+            f"LiDAR: {self.topic!r} in frame {self.frame!r}, "
             f"{self.sweeps_expected} sweep(s){rate}" + extent,
             intensity_line,
             *clock_lines,
         ]
         if not self._clock:
-            self.plan.append(
+            self.notes.append(
                 "  each point takes its fragment's stamp"
                 if self._spin
                 else "  so each cloud stands at its header's stamp, and is not de-skewed here"
             )
+
+    def move_to_clock(self, offset_ns: int) -> None:
+        """Adds the offset to the times of all sweeps that are read from now on."""
+        self._offset_ns += offset_ns
+        self.spans_ns = (self.spans_ns[0] + offset_ns, self.spans_ns[1] + offset_ns)
 
     def expected_in(self, part: Part, origin_ns: int) -> int:
         share = self.sweeps_expected / len(self._stamps_ns)
         return round(part.count(self._stamps_ns, origin_ns) * share)
 
     def scans(self) -> Iterator[Scan | Gap]:
-        self.wild_points = 0
+        self.outlier_points = 0
         dropped: list[Gap] = []
         return self._scans(self._clouds(dropped), dropped)
 
@@ -155,8 +163,10 @@ class SweepReader:
             elif not any(len(fragment.points) for fragment in group):
                 yield Gap(group[0].stamp_ns, "the sweep holds no point")
             else:
-                sweep = sweep_of(group)
-                yield Scan(sweep, int(sweep.stamps_ns[0]) if self._spin else group[0].stamp_ns)
+                sweep = sweep_of(group, self._survey.elevations)
+                stamp_ns = int(sweep.stamps_ns[0]) if self._spin else group[0].stamp_ns
+                sweep = replace(sweep, stamps_ns=sweep.stamps_ns + self._offset_ns)
+                yield Scan(sweep, stamp_ns + self._offset_ns)
         yield from dropped
 
     def _fragments(self, clouds: Iterator[Cloud], dropped: list[Gap]) -> Iterator[CloudFragment]:
@@ -177,10 +187,10 @@ class SweepReader:
                 dropped.append(Gap(cloud.stamp_ns, str(error)))
 
     def _clouds(self, dropped: list[Gap]) -> Iterator[Cloud]:
-        for raw in self._bag.messages([self._summary.lidar_topic]):
+        for raw in self._bag.messages([self.topic]):
             try:
                 cloud = read_cloud(self._bag, raw)
-                if cloud.stamp_ns in self._wild_ns:
+                if cloud.stamp_ns in self._outlier_stamps_ns:
                     raise KittiCarlaError("the cloud's stamp is far from its neighbours'")
                 yield cloud
             except KittiCarlaError as error:
@@ -188,7 +198,7 @@ class SweepReader:
 
     def _filled_clouds(self) -> Iterator[Cloud]:
         for cloud in by_stamp(self._clouds([]), _REORDERED_CLOUDS):
-            if cloud.frame == self._summary.lidar_frame and cloud.returns()[1].any():
+            if cloud.frame == self.frame and cloud.returns()[1].any():
                 yield cloud
 
     def _find_spin(self) -> Spin | None:
@@ -214,23 +224,22 @@ class SweepReader:
             raise KittiCarlaError(cloud.fault)
         points_lidar, real = cloud.returns()
         count, stamp_ns = len(points_lidar), cloud.stamp_ns
-        if count and cloud.frame != self._summary.lidar_frame:
+        if count and cloud.frame != self.frame:
             raise KittiCarlaError(f"the cloud is in another frame, {cloud.frame!r}")
         offsets_ns: Array = np.zeros(count, np.int64)
         start_ns = end_ns = 0
         if self._clock and count:
-            if not (tame := self._clock.tame(cloud, real)).all():
-                self.wild_points += count - tame.sum().item()
-                points_lidar = points_lidar[tame]
-                real[np.flatnonzero(real)[~tame]] = False
+            if not (inliers := self._clock.inliers(cloud, real)).all():
+                self.outlier_points += count - inliers.sum().item()
+                points_lidar = points_lidar[inliers]
+                real[np.flatnonzero(real)[~inliers]] = False
                 count = len(points_lidar)
             offsets_ns, start_ns, end_ns = self._clock.offsets_ns(cloud, real)
         intensity = np.zeros(count, np.float32)
-        if self._summary.intensity_field in cloud.fields:
+        if self._survey.intensity_field in cloud.fields:
             low, high = self._intensity_range
-            values = cloud.column(self._summary.intensity_field)[real].astype(float)
+            values = cloud.column(self._survey.intensity_field)[real].astype(float)
             intensity[:] = np.nan_to_num((values - low) / (high - low)).clip(0, 1)
-        beam = next((cloud.column(n)[real] for n in _BEAM_FIELDS if n in cloud.fields), None)
         times_ns = stamp_ns + offsets_ns
         return CloudFragment(
             stamp_ns,
@@ -239,7 +248,7 @@ class SweepReader:
             points_lidar,
             intensity,
             times_ns,
-            beam,
+            cloud.beams(real),
         )
 
     def _usual_span_ns(self, probes: list[Cloud]) -> tuple[int, int]:
@@ -254,10 +263,10 @@ class SweepReader:
 
 
 def _intensity_scale(
-    summary: BagSummary, options: ImportOptions
+    survey: CloudSurvey, options: ImportOptions
 ) -> tuple[tuple[float, float], str]:
     """One scale for the whole bag, so that a surface keeps its value from scan to scan."""
-    low, high = summary.intensity_range
+    low, high = survey.intensity_range
     if low > high:
         return (0.0, 1.0), "intensity: none in the clouds, so 0 is written"
     low = min(low, 0.0)
@@ -268,6 +277,6 @@ def _intensity_scale(
     elif high == low:
         high = 0.0
     return (low, high), (
-        f"intensity: {summary.intensity_field!r}, {low:g} to {high:g} becomes 0 to 1 "
+        f"intensity: {survey.intensity_field!r}, {low:g} to {high:g} becomes 0 to 1 "
         "(see --intensity-max)"
     )

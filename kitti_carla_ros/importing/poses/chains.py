@@ -57,7 +57,7 @@ def poses_along(chain: Chain, tree: FrameTree, world: str, offset_ns: int = 0) -
 
 
 def add_implied_mounts(tree: FrameTree, frames: Iterable[str]) -> list[str]:
-    """Fixes to the LiDAR each of `frames` that moves with it. Returns the plan's lines.
+    """Fixes to the LiDAR each of `frames` that moves with it. Returns notes for the plan.
 
     Simulators publish every sensor in the map, and some mounts are published with noise.
     """

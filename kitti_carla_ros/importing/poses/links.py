@@ -1,21 +1,53 @@
-"""The bag's frames, and the links between them."""
+"""Reads pose messages into links between frames, and joins the fixed links into a tree."""
 
 import math
 import struct
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kitti_carla_ros.bags.reading import TF_MESSAGE
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
 from kitti_carla_ros.importing.clocks import Timeline
-from kitti_carla_ros.importing.options import listed
+from kitti_carla_ros.importing.messages import frame_name, stamp_ns_of
+from kitti_carla_ros.importing.topics import listed
 
+ODOMETRY = "nav_msgs/msg/Odometry"
+POSE_TYPES = {
+    TF_MESSAGE,
+    ODOMETRY,
+    "geometry_msgs/msg/PoseStamped",
+    "geometry_msgs/msg/PoseWithCovarianceStamped",
+    "geometry_msgs/msg/TransformStamped",
+}
 _SAMPLE = struct.Struct("<qq7d")
 _SAMPLES = np.dtype([("log_ns", "<i8"), ("stamp_ns", "<i8"), ("xyz_xyzw", "<f8", 7)])
 _WORLD_NAMES = ("map", "odom", "world", "earth", "camera_init", "odom_lidar", "odom_combined")
+
+
+class StampedPose(NamedTuple):
+    parent: str
+    child: str  # empty where the message does not say whose pose it is
+    stamp_ns: int
+    xyz_xyzw: tuple[float, ...]
+
+
+def read_poses(message: Any) -> Iterator[StampedPose]:
+    for item in getattr(message, "transforms", [message]):
+        if hasattr(item, "transform"):
+            p, q = item.transform.translation, item.transform.rotation
+        else:
+            pose = getattr(item.pose, "pose", item.pose)
+            p, q = pose.position, pose.orientation
+        yield StampedPose(
+            frame_name(item.header.frame_id),
+            frame_name(getattr(item, "child_frame_id", "")),
+            stamp_ns_of(item),
+            (p.x, p.y, p.z, q.x, q.y, q.z, q.w),
+        )
 
 
 def is_world(frame: str) -> bool:
@@ -47,7 +79,7 @@ class Link:
 
     def samples(self, offset_ns: int) -> tuple[Array, Array]:
         """Rising stamps (N,) with the offset added, and positions with quaternions (N, 7)."""
-        stored = self._stored()[~self.timeline().wild()]
+        stored = self._stored()[~self.timeline().outliers()]
         stamps_ns, first = np.unique(stored["stamp_ns"], return_index=True)
         return stamps_ns + offset_ns, stored["xyz_xyzw"][first]
 

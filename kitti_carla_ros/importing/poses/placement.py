@@ -1,7 +1,7 @@
-"""Where a bag's clouds are, and what moves them: the reading that its own scans bear out."""
+"""Chooses the pose source and each LiDAR's frame, and checks them by scan matching."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,12 +9,13 @@ from kitti_carla_ros.bags.reading import TF_MESSAGE
 from kitti_carla_ros.core.anchor import Anchor
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.importing.calibration_files import GivenRig
+from kitti_carla_ros.core.sweep import Sweep
+from kitti_carla_ros.importing.calibration_files import GivenCalibration
 from kitti_carla_ros.importing.clocks import Clocks
-from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.importing.lidar.stream import SweepReader
+from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
+from kitti_carla_ros.importing.messages import frame_name
 from kitti_carla_ros.importing.navigation import FIX, imus_by_rank
-from kitti_carla_ros.importing.options import ESTIMATE, NONE, ImportOptions, listed
+from kitti_carla_ros.importing.options import ESTIMATE, NONE, ImportOptions
 from kitti_carla_ros.importing.poses.chains import add_implied_mounts
 from kitti_carla_ros.importing.poses.links import FrameTree, Link, is_world
 from kitti_carla_ros.importing.poses.sources import (
@@ -24,49 +25,113 @@ from kitti_carla_ros.importing.poses.sources import (
     preferred,
 )
 from kitti_carla_ros.importing.poses.supplied import estimated, from_file, from_gnss
-from kitti_carla_ros.importing.poses.trial import CloudReading, ScanTrial
-from kitti_carla_ros.importing.summary import BagSummary
+from kitti_carla_ros.importing.poses.tracks import PoseChain
+from kitti_carla_ros.importing.poses.trial import CloudHypothesis, ScanTrial
+from kitti_carla_ros.importing.survey import BagSurvey
+from kitti_carla_ros.importing.topics import listed
 
+_BODIES = ("base_link", "base_footprint")
 _NO_POSES = "poses: none, so none are written and scans are not de-skewed"
 
 
-class _Misfit(KittiCarlaError):
-    """No pose source lays the scans on each other."""
+class PosesRejected(KittiCarlaError):
+    """No pose source aligns consecutive scans."""
+
+
+@dataclass(frozen=True)
+class PlacedLidar:
+    """A LiDAR with its mount, and what the trials found out about its clouds."""
+
+    reader: SweepReader
+    T_base_lidar: Array
+    hypothesis: CloudHypothesis | None  # None without poses
+    notes: list[str]
+    corrections: Sequence[str] = ()  # what was decided against the bag's metadata
+
+    @property
+    def deskews(self) -> bool:
+        """Whether its points can be moved to one instant."""
+        return self.hypothesis is not None and (self.reader.timed or self.hypothesis.deskewed)
+
+    def sweep_of(self, scan: Scan) -> Sweep | None:
+        return self.hypothesis.sweep_of(scan) if self.hypothesis else scan.sweep
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The vehicle's frames and poses, as found with its first LiDAR."""
+
     tree: FrameTree
     base_frame: str
-    trial: ScanTrial
-    reading: CloudReading | None  # None without poses
-    plan: list[str]
-    overruled: tuple[str, ...] = ()  # what was decided against the bag's own word
+    lidar: PlacedLidar
+    probes: list[Scan]  # a few of its scans, for the cameras' trials
     pose_topic: str = ""
     anchor: Anchor | None = None
 
-    @property
-    def T_base_lidar(self) -> Array:
-        return self.tree.fixed_to(self.base_frame)[self.tree.lidar_frame]
 
-
-def place_clouds(
-    lidar: SweepReader, summary: BagSummary, rig: GivenRig, clocks: Clocks, options: ImportOptions
+def find_placement(
+    lidar: SweepReader,
+    survey: BagSurvey,
+    given: GivenCalibration,
+    clocks: Clocks,
+    options: ImportOptions,
 ) -> Placement:
-    frame = summary.lidar_frame
-    body = _body_within(frame, list(summary.links.values()), options)
+    """Chooses the poses, and tests whether the clouds are in the sensor's frame or the world's."""
+    frame = lidar.frame
+    body = _body_within(frame, list(survey.links.values()), options)
     if body and options.pose_topic != NONE and not options.poses:
         try:
-            return _place(lidar, summary, rig, clocks, options, body)
-        except _Misfit:
+            return _place(lidar, survey, given, clocks, options, body)
+        except PosesRejected:
             pass  # some drivers stamp raw clouds with a world frame's name
-    placement = _place(lidar, summary, rig, clocks, options, frame)
-    if (body or is_world(frame)) and not placement.reading:
-        placement.plan.append(
+    placement = _place(lidar, survey, given, clocks, options, frame)
+    if (body or is_world(frame)) and not placement.lidar.hypothesis:
+        placement.lidar.notes.append(
             f"  warning: the clouds are written as they are. If {frame!r} is a world frame, they "
             "are no scans: name the sensor's own topic with --lidar-topic"
         )
     return placement
+
+
+def place_lidar(
+    lidar: SweepReader,
+    placement: Placement,
+    taken_frames: Collection[str],
+    clocks: Clocks,
+    options: ImportOptions,
+) -> PlacedLidar:
+    """Mounts a further LiDAR, and gives it the first one's trials under the chosen poses."""
+    frame, tree = lidar.frame, placement.tree
+    if frame in (*taken_frames, tree.lidar_frame) or is_world(frame) or frame.endswith(_BODIES):
+        raise KittiCarlaError(f"in {frame!r}, it may be a copy of another LiDAR's")
+    notes = add_implied_mounts(tree, [frame])
+    if (T_base_lidar := tree.fixed_to(placement.base_frame).get(frame)) is None:
+        raise KittiCarlaError(f"{tree.missing_link(frame)} (see --rig)")
+    offset_ns, clock_notes = clocks.adopt(lidar.topic, lidar.timeline)
+    lidar.move_to_clock(offset_ns)
+    corrections, notes = ["mounts"] * bool(notes), notes + clock_notes
+    if (first := placement.lidar.hypothesis) is None:
+        return PlacedLidar(lidar, T_base_lidar, None, notes, corrections)
+    if not first.motion.covers(*lidar.spans_ns).any():
+        raise KittiCarlaError("the poses cover none of its sweeps (see --time-offset)")
+    trial = ScanTrial(lidar, [first.motion])
+    hypothesis = _as_stated(first.motion, T_base_lidar, False, options)
+    tried, fault = trial.misfit(hypothesis, [hypothesis])
+    if fault and not (options.pose_topic or options.poses):
+        raise PosesRejected(
+            f"{fault}. Correct its mount with --rig, or name --pose-topic to use it all the same"
+        )
+    hypothesis, skew_notes = _with_skew_tried(lidar, hypothesis, trial, options)
+    notes += [f"poses: {_fit_note(tried, fault)}", *skew_notes]
+    corrections += ["deskewed"] * (hypothesis.deskewed != first.deskewed)
+    return PlacedLidar(lidar, T_base_lidar, hypothesis, notes, corrections)
+
+
+def _as_stated(
+    motion: PoseChain, T_base_lidar: Array, registered: bool, options: ImportOptions
+) -> CloudHypothesis:
+    deskewed = options.deskewed != "no" if options.deskewed else registered
+    return CloudHypothesis(motion, T_base_lidar, registered, deskewed, options.deskewed == "end")
 
 
 def _body_within(frame: str, links: Sequence[Link], options: ImportOptions) -> str | None:
@@ -83,24 +148,30 @@ def _body_within(frame: str, links: Sequence[Link], options: ImportOptions) -> s
 
 def _place(
     lidar: SweepReader,
-    summary: BagSummary,
-    rig: GivenRig,
+    survey: BagSurvey,
+    given: GivenCalibration,
     clocks: Clocks,
     options: ImportOptions,
     scan_frame: str,
 ) -> Placement:
-    links = list(summary.links.values())
-    tree = FrameTree(links, rig.mounts, scan_frame)
+    links = list(survey.links.values())
+    tree = FrameTree(links, given.mounts, scan_frame)
     mounted = (
         *(k.child for k in links if k.msgtype != TF_MESSAGE or k.child.endswith("base_link")),
-        *(lens.frame for lens in (*summary.lenses.values(), *rig.lenses.values())),
+        *(lens.frame for lens in (*survey.lenses.values(), *given.lenses.values())),
         frame_name(options.pose_frame or ""),
     )
-    plan = add_implied_mounts(tree, dict.fromkeys(mounted))
-    overruled = ["mounts"] if plan else []
-    cloud_world = summary.lidar_frame if scan_frame != summary.lidar_frame else ""
-    sources, faults = _sources(lidar, summary, tree, clocks, options, cloud_world)
+    notes = add_implied_mounts(tree, dict.fromkeys(mounted))
+    corrections = ["mounts"] if notes else []
+    cloud_world = lidar.frame if scan_frame != lidar.frame else ""
+    sources, faults = _sources(lidar, survey, tree, clocks, options, cloud_world)
     trial = ScanTrial(lidar, [source.motion for source in sources])
+
+    def without_poses() -> Placement:
+        base = tree.body_frame()
+        placed = PlacedLidar(lidar, tree.fixed_to(base)[scan_frame], None, notes, corrections)
+        return Placement(tree, base, placed, trial.probes)
+
     if not sources:
         if cloud_world:
             raise KittiCarlaError(
@@ -109,66 +180,59 @@ def _place(
                 "keep them as they are with --pose-topic none."
             )
         chosen = " (--pose-topic none)" if options.pose_topic == NONE else ""
-        plan += [_NO_POSES + (chosen or " (see --poses)"), *(f"  {fault}" for fault in faults)]
-        return Placement(tree, tree.body_frame(), trial, None, plan, tuple(overruled))
+        notes += [_NO_POSES + (chosen or " (see --poses)"), *(f"  {fault}" for fault in faults)]
+        return without_poses()
 
-    deskewed = options.deskewed != "no" if options.deskewed else bool(cloud_world)
-    readings = {
-        source: CloudReading(
-            source.motion,
-            tree.fixed_to(source.base_frame)[scan_frame],
-            bool(cloud_world),
-            deskewed,
-            options.deskewed == "end",
-        )
-        for source in sources
+    hypotheses = {
+        s: _as_stated(s.motion, tree.fixed_to(s.base_frame)[scan_frame], bool(cloud_world), options)
+        for s in sources
     }
-    if cloud_world and trial.scans_move(readings[sources[0]]):
-        raise _Misfit(f"the clouds are not in {cloud_world!r}")
-    results = {s: trial.misfit(reading, list(readings.values())) for s, reading in readings.items()}
+    if cloud_world and trial.scans_move(hypotheses[sources[0]]):
+        raise PosesRejected(f"the clouds are not in {cloud_world!r}")
+    results = {
+        s: trial.misfit(hypothesis, list(hypotheses.values()))
+        for s, hypothesis in hypotheses.items()
+    }
     if sources[0].anchor and not options.pose_topic and (fault := results[sources[0]][1]):
         # Most receivers are too coarse for poses, which is no fault of the bag.
-        plan += [f"{_NO_POSES} (see --poses)", f"  {sources[0].topic!r} is not used: {fault}"]
-        return Placement(tree, tree.body_frame(), trial, None, plan, tuple(overruled))
+        notes += [f"{_NO_POSES} (see --poses)", f"  {sources[0].topic!r} is not used: {fault}"]
+        return without_poses()
     source, lines = _fitting(results, len(lidar.spans_ns[0]), options)
     offset_ns, clock_lines = (
         clocks.adopt(source.topic, source.timeline) if source.msgtype else (0, [])
     )
-    plan += [*lines, *clock_lines, *(f"  {fault}" for fault in faults)]
-    reading = readings[source]
+    notes += [*lines, *clock_lines, *(f"  {fault}" for fault in faults)]
+    hypothesis = hypotheses[source]
     if cloud_world:
-        plan.append(
+        notes.append(
             f"world frame: the clouds are in {cloud_world!r}, and are taken back to {scan_frame!r}"
         )
-    if lidar.has_point_times:
-        reading, line = _skew(reading, trial, options)
-        plan.append(line)
+    hypothesis, skew_notes = _with_skew_tried(lidar, hypothesis, trial, options)
+    notes += skew_notes
     found = {
         "poses": any(fault for other, (_, fault) in results.items() if other is not source),
         "clock": offset_ns,
-        "registered": reading.registered,
-        "deskewed": reading.deskewed,
+        "registered": hypothesis.registered,
+        "deskewed": hypothesis.deskewed,
         "gnss": source.anchor,
     }
-    overruled += [name for name, applies in found.items() if applies]
+    corrections += [name for name, applies in found.items() if applies]
     if isinstance(options.poses, Path):
-        overruled.append(hashlib.sha256(options.poses.expanduser().read_bytes()).hexdigest())
-    base = source.base_frame
-    return Placement(
-        tree, base, trial, reading, plan, tuple(overruled), source.topic, source.anchor
-    )
+        corrections.append(hashlib.sha256(options.poses.expanduser().read_bytes()).hexdigest())
+    placed = PlacedLidar(lidar, hypothesis.T_base_lidar, hypothesis, notes, corrections)
+    return Placement(tree, source.base_frame, placed, trial.probes, source.topic, source.anchor)
 
 
 def _sources(
     lidar: SweepReader,
-    summary: BagSummary,
+    survey: BagSurvey,
     tree: FrameTree,
     clocks: Clocks,
     options: ImportOptions,
     cloud_world: str,
 ) -> tuple[list[PoseSource], list[str]]:
     """What --poses names; else the bag's poses; else its GNSS. Also why any is not usable."""
-    imus = imus_by_rank(summary.readings, options)
+    imus = imus_by_rank(survey.readings, options)
     if options.poses:
         source = (
             from_file(options.poses, lidar, tree, clocks, options)
@@ -180,11 +244,11 @@ def _sources(
         except KittiCarlaError as error:
             raise KittiCarlaError(f"--poses: {error}; see --time-offset poses=SECONDS.") from None
         return [source], []
-    receivers = sorted((r for r in summary.readings if r.msgtype == FIX), key=lambda r: -r.count)
+    receivers = sorted((r for r in survey.readings if r.msgtype == FIX), key=lambda r: -r.count)
     named = [r for r in receivers if r.topic.strip("/") == (options.pose_topic or "").strip("/")]
     faults: list[str] = []
     if not named:
-        links = list(summary.links.values())
+        links = list(survey.links.values())
         sources, faults = find_poses(links, tree, lidar.spans_ns, clocks, options, cloud_world)
         if sources or cloud_world or options.pose_topic:
             return sources, faults
@@ -203,7 +267,7 @@ def _sources(
 def _fitting(
     results: dict[PoseSource, tuple[int, str]], clouds: int, options: ImportOptions
 ) -> tuple[PoseSource, list[str]]:
-    """The preferred source of those that the scans do not contradict, and the plan's lines."""
+    """The preferred source of those that the scans do not contradict, and notes for the plan."""
     unfit = [f"{s.topic!r} is not used: {fault}" for s, (_, fault) in results.items() if fault]
     usable = [source for source, (_, fault) in results.items() if not fault]
     if not usable:
@@ -211,20 +275,13 @@ def _fitting(
             cure = "try --imu-topic none" if options.poses == ESTIMATE else "see --pose-frame"
             raise KittiCarlaError(f"{unfit[0]}. Check the mounts (see --rig), or {cure}.")
         if not (options.pose_topic or options.poses):
-            raise _Misfit(
+            raise PosesRejected(
                 f"{'; '.join(unfit)}. If the LiDAR's mount is wrong, correct it with --rig. "
                 "Otherwise pass --pose-topic none, or name the topic to use it all the same."
             )
         usable, unfit = list(results), []
     source = preferred(usable)
-    tried, fault = results[source]
-    fit = (
-        f"they fit {tried} pair(s) of scans" if tried else "too few scans or points to try them on"
-    )
-    lines = [
-        f"poses: {source.topic!r}, {source.description}",
-        f"  warning: {fault}" if fault else f"  {fit}",
-    ]
+    lines = [f"poses: {source.topic!r}, {source.description}", f"  {_fit_note(*results[source])}"]
     if source.covered < clouds:
         lines.append(
             f"  they cover {source.covered} of {clouds} clouds; the rest are dropped "
@@ -235,18 +292,25 @@ def _fitting(
     return source, [*lines, *(f"  {line}" for line in unfit)]
 
 
-def _skew(
-    reading: CloudReading, trial: ScanTrial, options: ImportOptions
-) -> tuple[CloudReading, str]:
-    """Finds whether the clouds are de-skewed already.
+def _fit_note(tried: int, fault: str) -> str:
+    if fault:
+        return f"warning: {fault}"
+    return (
+        f"they fit {tried} pair(s) of scans" if tried else "too few scans or points to try them on"
+    )
 
-    Many filters de-skew a cloud and keep its time field.
-    """
+
+def _with_skew_tried(
+    lidar: SweepReader, hypothesis: CloudHypothesis, trial: ScanTrial, options: ImportOptions
+) -> tuple[CloudHypothesis, list[str]]:
+    """Tests whether the clouds are de-skewed already: many filters do that and keep the times."""
+    if not lidar.has_point_times:
+        return hypothesis, []
     basis = "as --deskewed says"
     if not options.deskewed:
-        found = trial.sharper(reading, replace(reading, deskewed=not reading.deskewed))
-        reading = found or reading
+        found = trial.sharper(hypothesis, replace(hypothesis, deskewed=not hypothesis.deskewed))
+        hypothesis = found or hypothesis
         basis = "as the scans show" if found else "which the scans do not tell"
-    instant = "ends" if reading.to_end else "stamps"
-    state = f"de-skewed to their {instant} already" if reading.deskewed else "as measured"
-    return reading, f"skew: the clouds are taken to be {state}, {basis} (see --deskewed)"
+    instant = "ends" if hypothesis.to_end else "stamps"
+    state = f"de-skewed to their {instant} already" if hypothesis.deskewed else "as measured"
+    return hypothesis, [f"skew: the clouds are taken to be {state}, {basis} (see --deskewed)"]

@@ -9,12 +9,12 @@ from kitti_carla_ros.core.anchor import Anchor
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.importing.clocks import Clocks, Timeline
-from kitti_carla_ros.importing.headers import frame_name
-from kitti_carla_ros.importing.options import NONE, ImportOptions, listed, named_topic
+from kitti_carla_ros.importing.messages import frame_name
+from kitti_carla_ros.importing.options import NONE, ImportOptions
 from kitti_carla_ros.importing.poses.chains import chain_to, chain_up, ends_of, poses_along
-from kitti_carla_ros.importing.poses.links import FrameTree, Link
-from kitti_carla_ros.importing.poses.messages import ODOMETRY
+from kitti_carla_ros.importing.poses.links import ODOMETRY, FrameTree, Link
 from kitti_carla_ros.importing.poses.tracks import PoseChain, TfEdge, Track
+from kitti_carla_ros.importing.topics import listed, named_topic
 
 # Odometry is continuous and says whose pose it is; a bare pose says neither.
 _PREFERENCE = {ODOMETRY: 0, TF_MESSAGE: 1}

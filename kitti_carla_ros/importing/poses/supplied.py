@@ -15,8 +15,8 @@ from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
 from kitti_carla_ros.estimators.rko_odometry import RkoOdometry
 from kitti_carla_ros.importing.clocks import POSES, Clocks, Timeline
-from kitti_carla_ros.importing.headers import frame_name
 from kitti_carla_ros.importing.lidar.stream import Scan, SweepReader
+from kitti_carla_ros.importing.messages import frame_name
 from kitti_carla_ros.importing.navigation import TopicReadings
 from kitti_carla_ros.importing.options import ESTIMATE, ImportOptions
 from kitti_carla_ros.importing.poses.links import FrameTree

@@ -22,7 +22,7 @@ _SEARCHED_SWEEPS = 300  # in motion. The bag is read again as far as the last pa
 
 
 @dataclass(frozen=True)
-class CloudReading:
+class CloudHypothesis:
     """One way to take a bag's clouds: what moves them, and what was done to them already."""
 
     motion: PoseChain
@@ -48,7 +48,7 @@ class CloudReading:
             return None
         T_world_lidar = self.motion.at(stamp_ns) @ self.T_base_lidar
         points = transform_points(invert(T_world_lidar), sweep.points)
-        ring = None if sweep.ring is None else rings_of(sweep.ring, points)
+        ring = None if sweep.ring is None else rings_of(sweep.ring, points, {})
         return replace(sweep, points=points.astype(np.float32), ring=ring)
 
     def points_at(self, scan: Scan, stamp_ns: int) -> Array | None:
@@ -84,9 +84,9 @@ class ScanTrial:
             for k in (1, 2)
         )
 
-    def scans_move(self, reading: CloudReading) -> bool:
+    def scans_move(self, hypothesis: CloudHypothesis) -> bool:
         """Whether the clouds, as they are, lie apart as a moving sensor's do."""
-        raw = replace(reading, registered=False, deskewed=True)
+        raw = replace(hypothesis, registered=False, deskewed=True)
         moved = [
             pair.better_than(np.eye(4), [step]) is not None
             for first, last in self._near
@@ -95,11 +95,16 @@ class ScanTrial:
         ]
         return sum(moved) > len(moved) / 2
 
-    def misfit(self, reading: CloudReading, others: Sequence[CloudReading]) -> tuple[int, str]:
+    def misfit(
+        self, hypothesis: CloudHypothesis, others: Sequence[CloudHypothesis]
+    ) -> tuple[int, str]:
         """How many pairs could be tried, and what is wrong if most fit another motion better."""
         tried, errors = 0, []
         for first, last in self._near:
-            given, pair = reading.step(first, last), _scan_pair(reading, reading, first, last)
+            given, pair = (
+                hypothesis.step(first, last),
+                _scan_pair(hypothesis, hypothesis, first, last),
+            )
             if given is None or pair is None:
                 continue
             guesses = [T for other in others if (T := other.step(first, last)) is not None]
@@ -110,15 +115,15 @@ class ScanTrial:
             return tried, ""
         off_m = np.median([np.linalg.norm(T[:3, 3]) for T in errors])
         return tried, (
-            f"its poses do not lay the scans on each other: {len(errors)} of {tried} pairs are "
+            f"its poses do not align consecutive scans: {len(errors)} of {tried} pairs are "
             f"{off_m:.2f} m and {np.median([angle_deg(T) for T in errors]):.1f} degrees off"
         )
 
-    def sharper(self, a: CloudReading, b: CloudReading) -> CloudReading | None:
-        """The reading under which the scans clearly lie closer on each other, if there is one."""
+    def sharper(self, a: CloudHypothesis, b: CloudHypothesis) -> CloudHypothesis | None:
+        """The hypothesis under which the scans align clearly better, if there is one."""
         leads = []
         for first, last in self._far:
-            pairs = [_scan_pair(reading, a, first, last) for reading in (a, b)]
+            pairs = [_scan_pair(hypothesis, a, first, last) for hypothesis in (a, b)]
             if all(pairs) and (given := a.step(first, last)) is not None:
                 # Each gets its best motion, so that errors of the poses decide nothing.
                 off_a, off_b = (p.distances_m(p.refined(given)) for p in pairs if p)
@@ -138,13 +143,13 @@ def _lead(off_a_m: Array, off_b_m: Array) -> float:
 
 
 def _scan_pair(
-    reading: CloudReading, thinned_as: CloudReading, first: Scan, last: Scan
+    hypothesis: CloudHypothesis, thinned_as: CloudHypothesis, first: Scan, last: Scan
 ) -> ScanPair | None:
     """TopicReadings that are compared must keep the same points."""
     clouds = []
     for scan in (first, last):
-        points = reading.points_at(scan, scan.stamp_ns)
-        guide = points if thinned_as is reading else thinned_as.points_at(scan, scan.stamp_ns)
+        points = hypothesis.points_at(scan, scan.stamp_ns)
+        guide = points if thinned_as is hypothesis else thinned_as.points_at(scan, scan.stamp_ns)
         if points is None or guide is None or len(kept := thinned(guide)) < LEAST_POINTS:
             return None
         clouds.append(points[kept])
