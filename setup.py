@@ -23,7 +23,7 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/kitti_carla"]),
         ("share/kitti_carla", ["package.xml", LOCK.name]),
-        ("share/kitti_carla/launch", glob("launch/*.py")),
+        ("share/kitti_carla/launch", glob("launch/*.*")),
         ("share/kitti_carla/config", glob("config/*.*")),
         ("share/kitti_carla/config/campaigns", glob("config/campaigns/*.yaml")),
         ("share/kitti_carla/config/rigs", glob("config/rigs/*.yaml")),
@@ -56,7 +56,6 @@ setup(
         "shapely>=2.0",
         "tabulate>=0.9",
         "tqdm>=4.66",
-        "transforms3d>=0.4.2",  # for tf_transformations; Ubuntu 22.04's fails on NumPy 1.26
         "zstandard>=0.22",
     ],
     extras_require={

@@ -23,7 +23,7 @@ from kitti_carla_ros.core.sweep import raw_points
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
 from kitti_carla_ros.estimators.rko_odometry import RkoOdometry
 from kitti_carla_ros.metrics.odometry_score import Score
-from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.recorded.source import open_recording
 from kitti_carla_ros.ros.clouds import deskewed_points
 from kitti_carla_ros.system.yaml_models import merged, read_yaml
 

@@ -8,12 +8,12 @@ from kitti_carla_ros.core.version import VERSION
 
 if TYPE_CHECKING:
     from kitti_carla_ros.convert import convert_bag
-    from kitti_carla_ros.recording.dataset import open_dataset
+    from kitti_carla_ros.recorded.dataset import open_dataset
 
 __all__ = ["KittiCarlaError", "__version__", "convert_bag", "open_dataset"]
 __version__ = VERSION
 # Imported on demand, or every node and command would load their libraries.
-_MODULES = {"convert_bag": ".convert", "open_dataset": ".recording.dataset"}
+_MODULES = {"convert_bag": ".convert", "open_dataset": ".recorded.dataset"}
 
 
 def __getattr__(name: str) -> Any:

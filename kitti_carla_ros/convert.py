@@ -14,11 +14,11 @@ from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import read_manifest
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.splits import split_notices
-from kitti_carla_ros.importing.kitti_folder import KittiFolder, find_kitti
-from kitti_carla_ros.importing.options import SELECTING, ImportOptions
-from kitti_carla_ros.importing.source import open_foreign
-from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, sensor_model_of
-from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.foreign.kitti_folder import KittiFolder, find_kitti
+from kitti_carla_ros.foreign.options import SELECTING, ImportOptions
+from kitti_carla_ros.foreign.source import open_foreign
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, sensor_model_of
+from kitti_carla_ros.recorded.source import open_recording
 from kitti_carla_ros.system.yaml_models import validated
 
 _LOG = logging.getLogger(__name__)

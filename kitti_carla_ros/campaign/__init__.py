@@ -1,1 +1,1 @@
-"""Internal. Many drives into one dataset. Nothing else imports Ray."""
+"""Campaigns: many drives into one dataset, on Ray."""

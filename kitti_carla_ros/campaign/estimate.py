@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, samples_a_drive
-from kitti_carla_ros.recording.disk import bytes_a_frame
+from kitti_carla_ros.pipeline.disk import bytes_a_frame
 from kitti_carla_ros.settings.drive import Settings
 
 _START_S = 20.0  # of one drive: its process, its world and the warm-up

@@ -18,7 +18,7 @@ from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import claim, require_unused
 from kitti_carla_ros.datasets.manifest import read_manifest, write_manifest
-from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
+from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.extras import require
 from kitti_carla_ros.system.yaml_models import validated

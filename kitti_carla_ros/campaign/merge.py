@@ -20,7 +20,7 @@ from kitti_carla_ros.datasets.inventory import (
 from kitti_carla_ros.datasets.layout import DrivePart
 from kitti_carla_ros.datasets.layouts import LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import NAME, LayoutEntry, Manifest, load_manifest
-from kitti_carla_ros.recording.route_files import ROUTE_FILES
+from kitti_carla_ros.recorded.route_files import ROUTE_FILES
 
 BAGS, ROUTES = "bags", "routes"
 _FACTS = (

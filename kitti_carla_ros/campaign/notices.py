@@ -7,7 +7,7 @@ from kitti_carla_ros.campaign.merge import BAGS
 from kitti_carla_ros.campaign.plan import Campaign, DriveSpec
 from kitti_carla_ros.campaign.staging import done_folder
 from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
-from kitti_carla_ros.recording.notices import bag_notices
+from kitti_carla_ros.pipeline.notices import bag_notices
 
 
 def split_notices(campaign: Campaign, drives: Sequence[DriveSpec]) -> list[str]:

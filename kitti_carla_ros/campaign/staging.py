@@ -6,7 +6,7 @@ from pathlib import Path
 from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import read_manifest
-from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL, sensor_model_of
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, sensor_model_of
 
 # Hidden, so that no tool takes a part for the dataset.
 STAGING = ".drives"

@@ -1,1 +1,1 @@
-"""Internal. Finding what is wrong with a KITTI folder."""
+"""The checker, which finds what is wrong with a dataset."""

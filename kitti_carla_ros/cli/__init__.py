@@ -1,1 +1,1 @@
-"""Internal. One module a command."""
+"""The `kitti-carla` command, with one module for each subcommand."""

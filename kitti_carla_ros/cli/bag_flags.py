@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from kitti_carla_ros.importing.options import ImportOptions
+from kitti_carla_ros.foreign.options import ImportOptions
 
 _CHOICES = {
     "--lidar-topic": ("TOPIC", "the point clouds, where the bag has several"),

@@ -22,7 +22,7 @@ from kitti_carla_ros.metrics.trajectory_files import (
     read_trajectory,
     timed,
 )
-from kitti_carla_ros.recording.ground_truth import read_ground_truth
+from kitti_carla_ros.recorded.ground_truth import read_ground_truth
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 _BAG_SUFFIXES = (".mcap", ".db3")

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.world_map import COLOURINGS, WorldMap
+from kitti_carla_ros.viewing.world_map import COLOURINGS, WorldMap
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

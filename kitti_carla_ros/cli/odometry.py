@@ -10,10 +10,10 @@ from kitti_carla_ros.cli.flags import add_run_flags, given_flags
 from kitti_carla_ros.convert import open_input, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import claim, require_unused
-from kitti_carla_ros.importing.kitti_folder import find_kitti
-from kitti_carla_ros.importing.options import NONE
+from kitti_carla_ros.foreign.kitti_folder import find_kitti
+from kitti_carla_ros.foreign.options import NONE
 from kitti_carla_ros.metrics.offline_odometry import run_kiss
-from kitti_carla_ros.recording.source import find_start, open_drive_bag
+from kitti_carla_ros.recorded.source import find_start, open_drive_bag
 from kitti_carla_ros.ros.launcher import launch
 from kitti_carla_ros.settings.arguments import options_of
 

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     if args.save:
         require_new(args.save)
     require("view", "rerun")
-    from kitti_carla_ros.viewing import richest_dataset, save, show
+    from kitti_carla_ros.viewing.rerun_scene import richest_dataset, save, show
 
     dataset = richest_dataset(args.folder.expanduser())
     name, every = dataset.reader.name, dataset.reader.all_frames

@@ -1,1 +1,1 @@
-"""Internal. Geometry, the rig, sweeps, boxes and sensor models: arrays in, arrays out."""
+"""Geometry, rigs, sweeps, samples and boxes, with no ROS and no CARLA."""

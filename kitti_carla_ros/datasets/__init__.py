@@ -1,1 +1,1 @@
-"""Internal. Writing samples into dataset layouts."""
+"""The dataset layouts: their writers, their readers and the manifest."""

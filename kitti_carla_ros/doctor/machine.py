@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.doctor.findings import Diagnosis
-from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
+from kitti_carla_ros.pipeline.disk import bytes_a_frame, frames_that_fit
 from kitti_carla_ros.ros.clouds import raw_sweep_bytes
 from kitti_carla_ros.ros.delivery import Buffers, needed_bytes, shared_memory_cure, socket_cure
 from kitti_carla_ros.ros.fastdds_profile import SHARED_MEMORY

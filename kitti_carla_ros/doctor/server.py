@@ -10,7 +10,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.doctor.assumptions import REPORT_IT, Assumptions
 from kitti_carla_ros.doctor.findings import Diagnosis
-from kitti_carla_ros.recording.assembly import Assembler
+from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.run import SimulationRun
 from kitti_carla_ros.simulator.server import parse_address

@@ -1,1 +1,1 @@
-"""Internal. Other projects' odometry, behind one interface."""
+"""KISS-ICP and rko_lio, wrapped to take our sweeps."""

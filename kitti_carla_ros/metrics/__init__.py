@@ -1,1 +1,1 @@
-"""Internal. KITTI's metrics for odometry and detection."""
+"""Scores for odometry, detection, segmentation and tracking."""

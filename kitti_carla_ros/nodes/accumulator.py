@@ -16,10 +16,10 @@ from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep, raw_points
 from kitti_carla_ros.pipeline.backpressure import Consumer, expected_rig
 from kitti_carla_ros.pipeline.bus import Qos
-from kitti_carla_ros.recording.records import StartRecord
-from kitti_carla_ros.recording.sensor_model import SensorModel
-from kitti_carla_ros.recording.streams import Streams
-from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.recorded.records import StartRecord
+from kitti_carla_ros.recorded.sensor_model import SensorModel
+from kitti_carla_ros.recorded.streams import Streams
+from kitti_carla_ros.recorded.topics import data_topics
 from kitti_carla_ros.ros.clouds import (
     coloured_points,
     deskewed_points,

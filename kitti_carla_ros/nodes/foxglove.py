@@ -12,7 +12,7 @@ from rosgraph_msgs.msg import Clock
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.naming import TF, TF_STATIC
-from kitti_carla_ros.bags.schemas import definition_of, is_standard
+from kitti_carla_ros.bags.standard_types import definition_of, is_standard
 from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription

@@ -10,7 +10,7 @@ from kitti_carla_ros.datasets.conversion import require_unused
 from kitti_carla_ros.pipeline.backpressure import Consumer, announced_settings
 from kitti_carla_ros.pipeline.bus import Qos
 from kitti_carla_ros.pipeline.recorder import DISK_NEARLY_FULL, prepare_recording, recording_into
-from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.recorded.topics import data_topics
 from kitti_carla_ros.ros.clouds import warm_up
 from kitti_carla_ros.ros.runtime import Runtime, run_node
 from kitti_carla_ros.system.stopping import INTERRUPTED

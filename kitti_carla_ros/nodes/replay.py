@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.pipeline.player import Player
-from kitti_carla_ros.recording.source import EMBEDDED_NOTICE, find_start, open_drive_bag
+from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE, find_start, open_drive_bag
 from kitti_carla_ros.ros.runtime import Runtime, run_node
 from kitti_carla_ros.ros.source import SourceNode
 from kitti_carla_ros.settings.arguments import settings_of, with_pacing

@@ -22,8 +22,8 @@ from kitti_carla_ros.metrics.odometry_score import Links, Score, T_base_of, summ
 from kitti_carla_ros.pipeline.backpressure import Consumer
 from kitti_carla_ros.pipeline.bus import Qos
 from kitti_carla_ros.pipeline.lockstep import ESTIMATE_QOS
-from kitti_carla_ros.recording.records import StartRecord
-from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.recorded.records import StartRecord
+from kitti_carla_ros.recorded.topics import data_topics
 from kitti_carla_ros.ros.displays import PathDisplay, diagnostics
 from kitti_carla_ros.ros.pictures import xyz_quat_of
 from kitti_carla_ros.ros.runtime import (

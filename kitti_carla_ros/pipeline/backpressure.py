@@ -12,8 +12,8 @@ from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.pipeline.bus import NAP_S, Bus, Qos
-from kitti_carla_ros.recording.records import EndRecord, StartRecord, parse_run_record
-from kitti_carla_ros.recording.topics import RECORDING_SPEC, STRING
+from kitti_carla_ros.recorded.records import EndRecord, StartRecord, parse_run_record
+from kitti_carla_ros.recorded.topics import RECORDING_SPEC, STRING
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.clock import just_resumed

@@ -16,7 +16,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.topics import NAMESPACE
 from kitti_carla_ros.pipeline.drive import Drive
 from kitti_carla_ros.pipeline.recorder import DISK_NEARLY_FULL, prepare_recording, recording_into
-from kitti_carla_ros.recording.records import EndRecord, StartRecord
+from kitti_carla_ros.recorded.records import EndRecord, StartRecord
 from kitti_carla_ros.sensors.base import Message
 from kitti_carla_ros.settings.drive import Settings, require_memory
 from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling

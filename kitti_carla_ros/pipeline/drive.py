@@ -10,8 +10,8 @@ from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.pipeline.outlet import Outlet
-from kitti_carla_ros.recording.records import EndRecord, Outcome, StartRecord
-from kitti_carla_ros.recording.source import EMBEDDED_NOTICE
+from kitti_carla_ros.recorded.records import EndRecord, Outcome, StartRecord
+from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE
 from kitti_carla_ros.sensors.base import Message, Observation
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.driver import CommandDriver

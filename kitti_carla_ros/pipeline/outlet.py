@@ -13,8 +13,8 @@ from kitti_carla_ros.core.topics import CLOCK, ODOMETRY
 from kitti_carla_ros.pipeline.backpressure import Producer
 from kitti_carla_ros.pipeline.bus import Bus, Publisher, Qos
 from kitti_carla_ros.pipeline.pacing import Pacer
-from kitti_carla_ros.recording.records import EndRecord, StartRecord
-from kitti_carla_ros.recording.topics import TF_SPECS, data_topics
+from kitti_carla_ros.recorded.records import EndRecord, StartRecord
+from kitti_carla_ros.recorded.topics import TF_SPECS, data_topics
 from kitti_carla_ros.sensors.base import Message
 
 _LINGER_S = 2.0

@@ -6,7 +6,7 @@ from kitti_carla_ros.core.topics import COMMANDS
 from kitti_carla_ros.pipeline.backpressure import Producer
 from kitti_carla_ros.pipeline.bus import Bus
 from kitti_carla_ros.pipeline.lockstep import LEAD_SWEEPS, Commands, Condition, Lockstep
-from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.recorded.assembly import WINDOW_SWEEPS
 from kitti_carla_ros.settings.drive import Settings
 
 _MAX_CATCH_UP_S = 0.1

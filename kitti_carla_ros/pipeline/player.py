@@ -13,15 +13,15 @@ from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.pipeline.outlet import Outlet
-from kitti_carla_ros.recording.assembly import WINDOW_SWEEPS
-from kitti_carla_ros.recording.records import (
+from kitti_carla_ros.recorded.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.recorded.records import (
     EndRecord,
     Outcome,
     StartRecord,
     parse_frame_record,
     parse_run_record,
 )
-from kitti_carla_ros.recording.topics import rig_topics
+from kitti_carla_ros.recorded.topics import rig_topics
 
 log = logging.getLogger(__name__)
 

@@ -17,12 +17,12 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.conversion import Conversion, claim, require_unused
-from kitti_carla_ros.recording.disk import bytes_a_frame, frames_that_fit
-from kitti_carla_ros.recording.notices import bag_notices, drive_notices
-from kitti_carla_ros.recording.progress import Progress
-from kitti_carla_ros.recording.records import EndRecord, StartRecord
-from kitti_carla_ros.recording.source import Recording
-from kitti_carla_ros.recording.topics import RECORDING_SPEC, TF_SPECS, data_topics
+from kitti_carla_ros.pipeline.disk import bytes_a_frame, frames_that_fit
+from kitti_carla_ros.pipeline.notices import bag_notices, drive_notices
+from kitti_carla_ros.pipeline.progress import Progress
+from kitti_carla_ros.recorded.records import EndRecord, StartRecord
+from kitti_carla_ros.recorded.source import Recording
+from kitti_carla_ros.recorded.topics import RECORDING_SPEC, TF_SPECS, data_topics
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.stopping import INTERRUPTED, launcher_failure
 

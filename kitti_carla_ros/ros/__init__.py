@@ -1,1 +1,1 @@
-"""Internal. What the nodes share: QoS, back-pressure, viewers' messages and launching."""
+"""What the nodes share: rclpy, parameters, viewers' messages and the launcher."""

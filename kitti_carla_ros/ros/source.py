@@ -17,7 +17,7 @@ from kitti_carla_ros.core.timing import START_NS, Timing
 from kitti_carla_ros.pipeline.backpressure import Producer
 from kitti_carla_ros.pipeline.outlet import Topics, domain_taken, require_no_other_clock, ros_domain
 from kitti_carla_ros.pipeline.pacing import Pacer
-from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.recorded.topics import data_topics
 from kitti_carla_ros.ros.displays import diagnostics
 from kitti_carla_ros.ros.fastdds_profile import users_history_limit
 from kitti_carla_ros.ros.runtime import Runtime

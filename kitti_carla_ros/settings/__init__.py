@@ -1,1 +1,1 @@
-"""Internal. The settings of a drive, and their files."""
+"""The settings of a drive, as files, flags and parameters."""

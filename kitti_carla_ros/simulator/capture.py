@@ -14,7 +14,7 @@ from kitti_carla_ros.core.sample import split_stream, stream_name
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.core.visibility import measure_visibility
-from kitti_carla_ros.recording.records import FrameRecord
+from kitti_carla_ros.recorded.records import FrameRecord
 from kitti_carla_ros.simulator.images import classes_of, depth_of, instances_of, rgb_of
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.session import Session

@@ -11,8 +11,8 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.driving.planner import Lane, Place, RoadNetwork
 from kitti_carla_ros.driving.route import Route, distances_m, resampled
-from kitti_carla_ros.recording.records import TownPlan
-from kitti_carla_ros.recording.route_files import route_file_of
+from kitti_carla_ros.recorded.records import TownPlan
+from kitti_carla_ros.recorded.route_files import route_file_of
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.route_file import RouteFile, is_file, read_route
 from kitti_carla_ros.simulator.axes import carla_level_transform, vector_of, waypoint_of, yaw_deg_of

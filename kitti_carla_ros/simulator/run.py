@@ -14,7 +14,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.quaternions import conjugate, multiply
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.recording.assembly import Assembler
+from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.simulator.capture import Capture, Capturer, TickState
 from kitti_carla_ros.simulator.ego import EgoTracker
 from kitti_carla_ros.simulator.identities import ObjectBoxes

@@ -3,7 +3,7 @@
 import carla
 import numpy as np
 
-from kitti_carla_ros.recording.records import TownPlan
+from kitti_carla_ros.recorded.records import TownPlan
 from kitti_carla_ros.simulator.axes import vector_of
 from kitti_carla_ros.simulator.driver import CommandDriver, Driver, RouteDriver
 from kitti_carla_ros.simulator.ego import find_ego, spawn_ego

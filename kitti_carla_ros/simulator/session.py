@@ -10,7 +10,7 @@ import numpy as np
 
 from kitti_carla_ros.core.distortion import Distorter
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.recording.records import Simulator
+from kitti_carla_ros.recorded.records import Simulator
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import roundings
 from kitti_carla_ros.settings.weather import RANGES, parse_weather

@@ -1,1 +1,1 @@
-"""Internal. Processes, signals, clocks, files and optional packages."""
+"""Processes, signals, clocks, files and optional packages."""

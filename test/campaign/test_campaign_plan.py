@@ -11,7 +11,7 @@ from kitti_carla_ros.campaign.task import free_domain
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import write_manifest
-from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL
 from kitti_carla_ros.settings.drive import load_settings
 
 SHIPPED = Path(__file__).parents[2] / "config/campaigns"

@@ -13,7 +13,7 @@ from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.datasets.files import copy_whole, files_in
 from kitti_carla_ros.datasets.manifest import write_manifest
-from kitti_carla_ros.recording.disk import bytes_a_frame
+from kitti_carla_ros.pipeline.disk import bytes_a_frame
 from kitti_carla_ros.settings.drive import Settings
 
 SCAN, TWIN = "odometry/sequences/00/velodyne/000001.bin", "object/training/velodyne/000001.bin"

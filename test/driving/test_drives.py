@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.datasets.kitti.labels import read_labels
-from kitti_carla_ros.recording.records import parse_frame_record
+from kitti_carla_ros.recorded.records import parse_frame_record
 from kitti_carla_ros.settings.route_file import read_route
 
 EXAMPLE = Path(__file__).parents[2] / "examples/follow_route.py"

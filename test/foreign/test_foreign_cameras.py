@@ -23,9 +23,9 @@ from PIL import Image
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.frame import Frame
-from kitti_carla_ros.importing.cameras.images import read_image
-from kitti_carla_ros.importing.options import ImportOptions
-from kitti_carla_ros.importing.source import open_foreign
+from kitti_carla_ros.foreign.cameras.images import read_image
+from kitti_carla_ros.foreign.options import ImportOptions
+from kitti_carla_ros.foreign.source import open_foreign
 
 inv = np.linalg.inv
 SHOT_NS = EPOCH_NS + 50_000_000

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap, Sample
-from kitti_carla_ros.importing.lidar.fragments import CloudFragment
-from kitti_carla_ros.importing.lidar.messages import read_cloud
-from kitti_carla_ros.importing.lidar.turns import Spin, whole_turns
-from kitti_carla_ros.importing.options import ImportOptions
-from kitti_carla_ros.importing.source import open_foreign
+from kitti_carla_ros.foreign.lidar.fragments import CloudFragment
+from kitti_carla_ros.foreign.lidar.messages import read_cloud
+from kitti_carla_ros.foreign.lidar.turns import Spin, whole_turns
+from kitti_carla_ros.foreign.options import ImportOptions
+from kitti_carla_ros.foreign.source import open_foreign
 
 LAST_NS = 99_500_000  # a sweep's last column
 MIDDLE_NS = LAST_NS // 2

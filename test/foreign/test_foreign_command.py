@@ -12,11 +12,11 @@ from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.convert import plan_conversion
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.importing.cameras.stream import ImageStream
-from kitti_carla_ros.importing.options import ImportOptions
-from kitti_carla_ros.importing.source import open_foreign
-from kitti_carla_ros.recording.records import Simulator, StartRecord
-from kitti_carla_ros.recording.topics import data_topics
+from kitti_carla_ros.foreign.cameras.stream import ImageStream
+from kitti_carla_ros.foreign.options import ImportOptions
+from kitti_carla_ros.foreign.source import open_foreign
+from kitti_carla_ros.recorded.records import Simulator, StartRecord
+from kitti_carla_ros.recorded.topics import data_topics
 from kitti_carla_ros.settings.drive import Settings
 
 

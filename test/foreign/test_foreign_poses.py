@@ -17,7 +17,7 @@ from foreign_room import (
 from scipy.spatial.transform import Rotation, Slerp
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.importing.poses.tracks import PoseChain, TfEdge, Track
+from kitti_carla_ros.foreign.poses.tracks import PoseChain, TfEdge, Track
 
 MIDDLE_NS = 49_750_000
 inv = np.linalg.inv

@@ -11,10 +11,10 @@ from PIL import Image
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.importing.cameras.images import read_image
-from kitti_carla_ros.importing.messages import stamp_ns_of
-from kitti_carla_ros.importing.options import ImportOptions
-from kitti_carla_ros.importing.source import open_foreign
+from kitti_carla_ros.foreign.cameras.images import read_image
+from kitti_carla_ros.foreign.messages import stamp_ns_of
+from kitti_carla_ros.foreign.options import ImportOptions
+from kitti_carla_ros.foreign.source import open_foreign
 
 REFUSED = {
     "cloud_32ring_cdr/dds_message.bin": "is not a bag",

@@ -10,7 +10,7 @@ import pytest
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.check.folder import check_folder
-from kitti_carla_ros.recording.sensor_model import SENSOR_MODEL
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL
 from kitti_carla_ros.settings.drive import load_settings
 
 HERE = Path(__file__).parent

@@ -8,7 +8,7 @@ import pytest
 from kitti_carla_ros import convert_bag
 from kitti_carla_ros.datasets.nuscenes import tables
 from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
-from kitti_carla_ros.recording.notices import drive_notices
+from kitti_carla_ros.pipeline.notices import drive_notices
 from kitti_carla_ros.settings.drive import Settings
 
 

@@ -13,7 +13,7 @@ from drives import COMMAND, Run
 from PIL import Image
 
 from kitti_carla_ros.cli.main import main
-from kitti_carla_ros.system import rerun_window
+from kitti_carla_ros.viewing import rerun_window
 
 pytest.importorskip("rerun")
 

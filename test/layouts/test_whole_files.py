@@ -10,7 +10,7 @@ from small_datasets import convert, found
 from kitti_carla_ros import KittiCarlaError
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.datasets.files import whole_file, write_whole
-from kitti_carla_ros.datasets.world_map import WorldMap
+from kitti_carla_ros.viewing.world_map import WorldMap
 
 
 def test_of_two_maps_for_one_file_the_first_to_finish_keeps_it(tmp_path, monkeypatch, capsys):

@@ -19,8 +19,8 @@ from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.recording.source import find_start
-from kitti_carla_ros.recording.topics import RECORDING_SPEC, data_topics
+from kitti_carla_ros.recorded.source import find_start
+from kitti_carla_ros.recorded.topics import RECORDING_SPEC, data_topics
 from kitti_carla_ros.ros.displays import pose_message
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
 

@@ -11,7 +11,7 @@ from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.geometry import pose_matrix
-from kitti_carla_ros.recording.ground_truth import read_ground_truth
+from kitti_carla_ros.recorded.ground_truth import read_ground_truth
 
 FORMATS = Path(__file__).parents[1] / "formats"
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.core.sweep import SLICE_POINT, deskew
 from kitti_carla_ros.core.timing import START_NS, Timing
-from kitti_carla_ros.recording.assembly import Assembler
-from kitti_carla_ros.recording.records import FrameRecord
+from kitti_carla_ros.recorded.assembly import Assembler
+from kitti_carla_ros.recorded.records import FrameRecord
 
 STEP_NS, SLICES, SWEEPS = 20_000_000, 5, 6
 TIMING = Timing(SLICES * STEP_NS, STEP_NS, STEP_NS, 1)

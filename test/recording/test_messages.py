@@ -1,4 +1,4 @@
-"""Our packed messages against two readers that we did not write, and the stand-ins for ROS."""
+"""Our packed messages against two readers that we did not write."""
 
 import importlib.util
 import json
@@ -9,18 +9,16 @@ import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_typestore
 
-import kitti_carla_ros.nodes
+import kitti_carla_ros.nodes  # noqa: F401  It builds tf2_msgs.
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.messages import encode_fix
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
-from kitti_carla_ros.nodes.accumulator import cloud_of
 from kitti_carla_ros.ros.runtime import message_class
 
 STAMP_NS = 12_345_000_000
 MOTION = Motion((1, 2, 3), (0.5, -0.5, 0.5, 0.5), (4, 5, 6), (7, 8, 9))
-STAND_INS = Path(kitti_carla_ros.__file__).parent / "ros/wheels/stand_ins"
 
 
 @pytest.fixture(params=["rosbags", "rclpy"])
@@ -145,25 +143,3 @@ def test_tf_message_has_upstreams_type_hash():
     }
     name = "tf2_msgs/msg/TFMessage"
     assert hashes[name] == get_typestore(Stores.ROS2_JAZZY).hash_rihs01(name)
-
-
-def real_and_stand_in(name):
-    real = importlib.import_module(name)
-    if Path(real.__file__).is_relative_to(STAND_INS):
-        pytest.skip(f"the real {name} is not installed")
-    return real, importlib.import_module(f"kitti_carla_ros.ros.wheels.stand_ins.{name}")
-
-
-def test_the_stand_in_makes_and_reads_the_real_cloud():
-    real, ours = real_and_stand_in("sensor_msgs_py.point_cloud2")
-    points = some_points(7)
-    cloud = cloud_of(points, STAMP_NS)
-    made = [module.create_cloud(cloud.header, cloud.fields, points) for module in (real, ours)]
-    assert made[0] == made[1]
-    np.testing.assert_array_equal(ours.read_points(cloud), real.read_points(cloud))
-
-
-def test_the_stand_in_gives_the_real_quaternion():
-    real, ours = real_and_stand_in("tf_transformations")
-    expected = real.quaternion_from_matrix(T_BODY_OPTICAL)
-    np.testing.assert_allclose(ours.quaternion_from_matrix(T_BODY_OPTICAL), expected, atol=1e-12)

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 from drives import Run, manifest_of, scans_in, small, write_settings
-from kitti_carla_ros.ros.launching.specs import RECORD
+
+from kitti_carla_ros.settings.arguments import ARGUMENTS
 
 if not shutil.which("ros2") or subprocess.run(["ros2", "pkg", "prefix", "kitti_carla"]).returncode:
     pytest.skip("needs ros2 and a sourced kitti_carla", allow_module_level=True)
@@ -22,7 +23,7 @@ def launch(out, *arguments):
 
 def test_every_argument_is_declared():
     shown = subprocess.run([*LAUNCH, "--show-args"], capture_output=True, text=True).stdout
-    assert all(f"'{name}':" in shown for name in RECORD.arguments)
+    assert all(f"'{name}':" in shown for name in ARGUMENTS["record"])
 
 
 def test_it_records_in_another_namespace(tmp_path):
@@ -30,6 +31,26 @@ def test_it_records_in_another_namespace(tmp_path):
     with launch(out, "frames:=3", "sequence:=08", "namespace:=/car/one") as run:
         assert run.wait() == 0, run.output
     assert len(scans_in(out)) == 3 and (out / "odometry/poses/08.txt").exists()
+
+
+def test_a_parameter_file_a_remapped_topic_and_the_pace(tmp_path):
+    file, out = tmp_path / "parameters.yaml", tmp_path / "out"
+    file.write_text("/**:\n  ros__parameters:\n    seed: 7\n    ego: {speed_kmh: 20.0}\n")
+
+    def ros2(*words):
+        return subprocess.run(["ros2", *words, "--no-daemon"], capture_output=True, text=True).stdout
+
+    with launch(out, "frames:=5000", f"params_file:={file}", "remap:=imu:=/imu/data") as run:
+        run.until(lambda: scans_in(out))
+        run.until(lambda: "/imu/data" in ros2("topic", "list"))
+        assert "/kitti/imu" not in ros2("topic", "list")
+        run.until(lambda: "Integer value is: 7" in ros2("param", "get", "/kitti/bridge", "seed"))
+        pace = "/kitti/bridge", "live.real_time_factor"
+        run.until(lambda: "successful" in ros2("param", "set", *pace, "0.5"))
+        run.ctrl_c()
+        run.wait()
+    manifest = manifest_of(out)
+    assert manifest["settings"]["ego"]["speed_kmh"] == 20 and not manifest["gaps"]
 
 
 def test_ctrl_c(tmp_path):

@@ -16,12 +16,12 @@ from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import transform_points
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
-from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
+from kitti_carla_ros.datasets.kitti.box_styles import kitti_style_label
 from kitti_carla_ros.datasets.kitti.labels import Label
 from kitti_carla_ros.detection.samples import find_samples
-from kitti_carla_ros.recording.records import Simulator, StartRecord
-from kitti_carla_ros.recording.sensor_model import SensorModel, lidar_weather
-from kitti_carla_ros.recording.source import open_recording
+from kitti_carla_ros.recorded.records import Simulator, StartRecord
+from kitti_carla_ros.recorded.sensor_model import SensorModel, lidar_weather
+from kitti_carla_ros.recorded.source import open_recording
 from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.sensors.lidar_returns import ReturnModel
 from kitti_carla_ros.settings.drive import Settings
@@ -163,7 +163,7 @@ def test_leaves_let_rays_in_and_trunks_do_not(exact):
 def test_a_pedestrians_box_is_at_least_as_roomy_as_kittis(true_hwl, drawn_hwl):
     P = np.array([[720.0, 0, 620, 0], [0, 720, 180, 0], [0, 0, 1, 0]])
     true = Label("Pedestrian", size_hwl=true_hwl, location_cam0=(1, 1.65, 12), rotation_y=0)
-    drawn = in_kittis_manner(true, true_hwl[::-1], np.empty((0, 3)), P, (1242, 375))
+    drawn = kitti_style_label(true, true_hwl[::-1], np.empty((0, 3)), P, (1242, 375))
     assert drawn.size_hwl == pytest.approx(drawn_hwl)
     assert drawn.location_cam0 == true.location_cam0
 

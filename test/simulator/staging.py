@@ -9,7 +9,7 @@ import carla
 import numpy as np
 
 from kitti_carla_ros.core.geometry import invert, transform_points
-from kitti_carla_ros.recording.assembly import Assembler
+from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.simulator.run import SimulationRun
 from kitti_carla_ros.simulator.server import parse_address

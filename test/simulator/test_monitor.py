@@ -10,7 +10,7 @@ from kitti_carla_ros import convert_bag
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.doctor.server import check_server
-from kitti_carla_ros.recording.records import FrameRecord
+from kitti_carla_ros.recorded.records import FrameRecord
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
 from kitti_carla_ros.simulator.monitor import DriveMonitor

@@ -9,7 +9,7 @@ from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS, TrueObject
 from kitti_carla_ros.core.sample import Calibration, Sample
 from kitti_carla_ros.core.sweep import Sweep
-from kitti_carla_ros.datasets.kitti.habits import in_kittis_manner
+from kitti_carla_ros.datasets.kitti.box_styles import kitti_style_label
 from kitti_carla_ros.datasets.kitti.images import in_view
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label, with_projection
 
@@ -59,7 +59,7 @@ def annotate(
             own = transform_points(
                 calibration.T_cam0_lidar, points_lidar[instance == thing.instance]
             )
-            label = in_kittis_manner(label, thing.size_lwh, own, *view)
+            label = kitti_style_label(label, thing.size_lwh, own, *view)
         if label is None:
             continue
         occluded = _occlusion(thing)

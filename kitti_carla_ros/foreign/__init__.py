@@ -1,0 +1,1 @@
+"""Other people's bags and KITTI folders, read as samples."""

@@ -1,1 +1,0 @@
-"""Internal. Other people's bags: finding the sensors, and making samples of their messages."""

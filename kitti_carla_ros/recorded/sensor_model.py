@@ -1,0 +1,75 @@
+"""Turns a recording's exact hits into what its LiDARs measure."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sample import Sample
+from kitti_carla_ros.recorded.records import StartRecord
+from kitti_carla_ros.sensors.lidar import LidarSettings
+from kitti_carla_ros.sensors.lidar_returns import CLEAR_FOG_DENSITY, ReturnModel
+from kitti_carla_ros.settings.weather import PRESET_FOGS, parse_weather
+
+# Raise it when the same bag would give other points.
+SENSOR_MODEL = 2
+
+
+def sensor_model_of(manifest: Mapping[str, Any]) -> int:
+    """The version that a dataset's scans were made with. Version 1 left no note."""
+    version: int = manifest.get("sensor_model", 1)
+    return version
+
+
+class SensorModel:
+    """All of one recording's LiDARs. `version` is that of the dataset which the points join."""
+
+    def __init__(self, start: StartRecord, version: int = SENSOR_MODEL) -> None:
+        self._models = {}
+        weather = lidar_weather(start)
+        for number, (name, lidar) in enumerate(start.rig.lidars.items()):
+            if version == 1 and not lidar.effects:
+                continue  # such a dataset has the hits and intensities that its bag stores
+            if version != SENSOR_MODEL and not (version == 1 and _as_in_version_1(lidar, start)):
+                raise KittiCarlaError(
+                    f"the output folder's scans were made with sensor model {version}, and this "
+                    f"release's model {SENSOR_MODEL} gives {name} other points. One dataset never "
+                    "mixes the two; convert the bag into a new folder."
+                )
+            self._models[name] = ReturnModel(
+                lidar.effects,
+                lidar.T_base_sensor,
+                {} if lidar.weatherproof else weather,
+                (start.settings.sensor_seed, number),
+            )
+
+    def measure(self, exact: Sample) -> Sample:
+        assert exact.trajectory is not None and exact.objects is not None
+        sweeps = dict(exact.sweeps)
+        for name, model in self._models.items():
+            sweeps[name] = model.apply(
+                sweeps[name], exact.trajectory, exact.objects, exact.stamp_ns
+            )
+        return replace(exact, sweeps=sweeps)
+
+
+def lidar_weather(start: StartRecord) -> dict[str, float]:
+    """The server's weather, without a fog that only came with a preset.
+
+    No preset is named for fog, yet those of the night have a dense one for the look of it.
+    """
+    weather = start.weather
+    if start.settings.attach:
+        asked = (weather.get("sun_altitude_angle"), weather.get("fog_density")) not in PRESET_FOGS
+    else:
+        asked = "fog_density" in parse_weather(start.settings.weather)[1]
+    return weather if asked else weather | {"fog_density": 0.0}
+
+
+def _as_in_version_1(lidar: LidarSettings, start: StartRecord) -> bool:
+    """Whether version 1 gave the same points. It had only the listed effects, and every fog."""
+    fogs = {
+        max(weather.get("fog_density", 0), CLEAR_FOG_DENSITY)
+        for weather in (start.weather, lidar_weather(start))
+    }
+    return {"intensity", "losses", "weather"} <= set(lidar.effects) and len(fogs) == 1

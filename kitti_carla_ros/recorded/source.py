@@ -1,0 +1,200 @@
+"""Our own recordings as a source of samples."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.bags.naming import full_name
+from kitti_carla_ros.bags.reading import Bag, open_bag
+from kitti_carla_ros.core import topics
+from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sample import Gap, Sample, Source, stream_name
+from kitti_carla_ros.core.selection import WHOLE, Part
+from kitti_carla_ros.core.timing import START_NS
+from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.recorded.records import EndRecord, StartRecord, parse_run_record
+from kitti_carla_ros.recorded.route_files import driven_route, write_route
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, SensorModel
+from kitti_carla_ros.recorded.streams import ReadingStreams, Streams
+from kitti_carla_ros.recorded.topics import STRING
+from kitti_carla_ros.system.spool import Spool
+
+EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
+CUT_OFF = "the recording was cut off before the bridge could end it"
+_EARLIER_MODEL = (
+    "The folder keeps the earlier sensor model that it was made with, whose intensity may give "
+    "the class away. For today's, convert into a new folder."
+)
+
+
+class Recording:
+    """Turns one run's messages into frames, and keeps the facts for its manifest."""
+
+    def __init__(
+        self, start: StartRecord, part: Part = WHOLE, sensor_model: int = SENSOR_MODEL
+    ) -> None:
+        self._sensors = SensorModel(start, sensor_model)
+        self.settings = settings = start.settings
+        self.timing = start.timing
+        self.streams, between_frames = Streams(start, with_images=True), ReadingStreams(start)
+        self.readers = self.streams.readers | between_frames.readers
+        self.readings, self.migrations = between_frames.readings, start.migrations
+        self._occlusion_stream = stream_name(start.rig.kitti.left, "depth")
+        self.facts: dict[str, Any] = {
+            "simulator": dataclasses.asdict(start.simulator),
+            "seed": settings.seed,
+            "sensor_model": sensor_model,
+            "outcome": "cut off",
+            "reason": CUT_OFF,
+            "warnings": [
+                *start.warnings,
+                *[EMBEDDED_NOTICE] * (start.simulator.name == "embedded"),
+            ],
+            "slices_per_frame": self.timing.slices_per_sweep,
+            "slices": 0,
+            "distance_m": 0.0,
+            "skew_error_m": 0.0,
+            "seam_drift_deg": 0.0,
+            "camera_slips": [],
+            "settings": settings.model_dump(mode="json"),
+            "weather": start.weather,
+            "rig": start.rig.model_dump(mode="json"),
+        }
+        self._start, self._index = start, 0
+        self._sweeps = part.sweeps(self.timing.sweep_ns)
+        self._driven = Spool([("position_map", "f8", 3)])
+
+    def write_route(self, folder: Path) -> None:
+        start, driven_map = self._start, self._driven.rows()["position_map"]
+        if start.town_plan and len(driven_map):
+            town = start.simulator.town
+            route = start.route or driven_route(driven_map, town)
+            write_route(folder, town, start.town_plan, route, driven_map)
+
+    def ready(self) -> Iterator[Sample | Gap]:
+        return self._noted(self.streams.assembler.ready())
+
+    def finish(self, end: EndRecord | None) -> Iterator[Sample | Gap]:
+        if end is not None:
+            self.facts.update(outcome=end.outcome, reason=end.reason)
+        self.facts["warnings"] = list(dict.fromkeys(self.facts["warnings"] + self.streams.warnings))
+        return self._noted(self.streams.assembler.finish(end.sweeps if end else None))
+
+    def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
+        for frame in frames:
+            sweep = (frame.stamp_ns - START_NS) // self.timing.sweep_ns
+            if isinstance(frame, Sample) and self._sweeps.start <= sweep < self._sweeps.stop:
+                self._note_way(frame)
+            if sweep in self._sweeps:
+                if isinstance(frame, Sample):
+                    self._note(frame)
+                    frame = self._sensors.measure(frame)
+                yield frame
+
+    def _note_way(self, sample: Sample) -> None:
+        """Adds to the way driven, which also has the sweeps that `--every` leaves out."""
+        timing, facts = self.timing, self.facts
+        assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
+        speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)
+        self._driven.append(sample.trajectory.T_map_base[0, :3, 3])
+        facts["distance_m"] += float(speeds.sum()) * timing.slice_ns / 1e9
+        # A real LiDAR moves on within a tick, and the simulated one looks from one place.
+        furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
+        facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
+
+    def _note(self, sample: Sample) -> None:
+        timing, facts = self.timing, self.facts
+        facts["slices"] += timing.slices_per_sweep
+        facts["seam_drift_deg"] = self.streams.seam_deg
+        occlusion = {self._occlusion_stream: sample.occlusion_ns} if sample.occlusion_ns else {}
+        for stream, stamp_ns in {**sample.image_stamps_ns, **occlusion}.items():
+            late_ns = (stamp_ns - START_NS) % timing.sweep_ns - timing.camera_offset_ns
+            if late_ns:
+                slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}
+                facts["camera_slips"].append(slip)
+        self._index += 1
+
+
+def open_drive_bag(path: Path) -> Bag:
+    """Opens a bag, or the one in a recording's folder."""
+    path = path.expanduser()
+    return open_bag(path / "bag" if (path / "bag").is_dir() else path)
+
+
+def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
+    """The namespace and the start record, or None for a bag that is not ours."""
+    for name, topic in bag.topics.items():
+        namespace, _, leaf = name.rpartition("/")
+        if leaf == topics.RECORDING and topic.msgtype == STRING:
+            first = next(bag.messages([name]), None)
+            record = parse_run_record(cdr.decode_string(first.data)) if first else None
+            if isinstance(record, StartRecord):
+                return namespace, record
+    return None
+
+
+def open_recording(
+    bag: Bag, part: Part = WHOLE, *, lidar_named: bool = False, sensor_model: int = SENSOR_MODEL
+) -> tuple[Source, Export] | None:
+    """The source, and the `Export` that the recording was made with.
+
+    None for a bag that is not ours, or that holds only part of a drive and has its LiDAR named.
+    """
+    if (found := find_start(bag)) is None:
+        return None
+    namespace, start = found
+    recording = Recording(start, part, sensor_model)
+    settings, simulator = start.settings, start.simulator
+    needed = [full_name(namespace, topic) for topic in recording.streams.readers]
+    if absent := [name for name in needed if name not in bag.topics]:
+        if lidar_named:
+            return None
+        sweeps = topics.raw_points_topic(start.rig.kitti.lidar)
+        raise KittiCarlaError(
+            f"this kitti_carla recording lacks {', '.join(absent)}. Convert the recorder's own "
+            f"bag, or read it as any other bag: --lidar-topic {namespace}/{sweeps}"
+        )
+    recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
+    recorded = bag.topics[full_name(namespace, topics.FRAMES)].count
+    wanted = part.sweeps(start.timing.sweep_ns)
+    source = Source(
+        rig=start.rig.geometry,
+        frames=_frames(
+            bag.around(part.span_ns(START_NS)) if part.cuts else bag, namespace, recording
+        ),
+        frames_expected=recorded and sum(n in wanted for n in range(recorded)),
+        identity=start.run + ("" if part == WHOLE else repr(part)),
+        plan=[
+            f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
+            f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
+            *part.plan,
+            *[_EARLIER_MODEL] * (sensor_model < SENSOR_MODEL),
+            *recording.facts["warnings"],
+            *bag.warnings,
+        ],
+        facts=recording.facts,
+        readings=recording.readings,
+        describe=recording.write_route,
+    )
+    return source, settings.export
+
+
+def _frames(bag: Bag, namespace: str, recording: Recording) -> Iterator[Sample | Gap]:
+    readers = {full_name(namespace, t): read for t, read in recording.readers.items()}
+    migrate = {full_name(namespace, t): change for t, change in recording.migrations.items()}
+    run_topic, frames_topic = (full_name(namespace, t) for t in (topics.RECORDING, topics.FRAMES))
+    end, starts = None, 0
+    for topic, _, data in bag.messages([*readers, run_topic]):
+        if topic != run_topic:
+            readers[topic](migrate[topic](data) if topic in migrate else data)
+            if topic == frames_topic:
+                yield from recording.ready()
+        elif isinstance(record := parse_run_record(cdr.decode_string(data)), EndRecord):
+            end = record
+        elif (starts := starts + 1) > 1:
+            raise KittiCarlaError(f"{bag.path} holds several recordings; give each its own folder.")
+    yield from recording.finish(end)

@@ -1,0 +1,78 @@
+"""From a recording's serialised messages to samples: the same code live and from a bag."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.core import topics
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings, Readings
+from kitti_carla_ros.recorded.assembly import Assembler
+from kitti_carla_ros.recorded.records import StartRecord, parse_frame_record
+from kitti_carla_ros.recorded.topics import rig_topics
+from kitti_carla_ros.system.spool import Spool
+
+Readers = dict[str, Callable[[cdr.Data], None]]  # by topic
+_IMU_FIELDS = ["stamp_ns", "gyro", "accel"]
+
+
+class Streams:
+    """Decodes the messages that samples are made of, and feeds them to an assembler."""
+
+    def __init__(self, start: StartRecord, *, with_images: bool) -> None:
+        self.assembler = Assembler(start.timings, with_images=with_images)
+        self.seam_deg = 0.0
+        self.warnings: list[str] = []  # that came up during the drive
+        self.readers: Readers = {
+            topics.ODOMETRY: lambda data: self.assembler.add_motion(*cdr.decode_odometry(data)),
+            **{topics.slices_topic(n): partial(self._read_slice, n) for n in start.rig.lidars},
+            topics.FRAMES: self._read_record,
+        }
+        for stream in start.rig.streams if with_images else ():
+            self.readers[topics.image_topic(stream)] = partial(self._read_image, stream)
+
+    def _read_slice(self, lidar: str, data: cdr.Data) -> None:
+        self.assembler.add_slice(lidar, *cdr.decode_slice(data))
+
+    def _read_record(self, data: cdr.Data) -> None:
+        record = parse_frame_record(cdr.decode_string(data))
+        self.seam_deg = record.seam_deg
+        self.warnings += record.warnings
+        self.assembler.add_record(record)
+
+    def _read_image(self, stream: str, data: cdr.Data) -> None:
+        self.assembler.add_image(stream, *cdr.decode_image(data))
+
+
+class ReadingStreams:
+    """Keeps the readings that belong to no one sample, such as an IMU's, until the end."""
+
+    def __init__(self, start: StartRecord) -> None:
+        self._imus = list(start.rig.imus)
+        self._spools: dict[str, Spool] = {}
+        self.readers: Readers = {}
+        for name, topic in rig_topics(start.rig).items():
+            if topic.row and topic.decode:
+                self._spools[name] = spool = Spool(topic.row)
+                self.readers[name] = partial(_keep, spool, topic.decode)
+
+    def readings(self) -> Readings:
+        imus = {}
+        for name in self._imus:
+            own, of_bias = self._rows(topics.imu_topic(name)), topics.bias_topic(name)
+            bias = self._rows(of_bias) if of_bias in self._spools else own[:0]
+            measured, bias = (rows[_IMU_FIELDS].astype(IMU_ROW) for rows in (own, bias))
+            imus[name] = ImuReadings(measured, bias, own["quat_xyzw"])
+        return Readings(imus, self._rows(topics.GNSS))
+
+    def _rows(self, topic: str) -> Array:
+        """In order of time, and each once."""
+        rows = self._spools[topic].rows()
+        return np.asarray(rows[np.unique(rows["stamp_ns"], return_index=True)[1]])
+
+
+def _keep(spool: Spool, decode: Callable[[cdr.Data], tuple[Any, ...]], data: cdr.Data) -> None:
+    spool.append(*decode(data))

@@ -1,1 +1,0 @@
-"""Internal. Our own bag format: its topics, records and encoding, and reading it back."""

@@ -1,0 +1,1 @@
+"""Looking at a dataset: frame by frame in Rerun, or as one map of all its points."""
