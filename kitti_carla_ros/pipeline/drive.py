@@ -138,7 +138,8 @@ class SliceEncoder:
         encoders = {n: sensor.encoder(n, rig.geometry, seed) for n, sensor in rig.enabled.items()}
         self._imus = {topics.imu_topic(name): encoders[name] for name in rig.imus}
         self._lidars = [encoders.pop(name) for name in rig.lidars]
-        self._others = [*encoders.values(), start.settings.gnss.encoder(rig.gnss_frame, seed)]
+        gnss = start.settings.gnss.encoder(rig.geometry.gnss_frame, seed)
+        self._others = [*encoders.values(), gnss]
 
     def messages(self, part: Slice) -> Iterator[Message]:
         seen = _observation(part)

@@ -127,7 +127,7 @@ class BagReader(Reader):
         return self._inertial[1]
 
     def mount(self, lidar: str | None = None) -> Array:
-        return self._rig.lidars[lidar or self._rig.main_lidar]
+        return self._rig.lidars[lidar or self._rig.kitti.lidar]
 
     def rig(self, frame: int, T_base_lidar: Array | None) -> Rig:
         return self._rig

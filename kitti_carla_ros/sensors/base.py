@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 _Metres = Annotated[float, Field(ge=-100, le=100)]
 _Degrees = Annotated[float, Field(ge=-360, le=360)]
 Position = tuple[_Metres, _Metres, _Metres]  # in base_link: x forward, y left, z up
-Link = tuple[str, str, Array]  # parent, child and `T_parent_child`
 Message = tuple[str, bytes]  # a topic, and CDR bytes
 
 
@@ -70,10 +69,6 @@ class Sensor(Model):
     def roundings(self, timing: Timing) -> list[str]:
         """A sentence for each request that the server cannot meet exactly."""
         return []
-
-    def links(self) -> list[Link]:
-        """Its static transforms."""
-        return [("base_link", self.frame, self.T_base_sensor)]
 
     def topics(self, name: str) -> dict[str, Topic]:
         """What the bridge publishes for it, and the bag holds."""

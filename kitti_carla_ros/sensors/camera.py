@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from kitti_carla_ros.bags import cdr
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array
+from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import IMAGE_KINDS, MAX_IMAGE_SIDE_PX, stream_name
 from kitti_carla_ros.core.topics import image_topic, info_topic, optical_frame
-from kitti_carla_ros.sensors.base import Encoder, Link, Message, Observation, Sensor, Topic
+from kitti_carla_ros.sensors.base import Encoder, Message, Observation, Sensor, Topic
 from kitti_carla_ros.system.yaml_models import Model
 
 if TYPE_CHECKING:
@@ -60,10 +60,6 @@ class CameraSettings(Sensor, ImageSettings):
     def D(self) -> Array:
         """The coefficients, as many as CameraInfo has for the model."""
         return np.array([*self.distortion, *[0.0] * 5][: _COEFFICIENTS[self.distortion_model][-1]])
-
-    def links(self) -> list[Link]:
-        optical = self.frame, optical_frame(self.frame), T_BODY_OPTICAL
-        return [*super().links(), optical]
 
     def topics(self, name: str) -> dict[str, Topic]:
         images = (image_topic(stream_name(name, kind)) for kind in ("", *self.kinds))

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from pydantic import SerializeAsAny, ValidationError, field_validator
 
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert
+from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert
 from kitti_carla_ros.core.sample import IMAGE_KINDS, stream_name
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.topics import RESERVED_NAMES, WORLD_FRAMES
 from kitti_carla_ros.sensors import KINDS
-from kitti_carla_ros.sensors.base import Link, Sensor
+from kitti_carla_ros.sensors.base import Sensor
 from kitti_carla_ros.sensors.camera import CameraSettings
 from kitti_carla_ros.sensors.imu import ImuSettings
 from kitti_carla_ros.sensors.lidar import LidarSettings
@@ -79,15 +79,9 @@ class RigSettings(Model):
         return (*self.cameras, *extras)
 
     @property
-    def links(self) -> list[Link]:
-        """The static transforms."""
-        return [("map", "odom", np.eye(4)), *(k for s in self.enabled.values() for k in s.links())]
-
-    @property
-    def gnss_frame(self) -> str:
-        """The fix is base_link's position, which the default rig also calls imu_link."""
-        there = (imu.frame for imu in self.imus.values() if not any(imu.position_m))
-        return "imu_link" if "imu_link" in there else "base_link"
+    def links(self) -> list[tuple[str, str, Array]]:
+        """Each static transform's parent, child and `T_parent_child`."""
+        return [("map", "odom", np.eye(4)), *self.geometry.static_links()]
 
     @property
     def reach_m(self) -> float:

@@ -1,4 +1,3 @@
-import socket
 import sys
 from pathlib import Path
 
@@ -7,7 +6,6 @@ from drives import write_settings
 
 from kitti_carla_ros.campaign.plan import load_campaign, samples_a_drive
 from kitti_carla_ros.campaign.staging import done_folder
-from kitti_carla_ros.campaign.task import free_domain
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import write_manifest
@@ -107,7 +105,7 @@ def test_the_shipped_campaigns_are_as_large_as_they_say():
         assert len({(d.settings.town, d.settings.spawn_point) for d in drives}) == len(drives)
         car, own = load_settings(SHIPPED.parent / "kitti_car.yaml"), drives[0].settings
         for key in ("model", "effects", "range_noise_m", "position_m", "beam_height_m"):
-            assert getattr(own.lidar, key) == getattr(car.lidar, key)
+            assert getattr(own.sensors["velodyne"], key) == getattr(car.sensors["velodyne"], key)
         assert own.boxes == car.boxes
 
 
@@ -170,11 +168,3 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path, capsys):
     assert main(["generate", str(campaign), "--out", str(tmp_path)]) == 1
     assert "nothing is overwritten" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [campaign]
-
-
-def test_a_drive_takes_no_domain_that_another_drive_a_bridge_or_the_user_has(monkeypatch):
-    with free_domain() as (first, _), socket.socket(socket.AF_UNIX) as bridge:
-        bridge.bind(f"\0kitti_carla/domain/{first - 1}")
-        monkeypatch.setenv("ROS_DOMAIN_ID", str(first - 2))
-        with free_domain() as (second, _):
-            assert second == first - 3

@@ -9,6 +9,7 @@ import drives
 import numpy as np
 import pytest
 
+from kitti_carla_ros.bags.cdr import encode_cloud
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sweep import SLICE_POINT
@@ -185,16 +186,14 @@ def test_other_files_are_refused(tmp_path):
 
 def test_the_node_answers_a_sweep_with_its_boxes(drive, shipped, tmp_path):
     pytest.importorskip("rclpy")
-    from kitti_carla_ros.nodes.accumulator import cloud_of
-
-    import rclpy  # isort: skip
+    import rclpy
     from sensor_msgs.msg import PointCloud2
     from visualization_msgs.msg import Marker, MarkerArray
 
     scan = find_samples(drive)[-1].points()
     points = np.zeros(len(scan), SLICE_POINT)
     points["x"], points["y"], points["z"], points["intensity"] = scan.T
-    cloud, answers = cloud_of(points, 1_250_000_000, "velodyne"), []
+    cloud, answers = encode_cloud(1_250_000_000, "velodyne", points), []
 
     context = rclpy.Context()
     context.init()

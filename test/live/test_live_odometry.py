@@ -6,14 +6,13 @@ import time
 import numpy as np
 import pytest
 from drives import Run, record, small, write_settings
-from kitti_carla_ros.ros.launching.live import ODOMETRY
-from kitti_carla_ros.ros.launching.specs import HANDED_SETTINGS
 from live_graph import FRAMES, stamp_ms, type_named
 from live_motion import integrated_error_m
 from scipy.linalg import expm, logm
 
 from kitti_carla_ros import convert_bag
 from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.bags.cdr import points_of
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.bags.writing import BagWriter
 from kitti_carla_ros.cli.main import main
@@ -23,6 +22,7 @@ from kitti_carla_ros.recorded.source import find_start
 from kitti_carla_ros.recorded.topics import RECORDING_SPEC, data_topics
 from kitti_carla_ros.ros.displays import pose_message
 from kitti_carla_ros.ros.runtime import header_at, transient_local_qos
+from kitti_carla_ros.settings.arguments import options_of, settings_of, with_pacing
 
 TRUTH = "/kitti/ground_truth/odometry"
 SWEEPS = 160
@@ -160,10 +160,8 @@ class Oracle:
         self._publisher = graph.node.create_publisher(self._odometry, "/mine", 10)
 
     def _on(self, cloud):
-        from sensor_msgs_py.point_cloud2 import read_points
-
         time.sleep(self._delay_s)
-        last_ms = round(1000 * float(read_points(cloud)["time"].max()), 3)
+        last_ms = round(1000 * float(points_of(cloud)["time"].max()), 3)
         T_map_base = self._truth.pose_at(stamp_ms(cloud) + last_ms)
         T_base_body = pose_matrix((0.3, -0.5, 1.7)) @ T_BODY_OPTICAL
         T = pose_matrix((5, 6, 7), (0.5, 0.5, 0.5, 0.5)) @ T_map_base @ T_base_body
@@ -225,11 +223,9 @@ def test_an_estimator_that_takes_the_truth_is_told_so(rig_drive, tmp_path, graph
     ],
 )
 def test_the_truth_is_on_tf_for_a_users_estimator_only_if_asked(tmp_path, given, live, on_tf):
-    pytest.importorskip("kiss_icp")
-    values = {name: argument.default for name, argument in ODOMETRY.arguments.items()}
-    values |= {"config": str(write_settings(tmp_path / "settings.yaml", {"live": live})), **given}
-    settings = json.loads(ODOMETRY.nodes(values)[0].parameters[HANDED_SETTINGS])
-    assert settings["live"]["publish_tf"] == on_tf
+    values = {"config": str(write_settings(tmp_path / "settings.yaml", {"live": live})), **given}
+    options = options_of(values | {"consumers": "accumulator,scorer"})
+    assert with_pacing(settings_of(values), options).live.publish_tf == on_tf
 
 
 def test_scans_without_times_are_not_said_to_be_de_skewed_by_the_estimator(rig_drive, tmp_path):

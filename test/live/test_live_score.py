@@ -9,11 +9,14 @@ from evo.tools import file_interface
 from live_motion import integrated_error_m, motion_at, pose_at
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.bags.cdr import decode_fix
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, invert, pose_matrix, quat_xyzw_of
-from kitti_carla_ros.core.inertial import GnssModel, ImuModel
 from kitti_carla_ros.metrics.odometry import distances_m
 from kitti_carla_ros.metrics.odometry_score import REACH_NS, Score, T_base_of
+from kitti_carla_ros.sensors.base import Observation
+from kitti_carla_ros.sensors.gnss import GnssSettings
+from kitti_carla_ros.sensors.imu import ImuModel
 from kitti_carla_ros.settings.drive import Settings
 
 T_BASE_BODY = pose_matrix((1.0, -0.5, 1.7)) @ T_BODY_OPTICAL
@@ -128,7 +131,7 @@ def test_frames_are_found_above_and_below_base_link():
 
 
 def readings(settings, motion_of, ticks):
-    imu = ImuModel(settings.imu.model, [settings.sensor_seed])
+    imu = ImuModel(settings.rig.imus["imu"].model, [settings.sensor_seed])
     found = [imu.read(ms * 10**6, motion_of(ms / 1000)) for ms in range(ticks + 1)]
     return [reading.values for reading in found if reading]
 
@@ -157,9 +160,14 @@ def test_noise_and_bias_are_as_set_and_seeded():
 
 def test_gnss_is_the_position_with_the_noise_asked_for():
     motion = motion_at(3)
-    exact = GnssModel(0, 0, [0]).read(motion)
+
+    def fixes(noise_m, count):
+        encode = GnssSettings(noise_m=noise_m).encoder("base_link", 0)
+        seen = Observation(0, motion, {}, {}, ends_sweep=True)
+        return np.array([decode_fix(data)[1] for _ in range(count) for _, data in encode(seen)])
+
+    (exact,) = fixes(0, 1)
     assert pymap3d.geodetic2enu(*exact, 49, 8.4, 0) == pytest.approx(motion.position_map, abs=1e-6)
-    noisy = GnssModel(2.0, 0, [0])
-    errors = np.array([noisy.read(motion) for _ in range(1000)]) - exact
+    errors = fixes(2.0, 1000) - exact
     metres_per_unit = (111_319, 111_319 * np.cos(np.radians(49)), 1)
     np.testing.assert_allclose((errors * metres_per_unit).std(axis=0), 2, rtol=0.1)

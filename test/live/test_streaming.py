@@ -12,6 +12,7 @@ from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
 from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.bags.cdr import points_of
 from kitti_carla_ros.bags.naming import TopicSpec
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.bags.writing import BagWriter
@@ -30,11 +31,9 @@ def short_drive(tmp_path_factory):
 
 
 def assert_are_the_scans(clouds, drive):
-    from sensor_msgs_py.point_cloud2 import read_points
-
     for cloud in clouds:
         scan = np.fromfile(scans_in(drive)[(stamp_ms(cloud) - 1050) // 100], "<f4").reshape(-1, 4)
-        points = read_points(cloud)
+        points = points_of(cloud)
         published = np.column_stack([points[name] for name in ("x", "y", "z", "intensity")])
         np.testing.assert_array_equal(*(p[np.lexsort(p.T)] for p in (published, scan)))
 

@@ -13,8 +13,6 @@ import numpy as np
 import psutil
 import pytest
 from drives import Run, scans_in
-from kitti_carla_ros.ros.launching import live as live_plans
-from kitti_carla_ros.ros.launching.specs import RECORD
 from live_graph import Graph, stamp_ms, type_named
 from live_motion import pose_at
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -27,15 +25,15 @@ from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.detection.encoding import Detection
-from kitti_carla_ros.nodes.detector import markers_of
+from kitti_carla_ros.nodes.detector import box_of, markers_of
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
 from kitti_carla_ros.ros.runtime import transient_local_qos
+from kitti_carla_ros.settings.arguments import Options
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.share import share_file
 from kitti_carla_ros.system.yaml_models import read_yaml
 
-PLANS = RECORD, live_plans.STREAM, live_plans.REPLAY, live_plans.ODOMETRY
-RVIZ_FILES = sorted({plan.rviz_file for plan in PLANS})
+RVIZ_FILES = "odometry.rviz", "record.rviz"
 # Each display's message type and keys, as RViz's sources spell them. It ignores any other.
 DISPLAYS = {
     "PointCloud2": (
@@ -75,7 +73,7 @@ class Show:
         graph.node.create_subscription(
             type_named("sensor_msgs/PointCloud2"),
             "/kitti/velodyne/points",
-            lambda cloud: boxes.publish(markers_of([found], cloud.header)),
+            lambda cloud: boxes.publish(markers_of([box_of(found)], cloud.header)),
             5,
         )
         graph.call("/kitti/pause")
@@ -187,7 +185,7 @@ def test_every_rviz_display_gets_what_it_can_show(show):
 
 
 def test_foxglove_listens_on_loopback_alone(show):
-    assert RECORD.arguments["foxglove_address"].default.startswith("127.0.0.1:")
+    assert Options().foxglove_address.startswith("127.0.0.1:")
     sockets = show.run.member("nodes.foxglove").net_connections("tcp")
     listening = [
         f"ws://{s.laddr.ip}:{s.laddr.port}" for s in sockets if s.status == psutil.CONN_LISTEN

@@ -5,17 +5,12 @@ import json
 
 import pytest
 from drives import write_settings
-from kitti_carla_ros.cli.plans import plan_values
-from kitti_carla_ros.ros.launching.specs import (
-    HANDED_SETTINGS,
-    RECORD,
-    drive_parameters,
-    settings_of,
-)
 
 from kitti_carla_ros.cli import record
+from kitti_carla_ros.cli.flags import given_flags
 from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.settings.arguments import options_of, settings_of, with_pacing
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +19,10 @@ def outside_the_checkout(tmp_path, monkeypatch):
 
 
 def settings_from(*words):
-    record.add_arguments(parser := argparse.ArgumentParser())
-    return settings_of(plan_values(parser.parse_args(map(str, words)), RECORD))
+    parser = argparse.ArgumentParser()
+    parser.set_defaults(words=[str(word) for word in words])
+    record.add_arguments(parser)
+    return settings_of(given_flags(parser.parse_args(map(str, words))))
 
 
 def with_configs(*names):
@@ -38,7 +35,10 @@ def with_configs(*names):
 )
 def test_both_files_apply(names):
     settings = with_configs(*names)
-    assert (settings.lidar.model, settings.simulation.step_s) == ("velodyne-hdl64e", 0.01)
+    assert (settings.sensors["velodyne"].model, settings.simulation.step_s) == (
+        "velodyne-hdl64e",
+        0.01,
+    )
 
 
 def test_a_later_file_wins_and_a_flag_wins_over_all(tmp_path):
@@ -46,6 +46,21 @@ def test_a_later_file_wins_and_a_flag_wins_over_all(tmp_path):
     second = write_settings(tmp_path / "b,c.yaml", {"seed": 2, "frames": 6, "ego": None})
     settings = settings_from("--config", first, "--frames", 7, "--config", second)
     assert (settings.seed, settings.frames, settings.ego.speed_kmh) == (2, 7, 9)
+
+
+def test_every_setting_is_a_flag():
+    settings = settings_from(
+        *("--simulation.step-s", "0.01", "--lidar.position-m=0,0,2.5", "--cameras.depth"),
+        *("--val-share", "0.5", "--layouts", "object,raw", "--real-time-factor", "2"),
+    )
+    assert (settings.step_ns, settings.val_share) == (10_000_000, 0.5)
+    assert settings.rig.lidars["velodyne"].position_m == (0, 0, 2.5)
+    assert settings.rig.streams == ("left", "right", "left_depth", "right_depth")
+    assert (settings.layouts, settings.live.real_time_factor) == (("object", "raw"), 2)
+    rig = settings_from("--config", "example", "--sensors.top.range-m", "55").rig
+    assert rig.lidars["top"].range_m == 55
+    with pytest.raises(KittiCarlaError, match=r"Did you mean ego\.speed_kmh"):
+        settings_from("--ego.sped-kmh", "5")
 
 
 def test_a_later_lidar_model_replaces_the_beams_of_an_earlier_file():
@@ -97,4 +112,4 @@ def test_shipped_settings_for_training_are_realistic(name):
     ],
 )
 def test_the_truth_stays_off_tf_while_a_run_waits_for_an_estimator(values, on_tf):
-    assert json.loads(drive_parameters(values)[HANDED_SETTINGS])["live"]["publish_tf"] == on_tf
+    assert with_pacing(settings_of(values), options_of(values)).live.publish_tf == on_tf

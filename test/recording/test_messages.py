@@ -1,6 +1,5 @@
 """Our packed messages against two readers that we did not write."""
 
-import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ from rosbags.typesys import Stores, get_typestore
 import kitti_carla_ros.nodes  # noqa: F401  It builds tf2_msgs.
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.messages import encode_fix
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.ros.runtime import message_class

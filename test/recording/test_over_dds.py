@@ -5,6 +5,7 @@ import pytest
 from drives import kitti_digests, record, scans_in, start_recording
 
 import kitti_carla_ros.nodes  # noqa: F401  (puts the ROS packages on the path)
+from kitti_carla_ros.bags.cdr import points_of
 
 DRIVE = {
     "carla": "embedded",
@@ -74,23 +75,19 @@ def test_a_foreign_publisher_on_tf_changes_no_output(watched, tmp_path):
 
 
 def test_a_best_effort_subscriber_gets_the_scans_own_points(watched):
-    from sensor_msgs_py.point_cloud2 import read_points
-
     out, sweeps = watched
     assert [stamp_ms(cloud) for cloud in sweeps["points"]] == list(range(1050, 2000, 100))
     for cloud, path in zip(sweeps["points"], scans_in(out), strict=True):
-        points = read_points(cloud)
+        points = points_of(cloud)
         assert "time" not in points.dtype.names and cloud.header.frame_id == "velodyne"
         published = rows(*(points[name] for name in ("x", "y", "z", "intensity")))
         np.testing.assert_array_equal(published, rows(np.fromfile(path, "<f4").reshape(-1, 4)))
 
 
 def test_the_raw_sweep_is_as_a_driver_gives_it(watched):
-    from sensor_msgs_py.point_cloud2 import read_points
-
     clouds = watched[1]["points_raw"]
     assert [stamp_ms(cloud) for cloud in clouds] == list(range(1000, 2000, 100))
-    points = read_points(clouds[-1])
+    points = points_of(clouds[-1])
     assert clouds[-1].is_dense and points.dtype.names == (
         "x",
         "y",

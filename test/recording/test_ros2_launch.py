@@ -38,7 +38,9 @@ def test_a_parameter_file_a_remapped_topic_and_the_pace(tmp_path):
     file.write_text("/**:\n  ros__parameters:\n    seed: 7\n    ego: {speed_kmh: 20.0}\n")
 
     def ros2(*words):
-        return subprocess.run(["ros2", *words, "--no-daemon"], capture_output=True, text=True).stdout
+        return subprocess.run(
+            ["ros2", *words, "--no-daemon"], capture_output=True, text=True
+        ).stdout
 
     with launch(out, "frames:=5000", f"params_file:={file}", "remap:=imu:=/imu/data") as run:
         run.until(lambda: scans_in(out))

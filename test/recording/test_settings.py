@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.migrations.settings import SHORT_NAMES
+from kitti_carla_ros.settings.arguments import SETTINGS
 from kitti_carla_ros.settings.drive import Settings, load_settings
-from kitti_carla_ros.system.yaml_models import read_yaml
+from kitti_carla_ros.system.yaml_models import flattened, read_yaml
 
 CONFIG = Path(__file__).parents[2] / "config"
 CLEAN = "town: Town01\nsequence: 8\nlayouts: [odometry, raw]\nsimulation:\n  step_s: 0.002\n"
 
 
 def test_the_shipped_file_spells_out_every_default():
-    defaults = Settings().model_dump(mode="json")
-    # Left empty, since a copy that said `true` would put the truth before every estimator.
-    defaults["live"]["publish_tf"] = None
-    assert read_yaml(CONFIG / "default.yaml") == defaults
+    assert load_settings(CONFIG / "default.yaml") == Settings()
+    spelt_out = flattened(read_yaml(CONFIG / "default.yaml"))
+    assert SETTINGS.keys() - SHORT_NAMES.keys() <= spelt_out.keys()
 
 
 def test_the_default_rig_is_the_papers():
@@ -85,7 +86,7 @@ def test_flags_override_the_file(tmp_path):
         ("frames: 1\nframes: 2", "duplicate key"),
         ("frames: yes", "frames: Input should be a valid integer"),
         ("cameras:\n  fov_deg:\n", "cameras.fov_deg: Input should be a valid number"),
-        ("frames: 5.000", "as a whole number, without a point"),
+        ("frames: 5.5", "frames: Input should be a valid integer"),
         ("ego: {speed_kmh: true}", "write a number, not true"),
         ("seed: 2024-13-45", "bad.yaml"),
         ("imu: {rate_hz: 1.0e-300}", "imu.rate_hz"),

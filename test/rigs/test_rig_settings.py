@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -5,16 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kitti_carla_ros.settings.sensors import ImuSettings, LidarSettings
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.core.beams import beam_groups
 from kitti_carla_ros.core.distortion import Distorter
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.inertial import ImuModel
 from kitti_carla_ros.core.rectification import View
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.ros.rviz import rviz_arguments
+from kitti_carla_ros.sensors.imu import ImuModel, ImuSettings
+from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS
 from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.settings.rig import roundings
@@ -81,10 +83,17 @@ def test_any_key_overrides_a_model():
     assert (lidar.channels, lidar.range_m, lidar.columns_per_s / 20) == (16, 30, 904)
     assert LidarSettings(model="ouster-os1-64", points_per_second=64_000).columns_per_s == 1000
     even = Settings(lidar={"model": "hesai-pandar64", "channels": 8}, imu={"rate_hz": 400})
-    assert even.lidar.groups == ((14.882, -24.897, tuple(range(7, -1, -1)), 0.0),)
-    told = "\n".join(roundings(even.asked_sensors, even.rig))
+    assert even.sensors["velodyne"].groups == ((14.882, -24.897, tuple(range(7, -1, -1)), 0.0),)
+    told = "\n".join(roundings(even.sensors, even.timing))
     assert "not those of the hesai-pandar64" in told and "400 Hz is rounded to 500 Hz" in told
-    assert not roundings(Settings().asked_sensors, Settings().rig)
+    assert not roundings(Settings().sensors, Settings().timing)
+
+
+@pytest.mark.parametrize("name", LIDAR_MODELS)
+def test_a_lidar_model_survives_being_written_as_a_settings_file(tmp_path, name):
+    asked = Settings(lidar={"model": name})
+    (tmp_path / "settings.json").write_text(asked.model_dump_json())
+    assert load_settings(tmp_path / "settings.json") == asked
 
 
 def cast_deg(groups):
@@ -157,7 +166,9 @@ def test_noise_and_bias_walk_follow_kalibrs_model():
 
 def test_rviz_shows_every_sensor_of_the_rig(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    arguments = rviz_arguments("record.rviz", "/car", load_settings(RIGS[0]).rig)
+    arguments = rviz_arguments(
+        "record.rviz", load_settings(RIGS[0]).rig, partial(full_name, "/car")
+    )
     displays = read_yaml(arguments[1])["Visualization Manager"]["Displays"]
     shown = {d["Topic"]["Value"]: d["Enabled"] for d in displays if "Topic" in d}
     assert shown["/kitti/top/points_colour"] and shown["/kitti/nose/points_colour"]
