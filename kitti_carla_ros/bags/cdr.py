@@ -31,7 +31,7 @@ _ENCODINGS = {
 
 
 def _string(text: str) -> bytes:
-    """Padded for a 32-bit value to follow."""
+    """A CDR string, padded for a 32-bit value to follow."""
     raw = text.encode() + b"\0"
     return struct.pack("<I", len(raw)) + raw + bytes(-len(raw) % 4)
 
@@ -108,7 +108,7 @@ def _imu_frame(frame_id: str) -> bytes:
 def encode_imu(
     stamp_ns: int, frame_id: str, quat_xyzw: Quat | None, values: Array, variances: Sequence[float]
 ) -> bytes:
-    """`values` and `variances` are the gyroscope's, then the accelerometer's."""
+    """An Imu. `values` and `variances` are the gyroscope's, then the accelerometer's."""
     # A first covariance of -1 is how the message says that it has no orientation. LIO-SAM ignores
     # that, and would take the identity for a level vehicle; it does refuse zeros.
     orientation = (*quat_xyzw, 0.0) if quat_xyzw else (0.0, 0.0, 0.0, 0.0, -1.0)

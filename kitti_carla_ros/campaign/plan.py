@@ -221,7 +221,7 @@ def _route_of(town: str, settings: Settings) -> tuple[Any, ...]:
     """The same for drives that take the same way."""
     if is_file(settings.route):
         return town.lower(), settings.route
-    return town.lower(), settings.way_seed, settings.spawn_point
+    return town.lower(), settings.seed_of_route, settings.spawn_point
 
 
 def _require_one_rig(drives: list[DriveSpec]) -> None:

@@ -19,7 +19,7 @@ def enu_m(geodetic: Array, origin: Array) -> Array:
 
 
 def level_at(geodetic: Array, origin: Array) -> Rotation:
-    """The turn from the east, north and up of each place to those of `origin`."""
+    """The rotation from each place's east, north and up axes to those of `origin`."""
 
     def in_earth(places: Array) -> Rotation:
         lat, lon, _ = places.T
@@ -52,7 +52,7 @@ def tells_heading(positions_map: Array) -> bool:
 
 
 def fit_anchor(positions_map: Array, geodetic: Array) -> tuple[Anchor, float]:
-    """Turns and shifts level positions onto their fixes. Also returns the RMS distance left."""
+    """Fits a yaw and a shift from positions to their fixes. Also returns the RMS residual."""
     fits = []
     for project in (enu_m, mercator_m):
         fixes = project(geodetic, geodetic[0])

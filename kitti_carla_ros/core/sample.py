@@ -61,7 +61,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Sample:
-    """One KITTI index.
+    """One frame: what each sensor measured, with the poses and the true objects.
 
     `images` holds each camera's picture under its name, as the camera took it, in (H, W, 3) RGB or
     (H, W) grey uint8. Where recorded it also has NAME_depth (float32 metres along the axis),

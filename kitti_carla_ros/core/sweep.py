@@ -1,4 +1,4 @@
-"""One LiDAR revolution, and the one de-skew."""
+"""A sweep, which is one LiDAR revolution, and its de-skew."""
 
 from dataclasses import dataclass
 
@@ -40,7 +40,7 @@ def _words_of(points: Array) -> Array:
 
 
 def xyz_of(slice_points: Array) -> Array:
-    """A view (N, 3)."""
+    """The points' coordinates, as a view (N, 3)."""
     return _words_of(slice_points)[:, :3]
 
 
@@ -60,7 +60,7 @@ class Sweep:
 
     @classmethod
     def from_slices(cls, start_ns: int, slices: list[Array], timing: Timing) -> "Sweep":
-        """Its instants are all the LiDAR's columns, also those that hit nothing."""
+        """Joins slices. Every column gets a stamp, also one that hit nothing."""
         # As bytes, because NumPy joins structured arrays one field at a time.
         points: Array = np.concatenate([part.view(np.uint8) for part in slices]).view(SLICE_POINT)
         offsets_ns = timing.column_offsets_ns

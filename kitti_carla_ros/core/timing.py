@@ -34,13 +34,13 @@ class Timing:
 
     @classmethod
     def of(cls, step_ns: int, steps_per_sweep: int) -> "Timing":
-        """A long step is split into slices, and steps too short for the server share a tick."""
+        """The timing of a step. A long one is split into slices, and very short ones share a tick."""
         fewest = math.ceil(_SHORTEST_TICK_NS / step_ns)
         steps = next(n for n in range(fewest, steps_per_sweep + 1) if steps_per_sweep % n == 0)
         return cls(step_ns * steps_per_sweep, step_ns * steps, slice_ns_of(step_ns), 1)
 
     def with_rate(self, columns_per_s: float) -> "Timing":
-        """CARLA rounds each channel's rays to a whole number a tick, and carries nothing over."""
+        """A copy for a LiDAR of that rate, which CARLA rounds to whole columns a tick."""
         return replace(self, columns_per_tick=math.floor(columns_per_s * self.tick_ns / 1e9 + 0.5))
 
     @cached_property

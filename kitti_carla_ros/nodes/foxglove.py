@@ -128,7 +128,7 @@ class Relay:
 
 
 def _qos_for(node: Node, topic: str) -> QoSProfile:
-    """The strongest that all its publishers offer: a large image rarely survives best effort."""
+    """The strongest QoS that all publishers offer, since best effort loses large images."""
     publishers = node.get_publishers_info_by_topic(topic)
     offers = [publisher.qos_profile for publisher in publishers]
     inertial = any(publisher.topic_type == "sensor_msgs/msg/Imu" for publisher in publishers)

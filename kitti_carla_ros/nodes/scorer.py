@@ -1,4 +1,4 @@
-"""The scorer: holds any Odometry topic against the truth, live, and writes both trajectories."""
+"""The scorer: compares any Odometry topic with the truth, live, and writes both trajectories."""
 
 import dataclasses
 import logging

@@ -1,4 +1,4 @@
-"""What the bridge says besides sensor data. The records travel, and are stored, as JSON."""
+"""A recording's JSON records: its start, its end, and each frame's objects."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

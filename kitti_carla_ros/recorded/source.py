@@ -88,15 +88,15 @@ class Recording:
         for frame in frames:
             sweep = (frame.stamp_ns - START_NS) // self.timing.sweep_ns
             if isinstance(frame, Sample) and self._sweeps.start <= sweep < self._sweeps.stop:
-                self._note_way(frame)
+                self._note_distance(frame)
             if sweep in self._sweeps:
                 if isinstance(frame, Sample):
                     self._note(frame)
                     frame = self._sensors.measure(frame)
                 yield frame
 
-    def _note_way(self, sample: Sample) -> None:
-        """Adds to the way driven, which also has the sweeps that `--every` leaves out."""
+    def _note_distance(self, sample: Sample) -> None:
+        """Adds to the distance driven, which also has the sweeps that `--every` leaves out."""
         timing, facts = self.timing, self.facts
         assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
         speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)

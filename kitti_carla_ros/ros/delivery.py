@@ -61,7 +61,7 @@ class Buffers:
 
 
 def needed_bytes(sweep_bytes: int) -> int:
-    """Two sweeps are under way in lock-step, and each may go out both raw and de-skewed."""
+    """The buffer for lock-step's two sweeps in flight, each both raw and de-skewed."""
     return 4 * sweep_bytes
 
 

@@ -1,4 +1,4 @@
-"""The Fast DDS profile of our nodes: the user's own, plus what it leaves unsaid.
+"""The Fast DDS profile of our nodes: the user's own, with our defaults added.
 
 Fast DDS reads one file with one set of defaults, so the two are merged into a temporary file.
 """
@@ -76,7 +76,7 @@ def _is_version_3() -> bool:
 
 
 def _variables() -> list[str]:
-    """Those that name a profile to this ROS, the current one first."""
+    """The environment variables that name a profile, the current one first."""
     old, new = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
     return [new, old] if _is_version_3() else [old]
 
@@ -124,7 +124,7 @@ def _fill(element: Element, path: str, value: object = None) -> Element:
 
 
 def _add_shared_memory(profiles: Element, segment_bytes: int) -> None:
-    """The default segment of 512 kB holds a fifth of a sweep, and best effort resends nothing."""
+    """Enlarges the shared-memory segment, whose default of 512 kB holds a fifth of a sweep."""
     rtps = _fill(_default(profiles, ("participant",)), "rtps")
     used = {_text(name) for name in rtps.iterfind("userTransports/transport_id")}
     transports = [
@@ -165,7 +165,7 @@ def _would_share_memory(rtps: Element) -> bool:
 
 
 def _segment_bytes(sends_sweeps: bool) -> int:
-    """Two nodes send sweeps, and Docker's /dev/shm of 64 MB must hold all the others too."""
+    """A segment's size. Two nodes take one each, and Docker's /dev/shm has only 64 MB."""
     if not sends_sweeps:
         return _SMALL_SEGMENT_BYTES
     total, _, free = shutil.disk_usage(SHARED_MEMORY)

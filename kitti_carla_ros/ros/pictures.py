@@ -85,7 +85,7 @@ class Overlay:
             self._draw()
 
     def _draw(self) -> None:
-        """The newest frame that has all its parts. Older ones are dropped."""
+        """Draws the newest frame that has all its parts, and drops older ones."""
         images, predictions = dict(self._images), dict(self._predictions)
         ready = [sample for sample in self._samples if sample.stamp_ns in images]
         if self._node.count_publishers(self._node.resolve_topic_name(topics.DETECTIONS)):

@@ -99,10 +99,13 @@ class Runtime:
             self.declare(name, getattr(options, name))
         return options
 
-    def declare(self, name: str, value: Any, *, read_only: bool = True) -> None:
+    def declare(self, name: str, value: Any, *, settable: bool = False) -> None:
         described = name in FIELDS and FIELDS[name].description
         text = help_of(name) if described else "see config/default.yaml"
-        descriptor = ParameterDescriptor(description=text, read_only=read_only)
+        # Dynamic, since `ros2 param set` sends 2 as an integer.
+        descriptor = ParameterDescriptor(
+            description=text, read_only=not settable, dynamic_typing=settable
+        )
         self.node.declare_parameter(name, value, descriptor, ignore_override=True)
 
     def publisher(self, topic: str, msgtype: str, qos: Qos) -> Any:

@@ -66,12 +66,12 @@ class SourceNode:
         values = flattened(settings.model_dump(mode="json", exclude={"format_version"}))
         for name, value in (values | {_PACE: self._pacer.real_time_factor}).items():
             if value not in (None, []):  # ROS has no type for these
-                runtime.declare(name, value, read_only=name != _PACE)
+                runtime.declare(name, value, settable=name == _PACE)
         runtime.node.add_on_set_parameters_callback(self._on_parameters)
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         for factor in (parameter.value for parameter in parameters if parameter.name == _PACE):
-            if not 0 <= factor < math.inf:
+            if type(factor) not in (int, float) or not 0 <= factor < math.inf:
                 return SetParametersResult(reason="write 0 for no limit, or a positive number")
             self._pacer.real_time_factor = factor
         return SetParametersResult(successful=True)

@@ -39,7 +39,7 @@ class _Bodies(NamedTuple):
 
 
 class ReturnModel:
-    """The same sweep and seed give the same points, live and from a bag."""
+    """Applies one LiDAR's effects. The same sweep and seed always give the same points."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class ReturnModel:
     def apply(
         self, sweep: Sweep, trajectory: Trajectory, objects: Sequence[TrueObject], stamp_ns: int
     ) -> Sweep:
-        """`sweep` is made of slices, and `objects` stand as at `stamp_ns`."""
+        """The measured sweep, from one of exact hits. `objects` stand as at `stamp_ns`."""
         assert sweep.slice_points is not None
         points, effects = sweep.slice_points.view(np.uint8).copy().view(SLICE_POINT), self._effects
         random, count = np.random.default_rng([*self._seed, stamp_ns]), len(points)
@@ -108,7 +108,7 @@ class ReturnModel:
     def _reflectance(
         self, points: Array, points_map: Array, bodies: _Bodies, random: np.random.Generator
     ) -> Array:
-        """It varies by object or plot of land, and by patch, more than it does by class."""
+        """Each point's reflectance, which varies more by object and by patch than by class."""
         instance = points["instance"]
         own, patch = (_hashed(self._salt, points_map, cell_m) for cell_m in (9.0, 0.7))
         on_object = np.flatnonzero(instance)
@@ -156,7 +156,7 @@ def _bodies(
 def _through_windows(
     bodies: _Bodies, random: np.random.Generator, kept: Array, deeper_m: Array
 ) -> None:
-    """The server's windows are opaque. Real rays hit a pillar, a seat, or nothing."""
+    """Lets rays through windows, which the server makes opaque, to a seat or to nothing."""
     height, luck = bodies.place[:, 2] + 0.5, random.random(len(bodies.points))
     window = (height > _WINDOWS[0]) & (height < _WINDOWS[1]) & (luck > 0.3)
     depth_m = random.uniform(0.3, 1.3, len(luck))

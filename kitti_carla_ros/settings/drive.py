@@ -138,7 +138,7 @@ class Settings(Export):
         return lidar
 
     @property
-    def way_seed(self) -> int:
+    def seed_of_route(self) -> int:
         """The route's seed. A loop ignores `seed`, so that it stays the same in any traffic."""
         if self.route_seed is not None:
             return self.route_seed

@@ -57,11 +57,11 @@ class Town:
         else:
             start = _place_of(ego or self.spawn_point(settings.spawn_point))
             if settings.route:
-                route = self._network.loop(start, settings.route_length_m, settings.way_seed)
+                route = self._network.loop(start, settings.route_length_m, settings.seed_of_route)
             else:
                 seconds = settings.frames * settings.sweep_ns / 1e9
                 length_m = _ENDLESS_M if endless else seconds * settings.ego.speed_kmh / 3.6
-                route = self._network.wander(start, length_m + _SPARE_M, settings.way_seed)
+                route = self._network.wander(start, length_m + _SPARE_M, settings.seed_of_route)
         file = route_file_of(route, self.name, first)
         if first is not None:
             return PlannedRoute(route, self.spawn_point(first), file)

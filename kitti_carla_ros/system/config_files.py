@@ -38,6 +38,6 @@ def config_file(name: str | Path, folders: Iterable[str] = ("", "rigs")) -> Path
 
 
 def _is_own(name: str | Path) -> bool:
-    """A pipe counts. A folder does not, since a recording may well be named after its settings."""
+    """Whether the user has such a file or pipe. A folder may be a recording of that name."""
     path = os.path.expanduser(name)
     return os.path.exists(path) and not os.path.isdir(path)

@@ -1,4 +1,4 @@
-"""One writer to a folder."""
+"""A lock that keeps two processes from writing one folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The signals that ask a command to stop, and why its nodes were asked."""
+"""Stop signals, and the file in which a launcher tells its nodes why it stops them."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ FAILURE_FILE = "KITTI_CARLA_FAILURE_FILE"
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], Any]) -> Iterator[None]:
-    """Leaves alone a signal that our caller has set to be ignored, as `nohup` does."""
+    """Sets a handler for the block, except on a signal that is ignored, as under `nohup`."""
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, handler) for number in heeded}
     try:

@@ -68,12 +68,17 @@ def undisturbed(tmp_path_factory, env):
     out = tmp_path_factory.mktemp("campaign") / "my data"
     with generate(out, CAMPAIGN, env) as run:
         run.until(lambda: any(out.glob(".drives/attempt_*/out/bag")), PATIENCE_S)
-        assert {launcher.nice() for launcher in launchers(run)} == {psutil.Process().nice()}
+        drives = drive_processes(run)
+        assert {drive.nice() for drive in drives} == {psutil.Process().nice()}
+        libraries = [m.path for drive in drives for m in of_process(drive.memory_maps) or ()]
+        assert any("libcarla" in path for path in libraries)
+        assert not [path for path in libraries if "librcl" in path or "libfastrtps" in path]
         commands, listening = [], set()
         for process in [psutil.Process(run.process.pid), *run.family()]:
             with suppress(psutil.Error):
                 commands.append(" ".join(process.cmdline()))
-                if "kitti_carla_ros.nodes" not in commands[-1]:
+                # A drive's Traffic Manager is bound to the loopback device, not to its address.
+                if "kitti_carla_ros.pipeline.direct" not in commands[-1]:
                     connections = process.net_connections("tcp")
                     listening |= {c.laddr.ip for c in connections if c.status == "LISTEN"}
         assert run.wait(PATIENCE_S) == 0, run.output
@@ -131,20 +136,23 @@ def test_a_finished_dataset_is_neither_redone_nor_changed(undisturbed, tmp_path,
     assert before == {path: path.stat().st_mtime_ns for path in out.glob("*/**/*")}
 
 
-def launchers(cluster, having="."):
-    """The `kitti-carla record` processes whose attempt's folder holds that path."""
+def drive_processes(cluster, having="."):
+    """The drives' processes whose attempt's folder holds that path."""
     found = []
     for process in cluster.family():
         with suppress(psutil.Error):
             words = process.cmdline()
-            if "record" in words and (Path(words[-1]).parent / having).exists():
+            if (
+                "kitti_carla_ros.pipeline.direct" in words
+                and (Path(words[-1]).parent / having).exists()
+            ):
                 found.append(process)
     return found
 
 
 def raylets_at_work(cluster):
-    """A drive's launcher is the child of a worker, which is the child of a node's raylet."""
-    lines = [of_process(launcher.parents) or [] for launcher in launchers(cluster)]
+    """A drive is the child of a worker, which is the child of a node's raylet."""
+    lines = [of_process(drive.parents) or [] for drive in drive_processes(cluster)]
     return {parents[1].pid for parents in lines if len(parents) > 1}
 
 
@@ -167,7 +175,8 @@ def test_two_nodes_survive_a_killed_driver_and_a_killed_worker(undisturbed, tmp_
             writing = []
             driver.until(
                 lambda: (
-                    writing.extend(set(launchers(cluster, "out/bag")) - set(orphans)) or writing
+                    writing.extend(set(drive_processes(cluster, "out/bag")) - set(orphans))
+                    or writing
                 ),
                 PATIENCE_S,
             )
@@ -203,7 +212,6 @@ def test_listed_servers_a_failing_drive_and_an_interrupted_merge(
             assert run.wait(PATIENCE_S) == 1
     assert "Going on without a server" in run.output
     assert re.search(r"1 drive\(s\) are missing.*\n.*drive 01.*no spawn point 9999", run.output)
-    assert "SIGKILL" not in (out / "logs/01.log").read_text(), "its nodes stopped when told to"
     assert len(done_in(out)) == 1 and manifest_of(out)["status"] == "unfinished"
 
     def rerun(**changes):

@@ -134,7 +134,7 @@ def test_a_campaigns_conditions_share_one_route_and_one_split(tmp_path):
     text = "towns: embedded-city\nseeds: [1, 2]\nval_share: 0.5\nconditions: {a: , b: {seed: 7}}"
     (tmp_path / "c.yaml").write_text(text)
     drives = load_campaign(tmp_path / "c.yaml")[1]
-    found = [(d.settings.seed, d.settings.way_seed, d.split) for d in drives]
+    found = [(d.settings.seed, d.settings.seed_of_route, d.split) for d in drives]
     assert found == [(1, 1, "train"), (7, 1, "train"), (2, 2, "val"), (7, 2, "val")]
 
 

@@ -46,10 +46,10 @@ class Graph:
         self.node.create_subscription(type_named(msgtype), topic, received.append, qos)
         return received
 
-    def call(self, service):
-        client = self.node.create_client(Trigger, service)
+    def call(self, service, kind=Trigger, **request):
+        client = self.node.create_client(kind, service)
         assert client.wait_for_service(PATIENCE_S)
-        future = client.call_async(Trigger.Request())
+        future = client.call_async(kind.Request(**request))
         eventually(future.done)
         return future.result()
 
