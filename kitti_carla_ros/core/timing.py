@@ -34,7 +34,7 @@ class Timing:
 
     @classmethod
     def of(cls, step_ns: int, steps_per_sweep: int) -> "Timing":
-        """The timing of a step. A long one is split into slices, and very short ones share a tick."""
+        """The timing of a step. A long one is split into slices, and short ones share a tick."""
         fewest = math.ceil(_SHORTEST_TICK_NS / step_ns)
         steps = next(n for n in range(fewest, steps_per_sweep + 1) if steps_per_sweep % n == 0)
         return cls(step_ns * steps_per_sweep, step_ns * steps, slice_ns_of(step_ns), 1)
