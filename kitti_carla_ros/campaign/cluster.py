@@ -11,7 +11,7 @@ from unittest import mock
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.system.extras import require
 
-# Stated, so that Ray does not look: on finding a TPU it would ask the cloud's metadata service.
+# Stops Ray's own detection, which asks the cloud's metadata service when it finds a TPU.
 NO_ACCELERATORS = {"num_gpus": 0, "resources": {"TPU": 0}}
 # Drives exchange only files. This is about the least that Ray accepts.
 OBJECT_STORE_BYTES = 80 << 20
@@ -29,7 +29,7 @@ def quiet_ray() -> Iterator[Any]:
     """Yields the `ray` module, which must not have been imported before."""
     require("campaign", "ray")
     os.environ.update(_QUIET)
-    # At Ray's low default, other work starves a drive until its Traffic Manager seems to have
+    # At Ray's low priority, other work starves a drive until its Traffic Manager seems to have
     # stalled. Waking it adds a step, and the drive can then not be repeated.
     os.environ.setdefault("RAY_worker_niceness", "0")
     import ray

@@ -1,4 +1,4 @@
-"""A campaign from start to finish: what is missing, recording it, and the merge."""
+"""Runs a campaign: finds the missing drives, records them, and merges them."""
 
 import hashlib
 import logging
@@ -29,7 +29,7 @@ _MAY_CHANGE = {"format_version", "servers", "cpus_per_drive", "retries", "keep_b
 
 
 def describe(campaign: Campaign, drives: Sequence[DriveSpec], root: Path | None) -> list[str]:
-    """Writes nothing, and needs neither Ray nor a server."""
+    """Describes a campaign for a dry run. It writes nothing, and needs neither Ray nor a server."""
     missing = drives
     if root is not None:
         missing = [] if _finished(root, campaign, drives) else missing_drives(root, drives)
@@ -46,7 +46,7 @@ def describe(campaign: Campaign, drives: Sequence[DriveSpec], root: Path | None)
 def generate(
     campaign: Campaign, drives: Sequence[DriveSpec], root: Path, address: str | None
 ) -> dict[str, Any]:
-    """Returns the manifest. `root` is absolute, and the same on every node."""
+    """Makes the dataset and returns its manifest. `root` is one absolute path on all nodes."""
     missing = [] if _finished(root, campaign, drives) else missing_drives(root, drives)
     if missing:
         require("campaign", "ray")
@@ -79,7 +79,7 @@ def _record(
 
 
 def _finished(root: Path, campaign: Campaign, drives: Sequence[DriveSpec]) -> bool:
-    """Refuses a folder that holds anything but this campaign."""
+    """Whether the campaign is finished. Raises if the folder holds anything else."""
     manifest = read_manifest(root)
     if manifest is None or "campaign" not in manifest:
         require_unused(root)

@@ -1,4 +1,4 @@
-"""What a campaign says before it starts: its split, and what becomes of its bags."""
+"""Notices that are printed before a campaign starts, on its split and its bags."""
 
 from collections.abc import Sequence
 from pathlib import Path

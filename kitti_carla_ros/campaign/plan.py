@@ -143,7 +143,7 @@ def data_settings(settings: Settings) -> str:
 
     Defaults are left out and keys sorted, so that a new or moved setting changes no folder's name.
     """
-    # The caller counts what a town's or a route's file holds, and not where it is.
+    # The caller hashes the content of a town's or a route's file, and not its path.
     others = {"town": True, "route": is_file(settings.route), "bag": True, "format_version": True}
     excluded: Any = {key: True for key in others if others[key]}
     excluded["simulation"] = {"timeout_s", "image_timeout_s"}
@@ -154,7 +154,7 @@ def data_settings(settings: Settings) -> str:
 
 
 def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
-    """Refuses all that can be known to fail without a server."""
+    """Reads a campaign file and lists its drives. Checks all that needs no server."""
     typed = read_yaml(path)
     campaign = validated(Campaign, typed, f"campaign {path}")
     if len({parse_address(server) for server in campaign.servers}) < len(campaign.servers):
@@ -184,7 +184,7 @@ def load_campaign(path: Path) -> tuple[Campaign, list[DriveSpec]]:
 def _drives_in(
     town: str, campaign: Campaign, typed: dict[str, Any], folder: Path
 ) -> list[DriveSpec]:
-    """`typed` is the file's `settings`, over which each condition is laid."""
+    """The campaign's drives. `typed` is the file's `settings`, which each condition overrides."""
     first = campaign.towns.index(town) * campaign.drives_a_town
     listed = {name.lower(): points for name, points in campaign.spawn_points.items()}
     starts = itertools.cycle(listed.get(town.lower()) or [campaign.settings.spawn_point])
@@ -218,7 +218,7 @@ def _drives_in(
 
 
 def _route_of(town: str, settings: Settings) -> tuple[Any, ...]:
-    """The same for drives that take the same way."""
+    """A key that is equal for drives that follow the same route."""
     if is_file(settings.route):
         return town.lower(), settings.route
     return town.lower(), settings.way_seed, settings.spawn_point

@@ -14,7 +14,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 
 log = logging.getLogger(__name__)
 
-# For a killed drive's bridge to leave its server as it found it.
+# Time for a killed drive's bridge to restore its server's settings.
 _HAND_OVER_S = 10.0
 
 

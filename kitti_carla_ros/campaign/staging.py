@@ -18,7 +18,7 @@ def done_folder(root: Path, drive: DriveSpec) -> Path:
 
 
 def missing_drives(root: Path, drives: Sequence[DriveSpec]) -> list[DriveSpec]:
-    """A campaign may change between runs, as long as it still asks for every drive that is done."""
+    """The drives still to record. The campaign may change, if it keeps those that are done."""
     done = set((root / STAGING).glob("done_*"))
     missing = [drive for drive in drives if done_folder(root, drive) not in done]
     models = {sensor_model_of(manifest) for path in done if (manifest := read_manifest(path))}

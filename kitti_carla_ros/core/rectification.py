@@ -1,4 +1,4 @@
-"""From cameras as they are calibrated to KITTI's: undistorted, and row-aligned in a pair."""
+"""Rectifies cameras as KITTI does: undistorts them, and row-aligns a stereo pair."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ _MAX_STEREO_TURN_DEG = 20
 
 @dataclass(frozen=True)
 class View:
-    """How points become pixels. With no `D`, and no fisheye model, it is a plain pinhole."""
+    """A camera's mount and lens. With no `D`, and no fisheye model, it is a plain pinhole."""
 
     T_view_lidar: Array
     K: Array
@@ -35,13 +35,13 @@ class View:
 
 
 def remap(pixels: Array, maps: Sequence[Array], kind: str) -> Array:
-    """Resamples an image. Only colours are blended: that would invent depths and classes."""
+    """Resamples an image. Depths and classes are not interpolated, which would invent values."""
     interpolation = cv2.INTER_NEAREST if kind else cv2.INTER_LINEAR
     return np.asarray(cv2.remap(pixels, maps[0], maps[1], interpolation))
 
 
 class Rectifier:
-    """Redraws one view as a pinhole at the same place. Pixels that need no change get none."""
+    """Resamples a camera's images to a pinhole at the same place, unless they are that already."""
 
     def __init__(self, source: View, target: View) -> None:
         self.source, self.target = source, target
@@ -73,12 +73,12 @@ class Rectifier:
 
     @property
     def black_share(self) -> float:
-        """The share of the redrawn image that the camera does not see."""
+        """The share of the rectified image that the camera does not see."""
         width, height = self.source.size_wh
         return float(np.mean(self(np.full((height, width), 255, np.uint8)) == 0))
 
     def __call__(self, pixels: Array, kind: str = "") -> Array:
-        """`kind` is one of `IMAGE_KINDS`, or empty for a picture."""
+        """Rectifies an image. `kind` is one of `IMAGE_KINDS`, or empty for a picture."""
         if pixels.shape[1::-1] != self.source.size_wh:
             raise KittiCarlaError("the image's size differs from that of the first")
         if not self.resamples:
@@ -115,6 +115,7 @@ def baseline_of(left: View, right: View) -> Array:
 
 
 def side_by_side(left: View, right: View) -> bool:
+    """Whether they are a stereo pair: looking the same way, with `right` on the right."""
     x, y, z = baseline_of(left, right)
     return bool(
         _turn(left, right).magnitude() < np.radians(_MAX_STEREO_TURN_DEG)
@@ -123,7 +124,7 @@ def side_by_side(left: View, right: View) -> bool:
 
 
 def aligned(left: View, right: View) -> tuple[View, View]:
-    """Two pinholes at the same places, with one K, one size and one orientation."""
+    """Row-aligns a pair: pinholes at the same places, with one K, size and orientation."""
     baseline, turn = baseline_of(left, right), _turn(left, right)
     R_new_left = np.eye(3)
     # KITTI's own pair lies 0.4 % off its x axis, which P carries with no resampling.
@@ -139,7 +140,7 @@ def aligned(left: View, right: View) -> tuple[View, View]:
 
 
 def turned(R_new_view: Array, T_view_lidar: Array) -> Array:
-    """`R_new_view` is made a true rotation first, as calibration files round theirs."""
+    """`T_new_lidar`. The rotation is orthonormalised first, since calibration files round it."""
     T_new_view = np.eye(4)
     T_new_view[:3, :3] = Rotation.from_matrix(R_new_view).as_matrix()
     return np.asarray(T_new_view @ T_view_lidar)

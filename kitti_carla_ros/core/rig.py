@@ -56,7 +56,7 @@ class Rig:
 
     @property
     def gnss_frame(self) -> str:
-        """A receiver at base_link has that frame, or imu_link where an IMU of that name is too."""
+        """The receiver's TF frame. With no offset it is base_link, or imu_link if that is there."""
         if self.T_base_gnss is not None and self.T_base_gnss[:3, 3].any():
             return topics.GNSS
         centred = [name for name, imu in self.imus.items() if not imu.T_base_imu[:3, 3].any()]
@@ -102,7 +102,7 @@ class Rig:
         pair: Sequence[str],
         imus: Mapping[str, Imu],
     ) -> "Rig":
-        """KITTI shows the first LiDAR, and `pair`: a left and a right camera, or one, or none."""
+        """A rig in which KITTI shows the first LiDAR, and the up to two cameras of `pair`."""
         targets = [undistorted(cameras[name]) for name in pair]
         targets = list(aligned(*targets)) if len(pair) == 2 else targets
         lidar = next(iter(lidars))

@@ -17,7 +17,7 @@ _ENDLESS_NS = 2**62
 
 @dataclass(frozen=True)
 class Part:
-    """The sweeps that are wanted, in seconds from the bag's start."""
+    """The selection by --start, --end and --every. Times are seconds from the bag's start."""
 
     start_s: float | None = None
     end_s: float | None = None

@@ -44,6 +44,6 @@ class Augmentation:
         return np.hstack([centres, boxes[:, 3:6] * self.scale, yaw])
 
     def placing(self, point: Array, at_xy: Array) -> "Augmentation":
-        """The same, shifted over the ground so that `point` lands at `at_xy`."""
+        """This augmentation, shifted in x and y so that `point` lands at `at_xy`."""
         x, y = at_xy - self.matrix[:2, :3] @ point
         return dataclasses.replace(self, shift_m=(x, y, self.shift_m[2]))

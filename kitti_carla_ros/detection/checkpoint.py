@@ -1,4 +1,4 @@
-"""A network's weights with its settings, and for a run in progress whatever resumes it."""
+"""Checkpoints: a network's weights and settings, and the training state of an unfinished run."""
 
 import io
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Checkpoint:
     progress: dict[str, Any] | None = None
 
     def detect(self, points_lidar: Array, min_score: float) -> list[Detection]:
-        """What `Detector.detect` does, through PyTorch."""
+        """Detects as `Detector.detect` does, but through PyTorch."""
         bev = torch.from_numpy(bird_eye_map(points_lidar, self.settings.grid))[None]
         with torch.inference_mode():
             output = self.network.eval()(bev.to(next(self.network.parameters()).device))

@@ -1,4 +1,4 @@
-"""Boxes to the maps that the network learns, and its answer back to boxes.
+"""Encodes boxes as the network's target maps, and decodes its output to boxes.
 
 A box is seven numbers in the grid's frame: the centre's x, y and z, length, width, height, yaw.
 """
@@ -48,7 +48,7 @@ def cell_centres(grid: Grid) -> tuple[Array, Array]:
 def encode(boxes: Array, classes: Array, grid: Grid) -> tuple[Array, Array]:
     """The targets (OUTPUTS, rows, columns), and how much each cell's box values count.
 
-    The heat is 1 in the cell of each centre. The eight cells around it learn the box as well, so a
+    The heatmap is 1 in the cell of each centre. The eight cells around it learn the box too, so a
     peak that lands one cell off still gives the right one.
     """
     shape, step_m = grid.output_shape, grid.cell_m * STRIDE
@@ -77,7 +77,7 @@ def encode(boxes: Array, classes: Array, grid: Grid) -> tuple[Array, Array]:
 
 
 def decode(output: Array, grid: Grid, min_score: float) -> list[Detection]:
-    """The boxes at the peaks of the heat in one output (OUTPUTS, rows, columns), best first."""
+    """The boxes at the peaks of the heatmap in one output (OUTPUTS, rows, columns), best first."""
     kinds, rows, columns = _peaks(output[HEAT], logit(min_score))
     values = output[:, rows, columns].astype(float)
     x, y = cell_centres(grid)

@@ -1,4 +1,4 @@
-"""What the network trains on: maps, their targets, and where the labels are complete."""
+"""Training examples: bird's-eye maps, their targets, and masks of the labelled cells."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -61,7 +61,7 @@ class SampleAnnotations:
         )
 
     def in_view(self, points_lidar: Array) -> Array:
-        """Between the image's left and right edges, at any height."""
+        """Marks the points between the image's left and right edges, at any height."""
         pixels, depth = project(self.P_lidar, points_lidar)
         inside = (pixels[:, 0] >= 0) & (pixels[:, 0] < self.sample.image_size_wh[0])
         return np.asarray(inside & (depth > 0))
@@ -120,7 +120,7 @@ def make_example(
 def _crop_subject(
     scene: SampleAnnotations, points: Array, grid: Grid, rng: np.random.Generator
 ) -> Array:
-    """An object, with each class equally likely, or else any point in the camera's view."""
+    """Chooses what a crop shows: an object, with all classes equally likely, or a point in view."""
     reachable = _on_grid(scene.boxes_lidar[:, :3], grid)
     if reachable.any() and rng.random() < OBJECT_CROP_SHARE:
         kind = rng.choice(np.unique(scene.classes[reachable]))

@@ -118,7 +118,7 @@ def _float_nodes(graph: onnx.GraphProto) -> list[str]:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter and the quantiser warn of things that do not concern this network."""
+    """Silences the exporter's and the quantiser's warnings, which do not concern this network."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""SFA3D's losses, which all weigh the same."""
+"""SFA3D's losses, equally weighted."""
 
 import math
 
@@ -14,7 +14,7 @@ _ALPHA, _GAMMA = 0.5, 1.5
 def losses(
     output: Tensor, targets: Tensor, box_weights: Tensor, labelled: Tensor
 ) -> dict[str, Tensor]:
-    """The arguments are a batch of answers and the matching fields of `Example`."""
+    """Each loss by name, from a batch of outputs and the matching fields of `Example`."""
     batch, row, column = box_weights.nonzero(as_tuple=True)
     error = (output[batch, :, row, column].float() - targets[batch, :, row, column]).abs()
     weights = box_weights[batch, row, column]
@@ -29,11 +29,11 @@ def losses(
 
 
 def focal(logits: Tensor, heat: Tensor, labelled: Tensor) -> Tensor:
-    """CornerNet's form, a centre's share. Cells that are not labelled cost nothing."""
+    """CornerNet's focal loss, divided by the number of centres. Unlabelled cells are ignored."""
     centres, score = heat == 1, logits.sigmoid()
     missed = (1 - score) ** 2 * logsigmoid(logits)
-    imagined = (1 - heat).square().square() * labelled * score**2 * logsigmoid(-logits)
-    return -torch.where(centres, missed, imagined).sum() / centres.sum().clamp(min=1)
+    false_alarms = (1 - heat).square().square() * labelled * score**2 * logsigmoid(-logits)
+    return -torch.where(centres, missed, false_alarms).sum() / centres.sum().clamp(min=1)
 
 
 def balanced_l1(error: Tensor) -> Tensor:

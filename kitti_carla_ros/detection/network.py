@@ -8,7 +8,7 @@ from kitti_carla_ros.detection.bev import CHANNELS
 from kitti_carla_ros.detection.encoding import HEAT, OUTPUTS
 from kitti_carla_ros.detection.settings import STRIDE, Architecture
 
-# A first guess of 2 % keeps the many empty cells from swamping the early steps.
+# A prior of 2 % keeps the many empty cells from swamping the early steps.
 _HEAT_BIAS = -3.9
 
 
@@ -79,7 +79,7 @@ def _stem(architecture: Architecture) -> nn.Module:
 
 
 def _head(before: int, width: int) -> nn.Module:
-    """All outputs share one hidden layer, which is faster than a narrow one for each."""
+    """The output head. One shared hidden layer is faster than a narrow one for each output."""
     last = nn.Conv2d(width, OUTPUTS, 1)
     assert last.bias is not None
     nn.init.zeros_(last.bias)

@@ -1,4 +1,4 @@
-"""A detector's answers for many samples, as result files or as a score."""
+"""Runs a detector over many samples, and writes KITTI result files or scores them."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.detection.samples import ObjectSample
 from kitti_carla_ros.metrics.detection import ClassScore, score_detections
 
-# Doubtful boxes can only add to average precision, but they clutter a view.
+# Low-scoring boxes can only add to average precision, but they clutter a view.
 RESULT_SCORE, DISPLAY_SCORE = 0.05, 0.35
 
 Detect = Callable[[Array, float], list[Detection]]

@@ -32,7 +32,7 @@ Precision = Literal["fp32", "fp16", "int8"]
 
 
 class Metadata(Model):
-    """What an exported file says of itself."""
+    """The settings that are stored in an exported ONNX file."""
 
     settings: DetectorSettings
     precision: Precision

@@ -18,7 +18,7 @@ from kitti_carla_ros.datasets.readers.kitti import KittiReader
 from kitti_carla_ros.datasets.readers.search import find_sequences
 from kitti_carla_ros.detection.encoding import Detection
 
-# Those whose scans are ready for a detector, and the one made for it first.
+# The layouts that a detector can read, in order of preference.
 _LAYOUTS = ("object", "tracking", "odometry")
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from kitti_carla_ros.system.yaml_models import Model, merged, read_yaml, validated
 
 DETECTOR_FORMAT = 1
-# The network answers once for each square of this many map cells a side.
+# The output stride: map cells along one side of an output cell.
 STRIDE = 4
 MAX_SIDE_CELLS = 4096
 
@@ -101,10 +101,10 @@ class Training(Model):
 
     @property
     def main_epochs(self) -> int:
-        """The rest settle the network on its batch norms' stored statistics.
+        """The epochs before the batch norms are frozen at their running statistics.
 
-        Those of a small batch vary so much that a network trained on them alone puts boxes
-        20 cm off in height once it runs on the stored ones.
+        A small batch's statistics vary so much that, without the frozen epochs, boxes are
+        20 cm off in height at inference.
         """
         return self.epochs - round(self.epochs * self.settling_share)
 
@@ -168,7 +168,7 @@ PRESETS = {
 
 
 def changed(base: DetectorSettings, *configs: Path, **training: object) -> DetectorSettings:
-    """`base`, then each YAML file, then the training settings that are not None."""
+    """Overrides `base` with each YAML file, then with the training settings that are not None."""
     for config in configs:
         values = merged(base.model_dump(), _filled(read_yaml(config)))
         base = validated(DetectorSettings, values, f"settings (with {config})")
@@ -177,5 +177,5 @@ def changed(base: DetectorSettings, *configs: Path, **training: object) -> Detec
 
 
 def _filled(values: dict[str, object]) -> dict[str, object]:
-    """A key left empty keeps the preset's value, which need not be the default."""
+    """Drops the empty keys, so that they keep the preset's value and not the default."""
     return {k: _filled(v) if isinstance(v, dict) else v for k, v in values.items() if v is not None}

@@ -91,7 +91,7 @@ def _train(
 
 
 def learning_rate(training: Training, epochs_done: float) -> float:
-    """A linear warm-up and a cosine down to the final share; then again, lower, to settle."""
+    """A linear warm-up and a cosine down to the final share; a lower one for the last epochs."""
     peak, main = training.learning_rate, training.main_epochs
     done_share = epochs_done / main
     if epochs_done > main:

@@ -1,4 +1,4 @@
-"""What a test of the set-up found."""
+"""The result of one of the doctor's tests."""
 
 import textwrap
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A note is worth knowing; a problem stops a run, or costs data."""
+    """One line of the report. A note is for information; a problem stops a run, or loses data."""
 
     level: Literal["ok", "note", "PROBLEM"]
     subject: str

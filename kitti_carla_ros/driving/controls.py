@@ -1,6 +1,6 @@
 """Pedals and steering for a desired acceleration and curvature, on a vehicle that we do not know.
 
-Two integrators learn what the guesses below get wrong: slope, drag, understeer, a weak engine.
+Two integrators correct the nominal values below for slope, drag, understeer, a weak engine.
 """
 
 import math
@@ -70,9 +70,8 @@ class Controller:
         steer = min(max(wheels_rad / _FULL_LOCK_RAD, -0.8), 0.8)
         if speed < _STANDING_MPS and setpoint.acceleration_mps2 < 0.1:
             return Controls(0.0, 1.0, steer, setpoint.reverse)
-        if (
-            setpoint.acceleration_mps2 > -_SLOWING_MPS2 / 2
-        ):  # hard braking says nothing of the engine
+        # Hard braking says nothing of the engine.
+        if setpoint.acceleration_mps2 > -_SLOWING_MPS2 / 2:
             missed_mps = setpoint.acceleration_mps2 * self._step_s - gained
             self._pedal_offset = min(
                 max(self._pedal_offset + _PEDAL_LEARNING * missed_mps, -0.3), 0.7

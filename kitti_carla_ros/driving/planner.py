@@ -17,7 +17,7 @@ FURTHEST_FROM_A_LANE_M = 5.0
 _AMBIGUOUS_M = 1.0  # lanes this much further off than the nearest may be meant too
 _OTHER_LEVEL_M = 3.0
 _LANE_CHANGE_COST_M = 200.0
-_COST_A_METRE_OFF = 20.0
+_COST_PER_METRE_OFF = 20.0
 _LOOPS_TRIED = 300
 
 
@@ -31,7 +31,7 @@ class Lane(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Somewhere in the map frame. Without a height or a heading, any will do."""
+    """A position in the map frame. A height or a heading, if given, narrows the choice of lane."""
 
     x: float
     y: float
@@ -44,7 +44,7 @@ class _LanePoint(NamedTuple):
 
     lane: int
     along_m: float
-    off_m: float  # from the place that it stands for
+    off_m: float  # the distance from the place to the lane
 
 
 class RoadNetwork:
@@ -101,9 +101,8 @@ class RoadNetwork:
         Where lanes overlap, as in a junction, a place means the one that gives the shortest route.
         """
         start = self._start(places[0])
-        steps = [self._lane_points(place, n) for n, place in enumerate(places[1:], 2)] + [
-            [start]
-        ] * closed
+        steps = [self._lane_points(place, n) for n, place in enumerate(places[1:], 2)]
+        steps += [[start]] if closed else []
         ways = {start: (0.0, [start.lane])}  # to each spot of the latest place: cost, and lanes
         for number, spots in enumerate(steps, 2):
             ways = {spot: way for spot in spots if (way := self._best_way(ways, spot))}
@@ -126,7 +125,7 @@ class RoadNetwork:
         for spot, (cost_m, lanes) in ways.items():
             ahead = goal.lane == spot.lane and goal.along_m > spot.along_m - _AMBIGUOUS_M
             more_m, more = (0.0, []) if ahead else self._way(spot.lane, goal.lane)
-            more_m += goal.along_m - spot.along_m + _COST_A_METRE_OFF * goal.off_m
+            more_m += goal.along_m - spot.along_m + _COST_PER_METRE_OFF * goal.off_m
             found.append((cost_m + more_m, lanes, more))
         cost_m, lanes, more = min(found, key=lambda way: way[0])
         return (cost_m, lanes + more) if math.isfinite(cost_m) else None
@@ -171,7 +170,7 @@ class RoadNetwork:
         return reach_m
 
     def _start(self, place: Place) -> _LanePoint:
-        """The nearest spot that has a way on. It changes lane only if its own lane ends sooner."""
+        """The nearest lane point to start from, or a neighbour if that lane ends much sooner."""
         spots = self._lane_points(place, 1)
         own = min(
             spots,
@@ -204,7 +203,7 @@ class RoadNetwork:
         return [spot for spot in spots if spot.off_m < nearest_m + _AMBIGUOUS_M]
 
     def _route(self, lanes: list[int], first_m: float, last_m: float, end: str) -> Route:
-        """From `first_m` along the first lane to `last_m` along the last. No `end` closes it."""
+        """From `first_m` on the first lane to `last_m` on the last. With no `end` it is a loop."""
         parts = [self.lanes[lane] for lane in lanes]
         line = np.vstack(
             [np.c_[p.points_map, np.full(len(p.points_map), p.in_junction)] for p in parts]

@@ -43,7 +43,7 @@ _KITTI_CAMERAS = {
 
 
 class _ForeignModel(BaseModel):
-    """Other tools' files have keys that we do not need."""
+    """A file of another tool, whose unknown keys are ignored."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -76,7 +76,7 @@ class _KalibrCamera(_ForeignModel):
 
 
 class GivenCalibration:
-    """What the files of --rig say, tied to the bag's topics and frames. The first file stands."""
+    """The files of --rig, matched to the bag's topics and frames. The first file takes priority."""
 
     def __init__(
         self, bag: Bag, survey: BagSurvey, lidar_frame: str, options: ImportOptions
@@ -205,7 +205,7 @@ class GivenCalibration:
             before = name
 
     def _kitti(self, path: Path) -> None:
-        """Its rectified colour cameras, relative to the bag's LiDAR."""
+        """Adds KITTI's rectified colour cameras, relative to the bag's LiDAR."""
         calibration = read_calibration(path.parent if path.name in RAW_FILES else path)
         if calibration.T_lidar_imu is not None and self._imu_frame not in ("", self._lidar_frame):
             self._mount(path, self._imu_frame, self._lidar_frame, calibration.T_lidar_imu)

@@ -1,4 +1,4 @@
-"""route.yaml, from which a drive can be repeated, and route.png, which shows it in the town."""
+"""Writes route.yaml, from which a drive can be repeated, and route.png, a picture of it."""
 
 import io
 from pathlib import Path
@@ -17,7 +17,7 @@ _SHORTEST_M = 10.0
 
 
 def route_file_of(route: Route, town: str, spawn_point: int | None) -> RouteFile:
-    """With a spawn point, that stands for the first waypoint."""
+    """A file that repeats the route. A spawn point, if given, replaces the first waypoint."""
     count = len(route.points_map)
     stride = max(round(_WAYPOINT_SPACING_M / SPACING_M), count // MAX_POINTS + 1)
     indices = np.r_[np.arange(0, count - 2, stride), [count - 1] * (not route.closed)].astype(int)
@@ -39,7 +39,7 @@ def driven_route(positions_map: Array, town: str) -> RouteFile | None:
 def write_route(
     folder: Path, title: str, plan: TownPlan, route: RouteFile | None, driven_map: Array
 ) -> None:
-    """Files that exist already are left alone."""
+    """Writes route.yaml and route.png, unless they exist."""
     text_path, picture_path = (folder / name for name in ROUTE_FILES)
     if route and not text_path.exists():
         write_whole(text_path, route.text().encode())

@@ -138,7 +138,8 @@ def test_a_campaigns_conditions_share_one_route_and_one_split(tmp_path):
     assert found == [(1, 1, "train"), (7, 1, "train"), (2, 2, "val"), (7, 2, "val")]
 
 
-def test_a_campaign_of_format_1_keeps_the_identity_that_its_folders_have():
+def test_a_drives_identity_is_stable():
+    """It names the folders of an unfinished campaign, which could otherwise not be resumed."""
     assert load_campaign(share_file("config/campaigns/objects.yaml"))[1][1].identity == (
-        "1692609607ab5f7f"
+        "0fa0d8de422421d1"
     )

@@ -1,1 +1,1 @@
-"""A bag's images, and their calibration."""
+"""Reads a bag's images, finds their calibration, and tests it against them."""

@@ -1,4 +1,4 @@
-"""Finding a bag's calibrated cameras, and placing them."""
+"""Pairs a bag's image topics with their calibration, and finds their mounts."""
 
 import contextlib
 import copy
@@ -81,7 +81,7 @@ class CameraFinder:
         """`given` has the lenses of --rig, by image topic."""
         self._bag, self._survey, self._hypothesis = bag, survey, LensHypothesis()
         self._probe = functools.cache(self._first_image)
-        # Of one camera's topics, the first is the one that needs least work and lost least.
+        # Of one camera's topics, colour is preferred, then uncompressed, then rectified.
         self.topics = sorted(
             topics_of(bag, IMAGE_TYPES),
             key=lambda topic: (
@@ -104,7 +104,7 @@ class CameraFinder:
 
     @property
     def frames(self) -> set[str]:
-        """Those that the images, and the rig file's cameras, name."""
+        """The frames of the images, and of the cameras of --rig."""
         frames = {lens.frame for lens in self._given.values()}
         for topic in self.topics:
             with contextlib.suppress(KittiCarlaError):
@@ -156,7 +156,7 @@ class CameraFinder:
 
 
 def _fitted(lens: Lens, size_wh: tuple[int, int], origin: str) -> Lens:
-    """The lens for images of this size. Some drivers state a binning that they have applied."""
+    """Checks that the lens suits images of this size. Undoes a binning that was applied twice."""
 
     def centres(lens: Lens) -> Array:
         """The principal point, where 1 is the image's centre."""
@@ -182,8 +182,8 @@ def _fitted(lens: Lens, size_wh: tuple[int, int], origin: str) -> Lens:
     return lens
 
 
-def place(camera: BagCamera, tree: FrameTree) -> Array:
-    """`T_rectified_lidar`."""
+def mount_of(camera: BagCamera, tree: FrameTree) -> Array:
+    """The camera's mount, as `T_rectified_lidar`."""
     frame = camera.lens.frame
     if frame not in tree.T_lidar:
         raise KittiCarlaError(tree.missing_link(frame))
@@ -194,11 +194,11 @@ def place(camera: BagCamera, tree: FrameTree) -> Array:
 
 
 def offset_applies(camera: BagCamera, tree: FrameTree) -> bool:
-    """Whether the camera is stamped with the frame of the one that its P refers to.
+    """Whether P's offset must be added to the pose of the camera's TF frame.
 
-    Drivers differ. If TF has another optical frame where P puts that camera, or has another
-    camera's frame where the two P put it, the stamped frame is this camera's own, and the offset
-    would count twice.
+    Some drivers stamp a right camera with the left one's frame, and some with its own. If TF has
+    another optical frame where P puts the reference camera, or where the two P put another
+    camera, the frame is this camera's own, and the offset would count twice.
     """
     T_camera_lidar = invert(tree.T_lidar[camera.lens.frame])
 

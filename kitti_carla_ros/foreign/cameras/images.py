@@ -1,4 +1,4 @@
-"""Images, raw or compressed: RGB (H, W, 3) or grey (H, W) in 8 or 16 bits, or float32 metres."""
+"""Decodes image messages to RGB (H, W, 3) or grey (H, W) in 8 or 16 bits, or to float32 metres."""
 
 import io
 import re

@@ -22,8 +22,8 @@ from kitti_carla_ros.foreign.cameras.finder import (
     BagCamera,
     CameraFinder,
     LensHypothesis,
+    mount_of,
     offset_applies,
-    place,
 )
 from kitti_carla_ros.foreign.options import NONE, ImportOptions
 from kitti_carla_ros.foreign.poses.links import FrameTree
@@ -34,7 +34,7 @@ _LONGEST_MOUNT_M = 20
 
 
 class SeveralCameras(KittiCarlaError):
-    """The user has to choose which of them KITTI shows."""
+    """The bag has several cameras, and the user has to choose which KITTI shows."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class CameraGroup:
     streams: dict[str, tuple[str, Rectifier]]  # of left, right and left_depth, each with its topic
     calibration: Calibration
     notes: list[str]
-    undistorts: bool = False  # whether an image is taken as raw, and redrawn
+    undistorts: bool = False  # whether an image is taken as raw, and resampled
     positive_tx: bool = False  # in a pair's P, which is a common mistake
     contradiction: str = ""  # between CameraInfo's baseline and the rest of the bag
     hypothesis: LensHypothesis = field(default_factory=LensHypothesis)
@@ -66,6 +66,7 @@ class CameraGroup:
 def choose_cameras(
     finder: CameraFinder, tree: FrameTree, T_base_lidar: Array, options: ImportOptions
 ) -> CameraGroup:
+    """Calibrates the cameras that the flags name, or else the finder's only camera or pair."""
     if options.left_topic in (None, NONE) and options.right_topic not in (None, NONE):
         raise KittiCarlaError("--right-topic needs --left-topic.")
     notes: list[str] = []
@@ -93,7 +94,7 @@ def group_cameras(
         return len({re.sub(r"left|right|\d", "", camera.topic.lower()) for camera in pair}) > 1
 
     def look_apart(pair: Sequence[BagCamera]) -> bool:
-        """By TF. P alone would pair any two cameras with the same lens."""
+        """Whether TF says so. P alone would pair any two cameras with the same lens."""
         axes = [tree.T_lidar[c.lens.frame][:3, 2] for c in pair if c.lens.frame in tree.T_lidar]
         return len(axes) == 2 and bool(axes[0] @ axes[1] < 0.9)
 
@@ -202,21 +203,21 @@ def _left_and_right(cameras: list[BagCamera], tree: FrameTree) -> list[BagCamera
 
 
 def _paired(left: BagCamera, right: BagCamera) -> bool:
-    """Calibrated together: P has the same rows for both, and a baseline."""
+    """Whether they were calibrated together: P has the same rows for both, and a baseline."""
     same_rows = np.allclose(left.lens.P[1, 1:3], right.lens.P[1, 1:3], rtol=0, atol=1e-3)
     return bool(same_rows and abs(left.offset[0] - right.offset[0]) > 1e-3)
 
 
 def _pinholes(cameras: list[BagCamera], tree: FrameTree) -> list[View]:
     left, *others = cameras
-    views = [left.pinhole(place(left, tree))]
+    views = [left.pinhole(mount_of(left, tree))]
     for right in others:
         if _paired(left, right):
             T_right_lidar = views[0].T_view_lidar.copy()
             T_right_lidar[:3, 3] += right.offset - left.offset
             views.append(right.pinhole(T_right_lidar))
         else:
-            views.append(right.pinhole(place(right, tree)))
+            views.append(right.pinhole(mount_of(right, tree)))
     return views
 
 
@@ -234,7 +235,7 @@ def _group_of(
     parts = dict(zip(sides, zip(cameras, views, targets, strict=True), strict=True))
     if options.depth_topic:
         depth = _camera_named(finder, options.depth_topic, "--depth-topic")
-        view = depth.pinhole(place(depth, tree))
+        view = depth.pinhole(mount_of(depth, tree))
         if np.linalg.norm(baseline_of(left, view)) > 1e-3:
             raise KittiCarlaError(
                 f"{depth.topic!r} is not seen from the left camera's place; name a depth topic "
@@ -259,7 +260,7 @@ def _group_of(
     return CameraGroup(
         streams,
         calibration,
-        [*lines, *_doubts(cameras[0], left, tree), *notes],
+        [*lines, *_mount_notes(cameras[0], left, tree), *notes],
         any(streams[side][1].resamples and not parts[side][0].rectified for side in sides),
         len(cameras) == 2 and _paired(*cameras) and cameras[0].offset[0] > 0,
         _contradiction(cameras[0], cameras[1], baseline[0], tree) if len(cameras) == 2 else "",
@@ -291,7 +292,7 @@ def _describe(name: str, camera: BagCamera, rectifier: Rectifier) -> str:
     )
 
 
-def _doubts(camera: BagCamera, left: View, tree: FrameTree) -> list[str]:
+def _mount_notes(camera: BagCamera, left: View, tree: FrameTree) -> list[str]:
     lines = []
     if camera.offset.any():
         verdict = "applied on top of" if offset_applies(camera, tree) else "already part of"

@@ -1,4 +1,4 @@
-"""One camera's images, handed to sweeps by stamp."""
+"""Reads each camera's images in order of time, so that a sweep can take the nearest."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ class StampedImage(NamedTuple):
 
 
 def _decoded(bag: Bag, topic: str) -> Iterator[tuple[int, Any]]:
-    """Each readable message, after its log time."""
+    """Each readable message, as (log time, message)."""
     for raw in bag.messages([topic]):
         try:
             message = bag.decode(topic, raw.data)
@@ -41,7 +41,7 @@ def _first_timeline(bag: Bag, topic: str) -> Timeline:
 
 
 def _bits_used(bag: Bag, topic: str) -> int | None:
-    """Cameras put 10, 12 or 14 bits into 16, and do not say so. None for any other images."""
+    """How many of 16 bits the camera uses, which no message says. None for other images."""
     brightest = None
     for _, message in _decoded(bag, topic):
         with contextlib.suppress(KittiCarlaError):
