@@ -57,7 +57,7 @@ def convert_bag(
 
 
 def output_folder(out: str | Path) -> Path:
-    """Refuses a folder in use now, before the minutes that reading a large bag takes."""
+    """The output folder. One that is in use is refused before a large bag is read."""
     folder = Path(out).expanduser()
     if read_manifest(folder) is None:
         require_unused(folder)
@@ -114,7 +114,7 @@ def _refuse_sensor_flags(chosen: ImportOptions, subject: str) -> None:
 
 
 def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Export:
-    """`all` means the layouts that the bag can fill. Any that is named must be among them."""
+    """Reduces `all` to the layouts that the bag can fill. Raises if a named one cannot be."""
     lacks = {}
     for name in export.layouts:
         layout = layout_named(name)

@@ -103,7 +103,7 @@ def _depth_image(drive: SequenceUnderCheck, frame: int) -> _DepthImage:
 
 
 def _repairs(drive: SequenceUnderCheck, frame: int, image: _DepthImage, points: Array) -> set[str]:
-    """The common mistakes whose undoing settles most of the disagreement."""
+    """The known mistakes that would explain most of the depth error."""
     causes: set[str] = set()
     # The stricter pass is for a slow drive, on which a frame's delay moves things little.
     for strictness in (1, 5):

@@ -1,4 +1,4 @@
-"""Scans against poses: does the motion between two scans lay one on the other?"""
+"""Scans against poses: the motion between two scans must align them."""
 
 from collections import Counter
 

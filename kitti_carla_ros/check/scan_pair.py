@@ -1,4 +1,4 @@
-"""Two scans, and which motion lays one on the other.
+"""Scan matching: tests which motion aligns two scans.
 
 Traffic and featureless roads make any absolute score unreliable. So a motion is blamed only when
 another places many points that it does not, and loses few that it does.
@@ -19,7 +19,7 @@ _HEADINGS = Rotation.from_euler("z", np.arange(30, 360, 30)[:, None], degrees=Tr
 
 
 def thinned(points_lidar: Array) -> Array:
-    """The indices of a point a voxel, so that a lorry alongside does not outvote the street."""
+    """The indices of one point in each voxel, so that a lorry alongside does not dominate."""
     distance = np.linalg.norm(points_lidar, axis=1)
     near = np.flatnonzero((distance > 1) & (distance < 60))
     voxel = np.floor(points_lidar[near] / _VOXEL_M).astype(np.int64) @ (2**20, 2**10, 1)
@@ -43,7 +43,7 @@ class ScanPair:
         self._normals = np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1][:, :, 0]
 
     def distances_m(self, T: Array) -> Array:
-        """Each point's from the earlier scan's surfaces; infinite where there is none near."""
+        """Each point's distance from the earlier scan's surfaces; infinite if none is near."""
         return np.asarray(np.abs(self._residuals(T, 1.0)[2]))
 
     def fits(self, T: Array) -> Array:
@@ -93,7 +93,7 @@ def angle_deg(T: Array) -> float:
 
 
 def alike(T: Array, best: Array) -> bool:
-    """Within what real GPS poses and skewed scans differ by."""
+    """Whether two motions differ by no more than real GPS poses and skewed scans do."""
     error = invert(best) @ T
     near = np.linalg.norm(error[:3, 3]) < 0.15 + 0.05 * np.linalg.norm(best[:3, 3])
     return bool(near) and angle_deg(error) < 0.5 + 0.1 * angle_deg(best)

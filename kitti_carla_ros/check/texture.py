@@ -9,16 +9,14 @@ _LEAST_POINTS = 150
 
 
 def detail_of(grey: Array) -> Array:
-    """Texture alone, and of even strength, so that neither exposure nor one lamp decides."""
+    """A band-pass image with even contrast, so that neither exposure nor one lamp decides."""
     grey = grey.astype(np.float32)
     detail = cv2.GaussianBlur(grey, (0, 0), 1.0) - cv2.blur(grey, (13, 13))
     return np.asarray(detail / (cv2.blur(np.abs(detail), (25, 25)) + 1))
 
 
 def correlation(first: Array, here: Array, second: Array, there: Array) -> float:
-    """The correlation of `first` at the pixels `here`, which lie inside it, with `second` at
-    `there`.
-    """
+    """Correlates `first` at the pixels `here`, which lie inside it, with `second` at `there`."""
     inside = ((there >= 0) & (there <= np.array(second.shape[::-1]) - 1)).all(axis=1)
     if inside.sum() < _LEAST_POINTS:
         return 0.0
@@ -30,6 +28,6 @@ def correlation(first: Array, here: Array, second: Array, there: Array) -> float
 
 
 def explains(given: float, repaired: float) -> bool:
-    """A large gain in correlation, or on clean images a smaller one that halves what is missing."""
+    """Whether a repair raises the correlation much, or on clean images halves its gap to 1."""
     gain = repaired - given
     return repaired > 0.5 and (gain > 0.25 or gain > max(0.1, 1 - repaired))

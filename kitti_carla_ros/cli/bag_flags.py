@@ -61,6 +61,6 @@ def bag_choices(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def say(lines: list[str]) -> None:
-    """A name from a bag may hold a terminal's control codes, which are shown as escapes."""
+    """Prints the lines, and escapes the control codes that a name from a bag may hold."""
     for line in lines:
         print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), flush=True)

@@ -1,4 +1,4 @@
-"""Holds each sensor's stamps against the times at which the bag logged them."""
+"""Finds clock offsets between sensors, by comparing their stamps with the bag's log times."""
 
 import re
 from collections.abc import Mapping
@@ -44,14 +44,10 @@ class Clocks:
     ) -> None:
         self.notes = [f"time offset: {ns / 1e9:+g} s on {name!r}" for name, ns in given_ns.items()]
         self._given_ns, self._lidar_given_ns = given_ns, given_ns.get(topic, 0)
-        self.output_offset_ns = (
-            self._lidar_given_ns
-        )  # from the LiDAR's clock to the one that is written
+        self.output_offset_ns = self._lidar_given_ns  # from the LiDAR's clock to the output's
         order = np.argsort(lidar.logs_ns)
-        self._logs_ns, self._leads_ns = (
-            lidar.logs_ns[order],
-            (lidar.stamps_ns - lidar.logs_ns)[order],
-        )
+        self._logs_ns = lidar.logs_ns[order]
+        self._leads_ns = lidar.stamps_ns[order] - self._logs_ns
         self._length_ns = int(np.ptp(lidar.stamps_ns))
         self._by = options.clocks
         self._adopted_ns: int | None = None
@@ -78,7 +74,7 @@ class Clocks:
         return behind_ns
 
     def adopt(self, topic: str, other: Timeline) -> tuple[int, list[str]]:
-        """The offset of a topic that will be used, and notes for the plan on it."""
+        """The offset of a topic that will be used, and notes for the plan."""
         given_ns, other = self.given_ns(topic), self._corrected(topic, other)
         offset_ns, behind_ns = self._found_ns(other), self._behind_ns(other)
         seconds = (offset_ns or _median(behind_ns)) / 1e9

@@ -1,4 +1,4 @@
-"""A bag's IMUs and GNSS receiver, as the layouts get them."""
+"""Mounts a bag's IMUs, and places its poses on the earth by its GNSS receiver."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class _BagImu:
 
 
 class Inertial:
-    """Stamps are on the LiDAR's clock, until `readings` adds the output's offset."""
+    """A bag's IMUs and GNSS. Stamps are on the LiDAR's clock until `readings` shifts them."""
 
     def __init__(
         self,

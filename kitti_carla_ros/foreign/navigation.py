@@ -1,4 +1,4 @@
-"""A bag's IMU and GNSS messages, which wait on disk."""
+"""Reads a bag's IMU and GNSS messages, and spools them to disk."""
 
 import math
 from collections.abc import Iterable
@@ -58,13 +58,13 @@ class TopicReadings:
 
     @property
     def oriented(self) -> bool:
-        """Drivers of an IMU that has no orientation often send the identity."""
+        """Whether it gives an orientation. Drivers that have none often send the identity."""
         quats = self._spool.rows()["quat_xyzw"]
         return bool(quats[:, :3].any(axis=1).mean() > 0.5)
 
     @property
     def in_g(self) -> bool:
-        """Livox's driver, among others, sends accelerations in g."""
+        """Whether accelerations are in g, as from Livox's driver."""
         force = np.linalg.norm(self._spool.rows()["accel"][:1000], axis=1)
         return bool(0.7 < np.median(force) < 1.4)
 

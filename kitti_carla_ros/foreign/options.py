@@ -66,8 +66,9 @@ class ImportOptions(Model):
 
     @property
     def identity(self) -> str:
-        """The options as text, without the unused flags that format 1 lacks, so that its folders
-        can be added to.
+        """The options as text, for the hash that decides whether a folder can be resumed.
+
+        Unused flags that came after `rig` are left out, so that a new flag changes no hash.
         """
         names = list(type(self).model_fields)
         later = names[names.index("rig") + 1 :]

@@ -29,7 +29,7 @@ def by_stamp(items: Iterable[S], depth: int) -> Iterator[S]:
 
 
 class Nearest(Generic[S]):
-    """Hands out items that come in order of time."""
+    """Finds the item nearest to a stamp, in a stream that is in order of time."""
 
     def __init__(self, items: Iterator[S]) -> None:
         self._items = items

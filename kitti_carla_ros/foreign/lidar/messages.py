@@ -134,7 +134,7 @@ def _fields(message: Any) -> dict[str, Array]:
 
 
 def _livox_cloud(raw: RawMessage, ros1: bool) -> Cloud:
-    """Livox's own message. A general decoder would build an object for every point."""
+    """Reads Livox's CustomMsg in place. A general decoder builds an object for every point."""
     body = raw.data[4:]  # after ROS 1's sequence number, or CDR's encapsulation
     try:
         order = "<" if ros1 or raw.data[1] else ">"

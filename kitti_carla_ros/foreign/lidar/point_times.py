@@ -18,7 +18,7 @@ from kitti_carla_ros.foreign.topics import listed
 UNITS_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 MAX_SWEEP_NS = 3 * 10**9
 USUAL_SWEEP_NS = 10**8
-_MOST_WILD = 0.1  # of a cloud's points
+_MOST_OUTLIERS = 0.1  # of a cloud's points
 _SHARES = {"start": 0.0, "middle": 0.5, "end": 1.0}
 # Field names, with their underscores taken out.
 _SINGLE = re.compile(
@@ -69,14 +69,12 @@ class PointClock:
             if np.ptp(values) <= self.longest_ns / 2:
                 return np.ones(len(values), bool)
             inliers = np.abs(values - np.sort(values)[len(values) // 2]) <= self.longest_ns / 2
-        if inliers.mean() < 1 - _MOST_WILD:
+        if inliers.mean() < 1 - _MOST_OUTLIERS:
             raise KittiCarlaError("the cloud's point times do not fit in one sweep")
         return np.asarray(inliers)
 
     def offsets_ns(self, cloud: Cloud, real: Array) -> tuple[Array, int, int]:
-        """Nanoseconds after the header's stamp: the real points' times, and the sweep's start and
-        end.
-        """
+        """The real points' times and the sweep's start and end, in ns after the header's stamp."""
         values, unit_ns = self.fields.values(cloud), UNITS_NS[self.unit]
         first = values[real].min()
         with np.errstate(over="ignore", invalid="ignore"):
@@ -196,7 +194,7 @@ def _without_outliers(values: Array) -> Array:
     values = np.asarray(values[np.isfinite(values)])
     if not len(values):
         return values
-    low, high = np.quantile(values, (_MOST_WILD, 1 - _MOST_WILD))
+    low, high = np.quantile(values, (_MOST_OUTLIERS, 1 - _MOST_OUTLIERS))
     reach = 2 * (high - low)
     near = (values >= low - reach) & (values <= high + reach)
     return np.asarray(values[near]) if reach else values
@@ -212,7 +210,7 @@ def _length_ns(clock: PointClock, clouds: Sequence[Cloud]) -> int | None:
 
 
 def _unit(span: float, step_ns: int | None, longest_ns: int) -> str:
-    """Units lie a thousandfold apart, so at most one makes a sweep fit between two stamps."""
+    """The unit in which a sweep fits between two stamps. At most one does."""
     shortest_ns = min(step_ns or USUAL_SWEEP_NS, USUAL_SWEEP_NS) / 20
     for unit, unit_ns in UNITS_NS.items():
         if shortest_ns <= span * unit_ns <= longest_ns:

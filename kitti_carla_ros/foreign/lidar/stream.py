@@ -265,7 +265,7 @@ class SweepReader:
 def _intensity_scale(
     survey: CloudSurvey, options: ImportOptions
 ) -> tuple[tuple[float, float], str]:
-    """One scale for the whole bag, so that a surface keeps its value from scan to scan."""
+    """The intensities that become 0 and 1 in the whole bag, and a note for the plan."""
     low, high = survey.intensity_range
     if low > high:
         return (0.0, 1.0), "intensity: none in the clouds, so 0 is written"

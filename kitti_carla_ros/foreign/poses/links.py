@@ -55,7 +55,7 @@ def is_world(frame: str) -> bool:
 
 
 class Link:
-    """One frame's poses in another, on one topic. They wait on disk, as few are ever needed."""
+    """One frame's poses in another, on one topic. They are spooled to disk until needed."""
 
     def __init__(self, topic: str, msgtype: str, parent: str, child: str) -> None:
         self.topic, self.msgtype, self.parent, self.child = topic, msgtype, parent, child
@@ -89,7 +89,7 @@ class Link:
 
     @property
     def rigid(self) -> bool:
-        """ROS 1 repeats fixed mounts on /tf. A parked robot's odometry is no mount, though."""
+        """Whether it is a mount. ROS 1 repeats those on /tf; a parked robot's odometry is none."""
         odometry = is_world(self.parent) and not is_world(self.child)
         return self.static or not (self.changes or odometry)
 
@@ -100,6 +100,8 @@ class Link:
 
 
 class FrameTree:
+    """The fixed mounts, from --rig and TF, and TF's moving links."""
+
     def __init__(
         self, links: Iterable[Link], mounts: Iterable[tuple[str, str, Array]], lidar_frame: str
     ) -> None:

@@ -130,12 +130,13 @@ def place_lidar(
 def _as_stated(
     motion: PoseChain, T_base_lidar: Array, registered: bool, options: ImportOptions
 ) -> CloudHypothesis:
+    """The hypothesis that the flags and the bag's metadata state, before any trial."""
     deskewed = options.deskewed != "no" if options.deskewed else registered
     return CloudHypothesis(motion, T_base_lidar, registered, deskewed, options.deskewed == "end")
 
 
 def _body_within(frame: str, links: Sequence[Link], options: ImportOptions) -> str | None:
-    """The frame that moves in the clouds' frame, which is then a world frame."""
+    """The body that moves in the clouds' frame. If there is one, they are in a world frame."""
     moving = sorted((k for k in links if k.changes and not k.static), key=lambda k: -k.count)
     bodies = [k.child or "body" for k in moving if k.parent == frame and k.msgtype != TF_MESSAGE]
     worlds = [frame] if is_world(frame) else []
@@ -154,6 +155,7 @@ def _place(
     options: ImportOptions,
     scan_frame: str,
 ) -> Placement:
+    """Finds the poses of `scan_frame`: the clouds' frame, or the body that moves in it."""
     links = list(survey.links.values())
     tree = FrameTree(links, given.mounts, scan_frame)
     mounted = (
@@ -197,7 +199,7 @@ def _place(
         # Most receivers are too coarse for poses, which is no fault of the bag.
         notes += [f"{_NO_POSES} (see --poses)", f"  {sources[0].topic!r} is not used: {fault}"]
         return without_poses()
-    source, lines = _fitting(results, len(lidar.spans_ns[0]), options)
+    source, lines = _choose_source(results, len(lidar.spans_ns[0]), options)
     offset_ns, clock_lines = (
         clocks.adopt(source.topic, source.timeline) if source.msgtype else (0, [])
     )
@@ -264,7 +266,7 @@ def _sources(
     return [], faults
 
 
-def _fitting(
+def _choose_source(
     results: dict[PoseSource, tuple[int, str]], clouds: int, options: ImportOptions
 ) -> tuple[PoseSource, list[str]]:
     """The preferred source of those that the scans do not contradict, and notes for the plan."""

@@ -91,6 +91,7 @@ def _candidates(
 
 
 def preferred(usable: list[PoseSource]) -> PoseSource:
+    """The best source by coverage and message type. Raises on a tie."""
     most = max(source.covered for source in usable)
     ranks = {s: (2 * s.covered < most, _PREFERENCE.get(s.msgtype, 2)) for s in usable}
     best = [source for source in usable if ranks[source] == min(ranks.values())]

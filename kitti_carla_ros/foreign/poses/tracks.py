@@ -1,4 +1,4 @@
-"""Poses at any instant that the recorded ones support."""
+"""Interpolates recorded poses, along one link or a chain of them, and never across a gap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Track:
         return np.asarray(inside & (holes[first] == holes[np.minimum(last, len(holes) - 1)]))
 
     def steps_m(self, stamps_ns: Array) -> Array:
-        """Roughly, the way from each of these instants to the next."""
+        """The distance between the positions at each of these instants and the next."""
         positions = [np.interp(stamps_ns, self.stamps_ns, axis) for axis in self._values.T[:3]]
         return np.asarray(np.linalg.norm(np.diff(positions), axis=0))
 
@@ -51,7 +51,7 @@ class Track:
         return first, np.searchsorted(self.stamps_ns, np.asarray(end_ns))
 
     def _continue(self, end: int, inner: int, hole_ns: float) -> None:
-        """Carries the motion a little past one end, where a sweep often outlasts the poses."""
+        """Extrapolates a little past one end, since a sweep often outlasts the poses."""
         step_ns = int(self.stamps_ns[end] - self.stamps_ns[inner])
         if abs(step_ns) > hole_ns:
             return
@@ -73,7 +73,7 @@ class TfEdge:
     """One moving link on the way from the base up to the world."""
 
     track: Track
-    T_lower_below: Array  # from the hop below, or the base, to this link's lower frame
+    T_lower_below: Array  # from the link below, or the base, to this link's lower frame
     inverted: bool = False  # the link is published from its lower frame to its upper one
     jumps: bool = False  # a localiser's corrections, which are no motion of the sensor
 

@@ -1,4 +1,4 @@
-"""Tries poses, and de-skewing, on a few pairs of a bag's sweeps."""
+"""Tests poses and de-skewing by scan matching, on a few pairs of a bag's sweeps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ _SEARCHED_SWEEPS = 300  # in motion. The bag is read again as far as the last pa
 
 @dataclass(frozen=True)
 class CloudHypothesis:
-    """One way to take a bag's clouds: what moves them, and what was done to them already."""
+    """The poses of a LiDAR, and whether its clouds are de-skewed or in the world frame already."""
 
     motion: PoseChain
     T_base_lidar: Array
@@ -70,6 +70,8 @@ class CloudHypothesis:
 
 
 class ScanTrial:
+    """Holds a few pairs of sweeps from where the vehicle moved, and tests hypotheses on them."""
+
     def __init__(self, lidar: SweepReader, motions: Sequence[PoseChain]) -> None:
         wanted = _sweeps_in_motion(lidar, motions)
         scans = lidar.scans_near(sorted({ns for triple in wanted for ns in triple}))
@@ -85,7 +87,7 @@ class ScanTrial:
         )
 
     def scans_move(self, hypothesis: CloudHypothesis) -> bool:
-        """Whether the clouds, as they are, lie apart as a moving sensor's do."""
+        """Whether the scene moves from cloud to cloud, which it does not in a world frame."""
         raw = replace(hypothesis, registered=False, deskewed=True)
         moved = [
             pair.better_than(np.eye(4), [step]) is not None
@@ -135,7 +137,7 @@ class ScanTrial:
 
 
 def _lead(off_a_m: Array, off_b_m: Array) -> float:
-    """By how many standard deviations the first distances are more often the smaller ones."""
+    """A sign test, in standard deviations: positive if the first distances are the smaller."""
     near = np.minimum(off_a_m, off_b_m) < 0.1
     difference_m = np.minimum(off_b_m[near], 1) - np.minimum(off_a_m[near], 1)
     votes = np.sign(difference_m[np.abs(difference_m) > 0.01])
@@ -145,7 +147,7 @@ def _lead(off_a_m: Array, off_b_m: Array) -> float:
 def _scan_pair(
     hypothesis: CloudHypothesis, thinned_as: CloudHypothesis, first: Scan, last: Scan
 ) -> ScanPair | None:
-    """TopicReadings that are compared must keep the same points."""
+    """The two scans under a hypothesis. `thinned_as` picks the points, so that two share them."""
     clouds = []
     for scan in (first, last):
         points = hypothesis.points_at(scan, scan.stamp_ns)
