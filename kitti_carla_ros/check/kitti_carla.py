@@ -17,7 +17,7 @@ from kitti_carla_ros.check.structure import check_times, gather
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.text import read_poses, read_table, transforms_of
-from kitti_carla_ros.datasets.readers.kitti import KittiCarlaReader
+from kitti_carla_ros.datasets.readers.kitti_carla import KittiCarlaReader
 
 
 def check_kitti_carla(reader: KittiCarlaReader) -> SequenceUnderCheck:

@@ -13,7 +13,7 @@ from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import read_split, sample_key
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, TYPES, Label, parse_label
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
-from kitti_carla_ros.datasets.readers.kitti import ObjectReader, TrackingReader
+from kitti_carla_ros.datasets.readers.objects import ObjectReader, TrackingReader
 
 _FRAMES_FOR_EVERY_CLASS = 10
 _CALIB_ORDER = ["P0", "P1", "P2", "P3", "R0_rect", "Tr_velo_to_cam", "Tr_imu_to_velo"]

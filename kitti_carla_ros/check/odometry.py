@@ -14,7 +14,7 @@ from kitti_carla_ros.check.structure import (
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import poses_file
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_poses, read_table
-from kitti_carla_ros.datasets.readers.kitti import OdometryReader
+from kitti_carla_ros.datasets.readers.odometry import OdometryReader
 
 
 def check_odometry(reader: OdometryReader) -> SequenceUnderCheck:

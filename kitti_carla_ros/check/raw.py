@@ -12,7 +12,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.calib import RAW_FILES, read_calibration
 from kitti_carla_ros.datasets.kitti.oxts import oxts_poses
 from kitti_carla_ros.datasets.kitti.text import read_lines, read_stamps_ns, read_table
-from kitti_carla_ros.datasets.readers.kitti import RawReader
+from kitti_carla_ros.datasets.readers.raw import RawReader
 
 
 def check_raw(reader: RawReader) -> SequenceUnderCheck:

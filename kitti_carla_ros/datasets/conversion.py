@@ -45,7 +45,7 @@ def require_unused(folder: Path) -> None:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
-    """Keeps every other recording and conversion out of the folder."""
+    """Locks the folder against other recordings and conversions."""
     if load_manifest(folder) is None:
         require_unused(folder)
     with locked(folder):
@@ -100,7 +100,7 @@ class Conversion:
     def add(self, item: Sample | Gap) -> None:
         first = isinstance(item, Sample) and self.writer.frames_written == 0
         self.writer.add(item)
-        # Only now, so that a layout which refuses this bag leaves a finished folder finished.
+        # Listed after the first frame, so that a layout that refuses the bag changes no status.
         if first and self._new:
             self.manifest.layouts.update(self._new)
             self._save("unfinished")

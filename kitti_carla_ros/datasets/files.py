@@ -1,4 +1,4 @@
-"""Writes files whole or not at all, and collects those of the layouts."""
+"""Atomic writes, and the collector of the layouts' files."""
 
 import filecmp
 import os
@@ -89,7 +89,7 @@ def place(source: Path, target: Path) -> None:
 
 
 def is_lost(root: Path, path: Path, finished: bool = True) -> bool:
-    """Whether a layout's file is to be written, which can then destroy nothing.
+    """Whether a layout's file is missing or empty, so that writing it destroys nothing.
 
     A power cut can leave a file with no bytes. In a finished layout's text that may be an edit.
     """
@@ -163,7 +163,7 @@ class Files:
         return checksums
 
     def commit(self) -> Checksums:
-        """Gives the files that grew their names, unless they are there already."""
+        """Renames the appended files to their final names, unless those exist."""
         checksums: Checksums = {}
         try:
             self._require_adopted_to_fit()
@@ -185,7 +185,7 @@ class Files:
         return is_lost(self.root, path, finished=self._is_restored(path))
 
     def _checksum_of_kept(self, path: Path) -> int | None:
-        """None in a finished layout, where a new checksum would certify any later damage."""
+        """An existing file's checksum. None in a finished layout, where the file may be damaged."""
         return None if self._is_restored(path) else checksum(path)
 
     def _require_adopted_to_fit(self) -> None:

@@ -1,4 +1,4 @@
-"""What every dataset layout has to offer."""
+"""The base class of every layout's writer."""
 
 import abc
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Layout(abc.ABC):
     needs_left_camera: ClassVar[bool] = False
     needs_poses: ClassVar[bool] = False
     holds_any_rig: ClassVar[bool] = False  # and not just one LiDAR and a stereo pair
-    # The most disk that it takes for a point, and for a byte of a raw image, of the sensors shown.
+    # For the estimate of disk space: the most bytes written for a point, and for a raw image byte.
     # As PNG, CARLA's pictures stay below 0.6.
     bytes_a_point: ClassVar[int] = 0
     bytes_an_image_byte: ClassVar[float] = 0.0

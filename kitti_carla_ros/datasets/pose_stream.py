@@ -7,7 +7,7 @@ StampedMotion = tuple[int, Motion]
 
 
 class PoseStream:
-    """Holds each sample's last pose back, since it may be a guess that the next sample knows."""
+    """Holds each sample's last pose back: it may be extrapolated, and the next sample has it."""
 
     def __init__(self) -> None:
         self._given_ns = -1

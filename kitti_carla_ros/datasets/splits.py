@@ -1,8 +1,13 @@
-"""Says, before anything is written, how one drive's split will differ from `val_share`."""
+"""Splits a drive into train and val, and predicts where that will differ from `val_share`."""
 
-from kitti_carla_ros.datasets.kitti.image_sets import GUARD_M
+from collections.abc import Sequence
+
+from scipy.spatial import KDTree
+
+from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.options import Export
 
+GUARD_M = 30.0  # the least distance between a train frame and a val frame
 # The layouts that have a split.
 _IF_TOO_SHORT = {
     "object": "val will be empty",
@@ -10,8 +15,30 @@ _IF_TOO_SHORT = {
 }
 
 
+def image_set_files(
+    train: Sequence[int], val: Sequence[int], test: Sequence[int] = ()
+) -> dict[str, str]:
+    """The four lists' text, by their path below the object folder. Detectors open all four."""
+    sets = {"train": train, "val": val, "trainval": sorted({*train, *val}), "test": test}
+    return {
+        f"ImageSets/{name}.txt": "".join(f"{index:06d}\n" for index in ids)
+        for name, ids in sets.items()
+    }
+
+
+def split_by_stretch(
+    ids: Sequence[int], positions_map: Array, val_share: float
+) -> tuple[list[int], list[int]]:
+    """Train and val. Val is the drive's end, and train leaves out every frame taken near it."""
+    cut = len(ids) - round(len(ids) * val_share)
+    if cut in (0, len(ids)):
+        return list(ids[:cut]), list(ids[cut:])
+    distance_m, _ = KDTree(positions_map[cut:]).query(positions_map[:cut])
+    return [ids[i] for i in range(cut) if distance_m[i] >= GUARD_M], list(ids[cut:])
+
+
 def split_notices(export: Export, frames: int | None, most_m: float | None = None) -> list[str]:
-    """`most_m` is the furthest that the drive can get. It and `frames` are None where unknown."""
+    """What to tell the user before a drive of at most `most_m`. None stands for unknown."""
     share, split = export.val_share, [n for n in _IF_TOO_SHORT if n in export.layouts]
     if not split or share in (0, 1):
         return []

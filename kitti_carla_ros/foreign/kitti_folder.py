@@ -17,14 +17,9 @@ from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.kitti.scans import rings_of
 from kitti_carla_ros.datasets.readers.dataset import choose_sequence
-from kitti_carla_ros.datasets.readers.kitti import (
-    LIDAR,
-    KittiReader,
-    ObjectReader,
-    RawReader,
-    TrackingReader,
-    trajectory_of,
-)
+from kitti_carla_ros.datasets.readers.kitti import LIDAR, KittiReader, trajectory_of
+from kitti_carla_ros.datasets.readers.objects import ObjectReader, TrackingReader
+from kitti_carla_ros.datasets.readers.raw import RawReader
 from kitti_carla_ros.datasets.readers.search import find_sequences
 from kitti_carla_ros.foreign.ordering import usual_step_ns
 

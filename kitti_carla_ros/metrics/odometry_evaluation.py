@@ -1,7 +1,6 @@
-"""Puts a file of estimates on the truth's clock and body, and refuses what the data refute.
+"""Pairs a file of estimated poses with the truth, and checks its clock and its body frame.
 
-A clock or a body that was only assumed stops the scoring if it is wrong. One that the user has
-stated stands, with a warning.
+A wrong default is an error. A wrong offset or frame that the user has given is only a warning.
 """
 
 import logging
@@ -12,6 +11,7 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.core.trajectory import Trajectory
+from kitti_carla_ros.datasets.kitti.text import stamps_ns_of
 from kitti_carla_ros.metrics.odometry_mismatch import (
     OTHER_CLOCK_S,
     better_frame,
@@ -39,7 +39,7 @@ class Stated:
 def pair_with_recording(
     truth: Truth, lidar_frame: str, file: TrajectoryFile, stated: Stated
 ) -> Pairs:
-    """A file without times has one pose for each frame, at that frame's instant."""
+    """Pairs by time. A file without times has one pose for each frame, at that frame's instant."""
     body = stated.body_frame or lidar_frame
     if body not in truth.T_base_frames:
         raise KittiCarlaError(
@@ -47,7 +47,7 @@ def pair_with_recording(
             f"{', '.join(truth.T_base_frames)}."
         )
     if file.times_s is not None and stated.pair != "index":
-        stamps_ns = _stamps_ns(file.times_s)
+        stamps_ns = stamps_ns_of(file.times_s)
     else:
         stamps_ns = truth.frame_stamps_ns[_frames_of(file, len(truth.frame_stamps_ns))]
     pairs = _pair_by_time(truth, file, stamps_ns, stated, truth.T_base_frames[body])
@@ -67,8 +67,8 @@ def pair_with_recording(
 def pair_with_file(truth: TrajectoryFile, file: TrajectoryFile, stated: Stated) -> Pairs:
     """Pairs by time where both files have one, and else by index or by the line's number."""
     if truth.times_s is not None and file.times_s is not None and stated.pair != "index":
-        true = _truth_of(_stamps_ns(truth.times_s), truth.poses)
-        return _pair_by_time(true, file, _stamps_ns(file.times_s), stated, np.eye(4))
+        true = _truth_of(stamps_ns_of(truth.times_s), truth.poses)
+        return _pair_by_time(true, file, stamps_ns_of(file.times_s), stated, np.eye(4))
     if stated.pair == "index" and stated.time_offset_s:
         raise KittiCarlaError(
             "--pair index ignores times, so leave out either it or --time-offset."
@@ -78,8 +78,8 @@ def pair_with_file(truth: TrajectoryFile, file: TrajectoryFile, stated: Stated) 
         raise KittiCarlaError(f"{path} has no times to pair by; give its times.txt as --times.")
     if truth.frames is None and file.frames is None:
         _frames_of(file, len(truth.poses))
-    true = _truth_of(_stamps_ns(truth.indices * _INDEX_NS / 1e9), truth.poses)
-    estimate = Trajectory(_stamps_ns(file.indices * _INDEX_NS / 1e9), file.poses)
+    true = _truth_of(truth.indices * _INDEX_NS, truth.poses)
+    estimate = Trajectory(file.indices * _INDEX_NS, file.poses)
     pairs = paired(true, estimate, np.eye(4))
     if not len(pairs.truth):
         raise KittiCarlaError(
@@ -100,7 +100,7 @@ def _pair_by_time(
     truth: Truth, file: TrajectoryFile, stamps_ns: Array, stated: Stated, T_base_body: Array
 ) -> Pairs:
     given_s = stated.time_offset_s or 0.0
-    estimate = Trajectory(stamps_ns + _stamps_ns(np.array(given_s)), file.poses)
+    estimate = Trajectory(stamps_ns + stamps_ns_of(given_s), file.poses)
     pairs = paired(truth, estimate, T_base_body)
     spans = (
         f"{file.path} runs from {_span(estimate.stamps_ns)}, and the truth from "
@@ -155,11 +155,6 @@ def _count_unpaired(file: TrajectoryFile, pairs: Pairs) -> None:
 
 def _truth_of(stamps_ns: Array, poses: Array) -> Truth:
     return Truth(Trajectory(stamps_ns, poses), stamps_ns)
-
-
-def _stamps_ns(times_s: Array) -> Array:
-    """To the microsecond, which is all that a float holds of a calendar time."""
-    return np.asarray(np.rint(times_s * 1e6).astype(np.int64) * 1000)
 
 
 def _span(stamps_ns: Array) -> str:

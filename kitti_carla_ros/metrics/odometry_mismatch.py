@@ -1,4 +1,4 @@
-"""Tells from the data whether an estimate is on another clock than the truth, or of another body.
+"""Detects an estimate whose clock or body frame differs from the truth's.
 
 A poor estimate fits badly whatever is tried. So a mismatch is only reported where another offset
 or frame fits several times better than the given one.
@@ -26,7 +26,7 @@ _NOISE_SHARE, _NOISE_RAD = 1e-4, 1e-4  # below these, all fits are equal
 
 
 def clock_offset_s(truth: Truth, estimate: Trajectory) -> float | None:
-    """The seconds to add to the estimate's stamps. None if the data do not speak against them."""
+    """The seconds to add to the estimate's stamps. None if the stamps fit as they are."""
     motions = _Motions(truth.trajectory, estimate)
     best_s = motions.best_offset_s()
     if best_s is not None and abs(best_s) >= _LEAST_OFFSET_S and motions.gain(best_s) > _BETTER:

@@ -23,12 +23,10 @@ _STANDING_M = 1.0
 
 @dataclass(frozen=True)
 class Truth:
-    """A recording's truth, or a file's, which knows no frames but its own."""
+    """The true poses. A recording also has the mounts of its frames, and a file has none."""
 
     trajectory: Trajectory
-    frame_stamps_ns: (
-        Array  # what a whole run covers, and what the lines of a file without times are
-    )
+    frame_stamps_ns: Array  # the dataset's frames, which a whole run covers
     T_base_frames: Mapping[str, Array] = field(default_factory=dict)
 
     @property

@@ -13,7 +13,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.files import write_whole
-from kitti_carla_ros.datasets.kitti.text import numbers, pose_line
+from kitti_carla_ros.datasets.kitti.text import numbers, pose_line, seconds_text
 from kitti_carla_ros.metrics.odometry import ALIGNMENTS, ate_m, distances_m, drift
 from kitti_carla_ros.metrics.odometry_mismatch import OTHER_CLOCK_S, clock_offset_s
 from kitti_carla_ros.metrics.odometry_pairing import Truth, is_partial, partial_label
@@ -189,7 +189,7 @@ def write_trajectory(folder: Path, name: str, stamps_ns: Sequence[int], poses: A
     """Writes NAME_kitti.txt and NAME_tum.txt."""
     rows = np.hstack([poses[:, :3, 3], quat_xyzw_of(poses)])
     tum = (
-        f"{stamp_ns // 10**9}.{stamp_ns % 10**9:09d} {numbers(row)}\n"
+        f"{seconds_text(stamp_ns)} {numbers(row)}\n"
         for stamp_ns, row in zip(stamps_ns, rows, strict=True)
     )
     write_whole(folder / f"{name}_kitti.txt", "".join(map(pose_line, poses)).encode())

@@ -1,4 +1,4 @@
-"""Pairs a folder of result files with a folder of labels, and says what weakens the score."""
+"""Pairs a folder of result files with a folder of labels, and warns of what distorts the score."""
 
 import logging
 from collections import Counter

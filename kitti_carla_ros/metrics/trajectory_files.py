@@ -7,7 +7,7 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
-from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
+from kitti_carla_ros.datasets.kitti.text import read_lines, read_table, transforms_of
 
 _EUROC_COLUMNS = 17
 LATEST_S = 4e9  # the year 2096. Two such times add up to nanoseconds that fit 64 bits
@@ -118,6 +118,4 @@ def _poses(path: Path, rows: Array) -> Array:
             f"{path}: pose {sound.argmin() + 1} holds no rotation. A line is the top three rows of "
             "the 4x4 matrix, row by row."
         )
-    poses = np.tile(np.eye(4), (len(rows), 1, 1))
-    poses[:, :3] = rows.reshape(-1, 3, 4)
-    return poses
+    return transforms_of(rows)

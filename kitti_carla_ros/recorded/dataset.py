@@ -70,7 +70,7 @@ class BagReader(Reader):
     layout = "bag"
 
     def __init__(self, path: Path, manifest: Manifest | None, beside: Reader | None = None) -> None:
-        """`beside` is the layout, made from this bag, whose frames it is to read."""
+        """With `beside`, a layout that was made from this bag, it has that layout's frames."""
         super().__init__(path, path.name)
         try:
             found = find_start(open_drive_bag(path))

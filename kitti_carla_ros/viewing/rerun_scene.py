@@ -23,7 +23,8 @@ from kitti_carla_ros.datasets.kitti.calib import camera_offset
 from kitti_carla_ros.datasets.kitti.images import image_size_wh
 from kitti_carla_ros.datasets.kitti.semantic import CLASS_COLOURS_RGB, NAMES
 from kitti_carla_ros.datasets.readers.dataset import PREFERENCE, Dataset, Sample, joined
-from kitti_carla_ros.datasets.readers.kitti import LIDAR, KittiReader, TrackingReader
+from kitti_carla_ros.datasets.readers.kitti import LIDAR, KittiReader
+from kitti_carla_ros.datasets.readers.objects import TrackingReader
 from kitti_carla_ros.datasets.readers.reader import Box
 from kitti_carla_ros.datasets.readers.search import Stored, find_sequences
 from kitti_carla_ros.viewing.rerun_window import require_display, show_in_window

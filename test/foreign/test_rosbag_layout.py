@@ -107,14 +107,22 @@ def test_real_kitti_to_bag_and_back(data_dir, tmp_path):
     convert_bag(tmp_path / "a/rosbag", tmp_path / "b", layouts="raw")
     theirs = pykitti.raw(str(data_dir / "kitti_raw"), "2011_09_26", "0005")
     ours = pykitti.raw(str(tmp_path / "b/raw"), "2011_09_26", "0000")
-    assert np.array_equal(ours.get_velo(0), theirs.get_velo(0))
+    # KITTI rounds to millimetres, which puts a few neighbours out of their ring's order.
+    scans = ours.get_velo(0), theirs.get_velo(0)
+    assert np.array_equal(*(scan[np.lexsort(scan.T)] for scan in scans))
+    assert (scans[0] != scans[1]).any(axis=1).mean() < 1e-3
     assert np.array_equal(ours.get_cam3(0), theirs.get_cam3(0))
     for P in ("P_rect_20", "P_rect_30"):
         matrices = [getattr(d.calib, P) @ d.calib.T_cam0_velo for d in (ours, theirs)]
         assert np.allclose(*matrices, rtol=0, atol=1e-3)
     assert np.allclose(ours.calib.T_velo_imu, theirs.calib.T_velo_imu, rtol=0, atol=1e-6)
     packets = np.array([d.oxts[0].packet for d in (ours, theirs)])
-    assert np.allclose(*packets[:, np.r_[:6, 11:14, 17:20]], rtol=0, atol=1e-8)
+    assert np.allclose(*packets[:, np.r_[11:14, 17:20]], rtol=0, atol=1e-8)
+    # KITTI's pose counts as the scan's. Ours is the left image's, which is taken 10.47 ms later.
+    moved_m = pymap3d.geodetic2enu(*packets[0, :3], *packets[1, :3])
+    assert np.allclose(moved_m, 0.01047 * packets[1, [7, 6, 10]], rtol=0, atol=2e-4)
+    turned_rad = packets[0, 3:6] - packets[1, 3:6]
+    assert np.allclose(turned_rad, 0.01047 * packets[1, 17:20], rtol=0, atol=5e-5)
 
 
 @pytest.mark.parametrize("command", ["kiss_icp_pipeline", "rko_lio"])

@@ -6,7 +6,7 @@ from layout_scenes import foreign, sample, scan, thing, turning, write
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import Visibility
-from kitti_carla_ros.datasets.kitti.image_sets import split_by_stretch
+from kitti_carla_ros.datasets.splits import split_by_stretch
 
 straight = partial(turning, turn=1e-4)
 

@@ -53,7 +53,7 @@ def test_the_frames_of_the_rosbag_layout_are_known_by_their_names(tmp_path):
     bag = open_bag(tmp_path / "rosbag")
     links = bag.decode("/tf_static", next(bag.messages(["/tf_static"])).data).transforms
     mounts = [link for link in links if link.header.frame_id == "base_link"]
-    assert {link.child_frame_id.partition("_")[0] for link in mounts} >= {"lidar", "camera"}
+    assert {link.child_frame_id for link in mounts} >= {"velodyne", "front"}
     for link in mounts:
         at, turn = link.transform.translation, link.transform.rotation
         T = pose_matrix((at.x, at.y, at.z), (turn.x, turn.y, turn.z, turn.w))

@@ -42,7 +42,7 @@ def kitti_style_label(
 
 
 def _car(label: Label, true_lwh: Vector, own_cam0: Array) -> Label:
-    """It does not grow where the car is tilted, as the exact label does."""
+    """A car's box. Unlike the exact label, it does not grow where the car is tilted."""
     length, width, height = true_lwh
     true_lw, T_box_cam0 = np.array([length, width]), np.linalg.inv(label.T_cam0_box)
     size = _CAR_LW_M + _KEPT_SHARES * (true_lw - _TRUE_CAR_LW_M)

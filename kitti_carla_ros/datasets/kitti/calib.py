@@ -38,7 +38,7 @@ class KittiCalibration:
         return np.asarray(np.linalg.inv(self.T_cam0_lidar))
 
     def projections(self) -> dict[str, Array]:
-        """We have no grey pair, but readers want four usable matrices."""
+        """P0 to P3. There is no grey pair, but readers want four usable matrices."""
         return {"P0": self.P_left, "P1": self.P_right, "P2": self.P_left, "P3": self.P_right}
 
     def odometry_text(self) -> str:
@@ -64,7 +64,7 @@ class _Rows:
                 self._rows[key] = np.array(words, dtype=float)
 
     def has(self, *keys: str) -> bool:
-        """Exporters fill the lines that they have no use for with zeros."""
+        """Whether a key has values. Exporters fill the lines that they do not use with zeros."""
         return any(key in self._rows and self._rows[key].any() for key in keys)
 
     @property

@@ -23,7 +23,7 @@ def encode_png(image: Array) -> bytes:
 
 
 def encode_depth(depth_m: Array) -> bytes:
-    """0 means none, which is also what the sky and anything past 256 m become."""
+    """KITTI's 16-bit depth PNG. 0 means none, as for the sky and anything past 256 m."""
     steps = np.rint(depth_m * DEPTH_STEPS_PER_M)
     return encode_png(np.where((steps > 0) & (steps < 2**16), steps, 0).astype(np.uint16))
 

@@ -28,6 +28,16 @@ def pose_line(T: Array) -> str:
     return numbers(T[:3]) + "\n"
 
 
+def seconds_text(stamp_ns: int) -> str:
+    """A stamp in seconds, with all nine decimals."""
+    return f"{stamp_ns // 10**9}.{stamp_ns % 10**9:09d}"
+
+
+def stamps_ns_of(seconds: ArrayLike) -> Array:
+    """Seconds as stamps, rounded to the microsecond, which is all that a float holds of a date."""
+    return np.asarray(np.rint(np.multiply(seconds, 1e6)).astype(np.int64) * 1000)
+
+
 def read_lines(path: Path) -> list[str]:
     try:
         return read_limited(path, MAX_TEXT_BYTES, "a text file").decode("utf-8-sig").splitlines()

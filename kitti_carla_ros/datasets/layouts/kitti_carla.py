@@ -17,8 +17,8 @@ from kitti_carla_ros.datasets.kitti.images import encode_png
 from kitti_carla_ros.datasets.kitti.ply import ply_header
 from kitti_carla_ros.datasets.kitti.text import numbers, pose_line
 from kitti_carla_ros.datasets.layout import Layout
+from kitti_carla_ros.datasets.missing_data import MissingData
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
 POINT = np.dtype(
     [(name, "<f4") for name in ("x", "y", "z", "cos_angle_lidar_surface", "timestamp")]
@@ -56,7 +56,7 @@ class Writer(Layout):
         # CT-ICP knows sequences 0 to 6 by these names alone.
         self._town = f"Town{export.sequence + 1:02d}"
         self._folder = f"kitti_carla/{self._town}"
-        self._shortfalls = Shortfalls()
+        self._missing = MissingData()
         self._first_ns = 0
         self._last_pose_ns = -1
         self._T_first_map: Array | None = None
@@ -71,7 +71,7 @@ class Writer(Layout):
             self._unlabelled = frame.sweep.classes is None
             if frame.has_image("left"):
                 files.append(f"{folder}/full_ts_camera.txt", "# frame_id timestamp\n")
-        self._shortfalls.add(frame)
+        self._missing.add(frame)
         late_s = (start_ns - self._first_ns) / 1e9 - frame.index * CT_ICP_PERIOD_S
         self._off_beat |= abs(late_s) > CT_ICP_PERIOD_S / 100
 
@@ -108,7 +108,7 @@ class Writer(Layout):
         if positions := b"".join(self._positions):
             header = ply_header(POSITION, len(positions) // POSITION.itemsize)
             files.append(f"{folder}/poses_lidar.ply", header + positions)
-        return self._shortfalls.remarks() + [f"kitti_carla: {r}" for r in self._remarks()]
+        return self._missing.remarks() + [f"kitti_carla: {r}" for r in self._remarks()]
 
     def _remarks(self) -> list[str]:
         remarks = [f"{self._town} is CT-ICP's name for sequence {self._sequence}, not the map's."]

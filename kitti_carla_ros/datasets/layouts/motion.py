@@ -6,7 +6,7 @@ from kitti_carla_ros.core.sample import Readings
 from kitti_carla_ros.datasets.files import Files
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.inertial_files import inertial_files, transforms_yaml
-from kitti_carla_ros.datasets.kitti.text import numbers
+from kitti_carla_ros.datasets.kitti.text import numbers, seconds_text
 from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.pose_stream import PoseStream, StampedMotion
@@ -27,7 +27,7 @@ class Writer(Layout):
             raise KittiCarlaError("the motion layout needs poses; drop it, or see --poses.")
         self._poses_path = f"{self._folder}/{frame.poses_name}.txt"
         self._write(self._poses.add(frame.sample.trajectory))
-        self._files.append(f"{self._folder}/{FRAMES}", _seconds(frame.sample.stamp_ns) + "\n")
+        self._files.append(f"{self._folder}/{FRAMES}", seconds_text(frame.sample.stamp_ns) + "\n")
 
     def add_readings(self, readings: Readings) -> None:
         for path, text in inertial_files(readings, self._rig):
@@ -45,13 +45,9 @@ class Writer(Layout):
         return set()
 
     def _write(self, poses: list[StampedMotion]) -> None:
-        """In TUM's form."""
+        """Appends poses in TUM's form."""
         lines = (
-            f"{_seconds(ns)} {numbers([*motion.position_map, *motion.quat_xyzw], '.9f')}\n"
+            f"{seconds_text(ns)} {numbers([*motion.position_map, *motion.quat_xyzw], '.9f')}\n"
             for ns, motion in poses
         )
         self._files.append(self._poses_path, "".join(lines))
-
-
-def _seconds(stamp_ns: int) -> str:
-    return f"{stamp_ns // 10**9}.{stamp_ns % 10**9:09d}"

@@ -19,13 +19,13 @@ from kitti_carla_ros.core.visibility import count_rays
 from kitti_carla_ros.datasets.files import PARTIAL, Files, files_in, place, write_whole
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.annotation import PADDING_M
-from kitti_carla_ros.datasets.kitti.image_sets import GUARD_M
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.nuscenes import tables, taxonomy
 from kitti_carla_ros.datasets.nuscenes.map_mask import MapMask
 from kitti_carla_ros.datasets.nuscenes.scene_names import scene_name
 from kitti_carla_ros.datasets.nuscenes.tables import VERSION, Channel, DriveTables, Row
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.datasets.splits import GUARD_M
 from kitti_carla_ros.system.spool import Spool
 
 _JPEG_QUALITY = 95
@@ -69,7 +69,7 @@ class Writer(Layout):
         self._labelled = frame.sweep.classes is not None
         for name in frame.sweeps:
             channel = self._lidars[name]
-            path, stamp_us = self._note(frame, channel, sample.stamp_ns, key_frame)
+            path, stamp_us = self._add_record(frame, channel, sample.stamp_ns, key_frame)
             put(path, partial(_scan, frame, name))
             if key_frame and self._labelled:
                 path = f"nuscenes/{tables.labels_file(self._export.sequence, channel, stamp_us)}"
@@ -78,10 +78,10 @@ class Writer(Layout):
                 self._mask.add(transform_points(frame.T_map_base @ channel.T_base_sensor, paved))
         for name, channel in self._cameras.items():
             if name in sample.images:
-                path, _ = self._note(frame, channel, frame.image_stamp_ns(name), key_frame)
+                path, _ = self._add_record(frame, channel, frame.image_stamp_ns(name), key_frame)
                 put(path, partial(_jpeg, self._rectifiers[name], sample.images[name]))
         if key_frame:
-            self._note_boxes(frame)
+            self._add_boxes(frame)
 
     def finish(self) -> list[str]:
         export, append = self._export, self._files.append
@@ -145,8 +145,10 @@ class Writer(Layout):
             growing.replace(growing.with_suffix(""))
         return {}
 
-    def _note(self, frame: Frame, channel: Channel, stamp_ns: int, key: bool) -> tuple[str, int]:
-        """Notes a sensor's file for the tables. Returns its path and its time."""
+    def _add_record(
+        self, frame: Frame, channel: Channel, stamp_ns: int, key: bool
+    ) -> tuple[str, int]:
+        """Records a sensor's file for the sample_data table. Returns its path and its time."""
         trajectory, sequence = frame.sample.trajectory, self._export.sequence
         assert trajectory is not None
         # A right image may be stamped a few milliseconds outside a bag's poses.
@@ -157,8 +159,8 @@ class Writer(Layout):
         )
         return f"nuscenes/{tables.data_file(sequence, channel, stamp_us, key)}", stamp_us
 
-    def _note_boxes(self, frame: Frame) -> None:
-        """An object gets a box if a LiDAR hits it, and the box holds a point."""
+    def _add_boxes(self, frame: Frame) -> None:
+        """Records a box for each object, if a LiDAR hits it, and the box holds a point."""
         hit = np.zeros(2**16, bool)
         for sweep in frame.sweeps.values():
             hit[0 if sweep.instances is None else sweep.instances] = True

@@ -15,12 +15,12 @@ from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.datasets.files import Files, files_in, place, write_whole
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
-from kitti_carla_ros.datasets.kitti.image_sets import GUARD_M, image_set_files, split_by_stretch
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, labels_text, read_labels
 from kitti_carla_ros.datasets.kitti.text import numbers, read_lines
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
+from kitti_carla_ros.datasets.missing_data import MissingData
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.datasets.shortfalls import Shortfalls
+from kitti_carla_ros.datasets.splits import GUARD_M, image_set_files, split_by_stretch
 
 # KITTI's two would move a car's corners by 2 cm, and leave the points on its surface outside.
 LABEL_DECIMALS = 4
@@ -30,6 +30,7 @@ _TESTING_FOLDERS = ("calib", "image_2", "velodyne")
 
 
 def part_for(frame: Frame, layout: str) -> str:
+    """The folder for a frame: `training` if it has true objects, and else `testing`."""
     if not frame.has_image("left"):
         raise KittiCarlaError(
             f"the {layout} layout needs a left camera image for every scan, and there is none; "
@@ -46,13 +47,13 @@ class Writer(Layout):
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)
         self._calib = KittiCalibration.of(rig.kitti.calibration).object_text()
-        self._shortfalls = Shortfalls()
+        self._missing = MissingData()
         self._part = ""
         self._count = 0
         self._labelled: dict[int, Array] = {}  # where each frame that has an object was taken
 
     def add(self, frame: Frame) -> None:
-        self._shortfalls.add(frame)
+        self._missing.add(frame)
         if frame.index % self._export.object_stride:
             return
         self._part = part_for(frame, "object")
@@ -70,7 +71,7 @@ class Writer(Layout):
         self._count += 1
 
     def finish(self) -> list[str]:
-        remarks = self._shortfalls.remarks()
+        remarks = self._missing.remarks()
         if self._part == "testing":
             sets = image_set_files([], [], range(self._count))
             remarks.append("object: there are no true objects, so all frames are under testing.")

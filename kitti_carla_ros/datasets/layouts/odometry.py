@@ -8,8 +8,8 @@ from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.text import pose_line
 from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.loop_closures import loop_closure_lines
+from kitti_carla_ros.datasets.missing_data import MissingData
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.datasets.shortfalls import Shortfalls
 from kitti_carla_ros.system.spool import Spool
 
 
@@ -22,7 +22,7 @@ class Writer(Layout):
         self._folder = f"odometry/sequences/{export.sequence:02d}"
         self._first_ns = 0
         self._T_first_map: Array | None = None
-        self._shortfalls = Shortfalls()
+        self._missing = MissingData()
         self._labelled = False
         self._poses = Spool([("T", "f8", (4, 4))])
 
@@ -31,7 +31,7 @@ class Writer(Layout):
         if frame.index == 0:
             self._first_ns = frame.sample.stamp_ns
             self._labelled = frame.sweep.classes is not None
-        self._shortfalls.add(frame)
+        self._missing.add(frame)
         files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
         if self._labelled:
             files.put(f"{folder}/labels/{name}.label", frame.point_labels)
@@ -53,7 +53,7 @@ class Writer(Layout):
         if self._T_first_map is not None:
             lines = loop_closure_lines(self._poses.rows()["T"])
             self._files.append(f"{self._folder}/loop_closures.txt", "".join(lines))
-        remarks = self._shortfalls.remarks()
+        remarks = self._missing.remarks()
         if not self._labelled:
             remarks.append("odometry: the points have no classes, so there is no labels folder.")
         return remarks

@@ -16,8 +16,8 @@ from kitti_carla_ros.datasets.kitti.images import encode_depth, sparse_depth
 from kitti_carla_ros.datasets.kitti.oxts import DATA_FORMAT, Oxts
 from kitti_carla_ros.datasets.kitti.text import keyed_lines
 from kitti_carla_ros.datasets.layout import Layout
+from kitti_carla_ros.datasets.missing_data import MissingData
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
 _IMAGE_FOLDERS = {
     "image": "image_{:02d}/data",
@@ -35,7 +35,7 @@ class Writer(Layout):
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)
         self._sequence = export.sequence
-        self._shortfalls = Shortfalls()
+        self._missing = MissingData()
         self._oxts = Oxts()
         self._remarks: list[str] = []
         self._first_stamp = self._day = self._drive = ""
@@ -43,7 +43,7 @@ class Writer(Layout):
     def add(self, frame: Frame) -> None:
         if frame.index == 0:
             self._begin(frame)
-        self._shortfalls.add(frame)
+        self._missing.add(frame)
         files, drive, sample, name = self._files, self._drive, frame.sample, f"{frame.index:010d}"
         files.put(f"{drive}/velodyne_points/data/{name}.bin", frame.skewed_scan)
         files.put(f"{drive}/velodyne_points/times/{name}.bin", frame.point_times)
@@ -67,7 +67,7 @@ class Writer(Layout):
             files.put(f"{drive}/oxts/data/{name}.txt", record.encode)
 
     def add_readings(self, readings: Readings) -> None:
-        """OXTS has one record a frame, and the poses, so the measurements get folders of ours."""
+        """Writes the IMUs and GNSS into folders of their own: OXTS has just one record a frame."""
         for path, text in inertial_files(readings, self._rig):
             self._files.append(f"{self._drive}/{path}", text)
         for name, imu in readings.imus.items():
@@ -81,7 +81,7 @@ class Writer(Layout):
         for name, text in zip(RAW_FILES, _calibration_texts(self._calibration), strict=True):
             self._files.append(f"{self._day}/{name}", heading + text)
         self._files.append(f"{self._drive}/oxts/dataformat.txt", DATA_FORMAT)
-        return self._shortfalls.remarks() + self._remarks
+        return self._missing.remarks() + self._remarks
 
     def _begin(self, frame: Frame) -> None:
         self._first_stamp = _stamp_text(frame.sample.stamp_ns)
@@ -109,7 +109,7 @@ def _stamp_text(stamp_ns: int) -> str:
 
 
 def _sweep_span_ns(stamps_ns: Array) -> tuple[int, int]:
-    """A sweep ends one firing after its last, which is when the next begins."""
+    """A sweep's start and end. It ends one firing after its last, when the next sweep begins."""
     first, last = int(stamps_ns[0]), int(stamps_ns[-1])
     return first, last + (last - first) // max(len(stamps_ns) - 1, 1)
 
@@ -122,7 +122,7 @@ def _lidar_depth(frame: Frame, side: str) -> bytes:
 
 
 def _calibration_texts(calibration: Calibration) -> tuple[str, str, str]:
-    """The images are rectified, so each one's two descriptions agree."""
+    """calib_cam_to_cam.txt. The images are rectified, so raw and rectified matrices agree."""
     cameras = keyed_lines({"corner_dist": 0.0})
     size = np.array(calibration.image_size_wh, float)
     for number, P in enumerate(KittiCalibration.of(calibration).projections().values()):

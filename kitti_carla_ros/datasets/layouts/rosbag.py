@@ -23,7 +23,7 @@ from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.pose_stream import PoseStream, StampedMotion
 
-_DEPTH = 100  # what `ros2 bag play` queues of each topic
+_DEPTH = 100  # of the QoS in the metadata. `ros2 bag play` chooses its own
 
 
 class Writer(Layout):
@@ -58,7 +58,7 @@ class Writer(Layout):
         bag.flush()
 
     def add_readings(self, readings: Readings) -> None:
-        """Readers go by MCAP's index, so these may follow the frames in the file."""
+        """Appends the IMUs and GNSS. Readers use MCAP's index, so they still come in time order."""
         assert self._bag is not None
         for name, (rows, _, quats_xyzw) in readings.imus.items():
             if (imu := self._rig.imus.get(name)) is None:
@@ -119,6 +119,6 @@ class Writer(Layout):
 
 
 def _points(sweep: Sweep) -> Array:
-    """Without the fields that are unknown, since tools would believe their zeros."""
+    """The cloud's points. Unknown fields are left out, since tools would believe zeros."""
     known = ["ring"] * (sweep.ring is not None) + ["time"] * (len(sweep.stamps_ns) > 1)
     return np.asarray(repack_fields(raw_points(sweep)[["x", "y", "z", "intensity", *known]]))

@@ -15,8 +15,8 @@ from kitti_carla_ros.datasets.kitti.oxts import Oxts
 from kitti_carla_ros.datasets.kitti.text import numbers
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.layouts.object import part_for
+from kitti_carla_ros.datasets.missing_data import MissingData
 from kitti_carla_ros.datasets.options import Export
-from kitti_carla_ros.datasets.shortfalls import Shortfalls
 
 # The most truncation of levels 0 and 1. TrackEval reads an integer, and scores level 0 alone.
 TRUNCATION_LEVELS = (0.15, 0.5)
@@ -31,14 +31,14 @@ class Writer(Layout):
     def __init__(self, files: Files, rig: Rig, export: Export) -> None:
         super().__init__(files, rig, export)
         self._sequence = f"{export.sequence:04d}"
-        self._shortfalls = Shortfalls()
+        self._missing = MissingData()
         self._oxts = Oxts()
         self._part = ""
         self._count = 0
 
     def add(self, frame: Frame) -> None:
         self._part = part_for(frame, "tracking")
-        self._shortfalls.add(frame)
+        self._missing.add(frame)
         self._count += 1
         files, folder, sequence = self._files, f"tracking/{self._part}", self._sequence
         name = f"{sequence}/{frame.index:06d}"
@@ -61,7 +61,7 @@ class Writer(Layout):
             f"{folder}/evaluate_tracking.seqmap.{split}",
             f"{sequence} empty 000000 {self._count:06d}\n",
         )
-        remarks = self._shortfalls.remarks()
+        remarks = self._missing.remarks()
         if self._part == "testing":
             remarks.append("tracking: there are no true objects, so all frames are under testing.")
         return remarks

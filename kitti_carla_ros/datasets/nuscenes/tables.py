@@ -1,4 +1,4 @@
-"""nuScenes' linked tables, made at the end of a drive from what was noted of each frame."""
+"""nuScenes' linked tables, made at the end of a drive from each frame's records."""
 
 import bisect
 import hashlib
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of
-from kitti_carla_ros.datasets.kitti.image_sets import split_by_stretch
 from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
 from kitti_carla_ros.datasets.nuscenes.taxonomy import ATTRIBUTES, CATEGORIES, VISIBILITIES
+from kitti_carla_ros.datasets.splits import split_by_stretch
 
 VERSION = "v1.0-trainval"
 Row = dict[str, Any]
@@ -113,7 +113,7 @@ class DriveTables:
         }
 
     def tables(self, labelled: bool) -> dict[str, Iterable[Row]]:
-        log, name = self._own("log"), log_name(self._sequence)
+        log, name = self._drive_token("log"), log_name(self._sequence)
         first_us = int(self._data[0][1]["stamp_us"][0])
         date = str(np.datetime64(first_us, "us"))[:10]
         tracks = self._tracks()
@@ -133,13 +133,20 @@ class DriveTables:
                 | {"location": name}
             ],
             "map": [
-                {"token": self._own("map"), "category": "semantic_prior", "log_tokens": [log]}
+                {
+                    "token": self._drive_token("map"),
+                    "category": "semantic_prior",
+                    "log_tokens": [log],
+                }
                 | {"filename": f"maps/{name}.png"}
             ],
             "scene": map(self._scene, self.scenes),
             "sample": map(self._sample, range(len(self._samples))),
             "ego_pose": (
-                {"token": self._own(channel.name, row["frame"]), "timestamp": int(row["stamp_us"])}
+                {
+                    "token": self._drive_token(channel.name, row["frame"]),
+                    "timestamp": int(row["stamp_us"]),
+                }
                 | _pose(row["position_map"] - self._origin_map, row["quat_xyzw"])
                 for channel, rows in self._data
                 for row in rows
@@ -154,7 +161,7 @@ class DriveTables:
             **({"lidarseg": self._point_labels()} if labelled else {}),
         }
 
-    def _own(self, *parts: object) -> str:
+    def _drive_token(self, *parts: object) -> str:
         """A token that no other sequence has."""
         return _token(self._sequence, *parts)
 
@@ -171,7 +178,7 @@ class DriveTables:
 
     def _calibrated(self, channel: Channel) -> Row:
         return {
-            "token": self._own("calibrated", channel.name),
+            "token": self._drive_token("calibrated", channel.name),
             "sensor_token": _token("sensor", channel.name),
             **_pose(channel.T_base_sensor[:3, 3], quat_xyzw_of(channel.T_base_sensor)),
             "camera_intrinsic": [] if channel.K is None else channel.K.tolist(),
@@ -188,11 +195,11 @@ class DriveTables:
     def _scene(self, split: str) -> Row:
         samples = self.scenes[split]
         return {
-            "token": self._own("scene", split),
-            "log_token": self._own("log"),
+            "token": self._drive_token("scene", split),
+            "log_token": self._drive_token("log"),
             "nbr_samples": len(samples),
-            "first_sample_token": self._own("sample", samples[0]),
-            "last_sample_token": self._own("sample", samples[-1]),
+            "first_sample_token": self._drive_token("sample", samples[0]),
+            "last_sample_token": self._drive_token("sample", samples[-1]),
             "name": self.names()[split][0],
             "description": f"kitti_carla, sequence {self._sequence}",
         }
@@ -201,11 +208,11 @@ class DriveTables:
         samples = self._samples
         sample, split = samples[place], self._split_of(samples[place])
         return {
-            "token": self._own("sample", sample),
+            "token": self._drive_token("sample", sample),
             "timestamp": int(self._data[0][1]["stamp_us"][sample * self._stride]),
-            "scene_token": self._own("scene", split),
+            "scene_token": self._drive_token("scene", split),
             **{
-                key: self._own("sample", samples[other])
+                key: self._drive_token("sample", samples[other])
                 if 0 <= other < len(samples) and self._split_of(samples[other]) == split
                 else ""
                 for key, other in (("prev", place - 1), ("next", place + 1))
@@ -218,10 +225,10 @@ class DriveTables:
         sample = self._sample_of(frame)
         split = self._split_of(sample)
         return {
-            "token": self._own(channel.name, frame),
-            "sample_token": self._own("sample", sample),
-            "ego_pose_token": self._own(channel.name, frame),
-            "calibrated_sensor_token": self._own("calibrated", channel.name),
+            "token": self._drive_token(channel.name, frame),
+            "sample_token": self._drive_token("sample", sample),
+            "ego_pose_token": self._drive_token(channel.name, frame),
+            "calibrated_sensor_token": self._drive_token("calibrated", channel.name),
             "timestamp": stamp_us,
             "fileformat": "pcd" if channel.K is None else "jpg",
             "is_key_frame": frame == sample * self._stride,
@@ -229,7 +236,7 @@ class DriveTables:
             "height": channel.size_wh[1],
             "filename": data_file(self._sequence, channel, stamp_us, frame % self._stride == 0),
             **{
-                key: self._own(channel.name, frames[other])
+                key: self._drive_token(channel.name, frames[other])
                 if 0 <= other < len(rows)
                 and self._split_of(self._sample_of(int(frames[other]))) == split
                 else ""
@@ -240,7 +247,10 @@ class DriveTables:
     def _point_labels(self) -> Iterator[Row]:
         for channel, rows in self._data:
             for frame in range(0, self._frames, self._stride) if channel.K is None else ():
-                token, stamp_us = self._own(channel.name, frame), int(rows["stamp_us"][frame])
+                token, stamp_us = (
+                    self._drive_token(channel.name, frame),
+                    int(rows["stamp_us"][frame]),
+                )
                 filename = labels_file(self._sequence, channel, stamp_us)
                 yield {"token": token, "sample_data_token": token, "filename": filename}
 
@@ -252,21 +262,21 @@ class DriveTables:
 
     def _instance(self, track: Array) -> Row:
         return {
-            "token": self._own("instance", track[0]),
+            "token": self._drive_token("instance", track[0]),
             "category_token": _token("category", CATEGORIES[self._boxes["category"][track[0]]]),
             "nbr_annotations": len(track),
-            "first_annotation_token": self._own("box", track[0]),
-            "last_annotation_token": self._own("box", track[-1]),
+            "first_annotation_token": self._drive_token("box", track[0]),
+            "last_annotation_token": self._drive_token("box", track[-1]),
         }
 
     def _annotations(self, track: Array) -> Iterator[Row]:
-        tokens = ["", *(self._own("box", index) for index in track), ""]
+        tokens = ["", *(self._drive_token("box", index) for index in track), ""]
         for place, box in enumerate(self._boxes[track], 1):
             length, width, height = box["size_lwh"].tolist()
             yield {
                 "token": tokens[place],
-                "sample_token": self._own("sample", box["sample"]),
-                "instance_token": self._own("instance", track[0]),
+                "sample_token": self._drive_token("sample", box["sample"]),
+                "instance_token": self._drive_token("instance", track[0]),
                 "visibility_token": str(box["visibility"]),
                 "attribute_tokens": [_token("attribute", ATTRIBUTES[box["attribute"]])],
                 **_pose(box["position_map"] - self._origin_map, box["quat_xyzw"]),

@@ -13,8 +13,9 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.trajectory import Trajectory
-from kitti_carla_ros.datasets.readers.kitti import KittiReader, ObjectReader
+from kitti_carla_ros.datasets.readers.kitti import KittiReader
 from kitti_carla_ros.datasets.readers.motion import MotionReader
+from kitti_carla_ros.datasets.readers.objects import ObjectReader
 from kitti_carla_ros.datasets.readers.reader import (
     Box,
     Reader,

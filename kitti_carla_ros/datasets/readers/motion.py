@@ -9,7 +9,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, pose_matrix
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.datasets.inertial_files import read_gnss, read_imus
-from kitti_carla_ros.datasets.kitti.text import read_table
+from kitti_carla_ros.datasets.kitti.text import read_table, stamps_ns_of
 from kitti_carla_ros.datasets.layouts.motion import FRAMES, MOUNTS, TRUTH
 from kitti_carla_ros.datasets.readers.reader import Reader, StoredGnss, StoredImu
 from kitti_carla_ros.system.yaml_models import read_yaml
@@ -30,7 +30,7 @@ class MotionReader(Reader):
     def stamps_ns(self) -> Array:
         if not len(seconds := read_table(self.folder / FRAMES, 1)[:, 0]):
             raise self._damaged()
-        return _ns(seconds)
+        return stamps_ns_of(seconds)
 
     @cached_property
     def mounts(self) -> tuple[str, dict[str, Array]]:
@@ -57,7 +57,7 @@ class MotionReader(Reader):
             return None
         rows = read_table(self.folder / TRUTH, 8)
         try:
-            truth = Trajectory(_ns(rows[:, 0]), pose_matrix(rows[:, 1:4], rows[:, 4:]))
+            truth = Trajectory(stamps_ns_of(rows[:, 0]), pose_matrix(rows[:, 1:4], rows[:, 4:]))
             truth.at(self.stamps_ns)
         except (ValueError, IndexError):
             raise self._damaged() from None
@@ -75,8 +75,3 @@ class MotionReader(Reader):
 
     def _damaged(self) -> KittiCarlaError:
         return KittiCarlaError(f"{self.folder} is damaged; `kitti-carla check` names the file.")
-
-
-def _ns(seconds: Array) -> Array:
-    """To the microsecond, which is all that a float64 holds of a date."""
-    return np.asarray(np.rint(seconds * 1e6).astype(np.int64) * 1000)

@@ -10,14 +10,11 @@ from kitti_carla_ros.datasets.files import PARTIAL
 from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.datasets.manifest import NAME, Manifest, load_manifest
 from kitti_carla_ros.datasets.nuscenes.tables import VERSION
-from kitti_carla_ros.datasets.readers.kitti import (
-    KittiCarlaReader,
-    KittiReader,
-    ObjectReader,
-    OdometryReader,
-    RawReader,
-    TrackingReader,
-)
+from kitti_carla_ros.datasets.readers.kitti import KittiReader
+from kitti_carla_ros.datasets.readers.kitti_carla import KittiCarlaReader
+from kitti_carla_ros.datasets.readers.objects import ObjectReader, TrackingReader
+from kitti_carla_ros.datasets.readers.odometry import OdometryReader
+from kitti_carla_ros.datasets.readers.raw import RawReader
 
 _READERS = {own.layout: own for own in (OdometryReader, ObjectReader, RawReader, KittiCarlaReader)}
 
@@ -30,7 +27,7 @@ class Root:
     name: str  # of its manifest, for messages
     manifest: Manifest | None
     unreadable: str = ""  # why there is no `manifest`
-    part: Path = Path()  # of it, that was asked for
+    part: Path = Path()  # the subfolder that the user named
 
     def flaw(self, layout: str) -> str:
         """Why a layout may be incomplete, or nothing."""
@@ -90,10 +87,10 @@ def discover(top: Path) -> Found:
         raise KittiCarlaError(f"{top} is not a folder; name a dataset, a layout or a sequence.")
     found, above = Found(), _root_above(top.resolve())
     found.roots += [above] if above else []
-    # A folder, those on the way to it, its root and its layout there, and whether it is taken.
+    # A folder, its real ancestors, its root, its layout there, and whether it lies in a `Place`.
     pending = [(top, [top.resolve()], above, above.part.parts[0] if above else "", False)]
     while pending:
-        folder, way, root, within, taken = pending.pop()
+        folder, way, root, within, inside_place = pending.pop()
         with os.scandir(folder) as entries:
             is_folder = {entry.name: _is_folder(entry) for entry in entries}
         names, relative = set(is_folder), folder.relative_to(top)
@@ -101,18 +98,18 @@ def discover(top: Path) -> Found:
         # Many programs write a manifest.json, so a broken one is ours only beside a layout.
         if own and (own.manifest or folder == top or names & set(LAYOUTS)):
             found.roots.append(own)
-            root, within, taken = own, "", False
-        if not taken and (layout := _layout_of(folder, names)):
+            root, within, inside_place = own, "", False
+        if not inside_place and (layout := _layout_of(folder, names)):
             name = str(relative) if folder != top else way[0].name
             found.places.append(Place(folder, name, layout, root if within == layout else None))
-            taken = True
+            inside_place = True
         for name in sorted(filter(is_folder.__getitem__, names), reverse=True):
             child, real = folder / name, (folder / name).resolve()
             looping = any(passed.is_relative_to(real) for passed in way)
             if name.startswith(".") or name.endswith(PARTIAL) or name == "lost+found" or looping:
                 continue
             if os.access(child, os.R_OK | os.X_OK):
-                pending.append((child, [*way, real], root, within or name, taken))
+                pending.append((child, [*way, real], root, within or name, inside_place))
             else:
                 found.closed.append(child)
     return found

@@ -12,6 +12,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, quat_xyzw_of
 from kitti_carla_ros.core.sweep import raw_points
 from kitti_carla_ros.core.trajectory import Trajectory
+from kitti_carla_ros.datasets.kitti.text import stamps_ns_of
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
 from kitti_carla_ros.estimators.rko_odometry import RkoOdometry
 from kitti_carla_ros.foreign.clocks import POSES, Clocks, Timeline
@@ -27,21 +28,22 @@ from kitti_carla_ros.system.extras import require
 from kitti_carla_ros.system.spool import Spool
 
 _MOST_SCATTER_M = 0.1
-_UNLOGGED = Timeline(np.empty(0, np.int64), np.empty(0, np.int64))
+_NO_LOG_TIMES = Timeline(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def from_file(
     path: Path, lidar: SweepReader, tree: FrameTree, clocks: Clocks, options: ImportOptions
 ) -> PoseSource:
+    """Reads `--poses FILE`. A file without times has a pose for the middle of each sweep."""
     file, timed = read_trajectory(path.expanduser()), "at its times"
     base = frame_name(options.pose_frame or "") or tree.body_frame()
     if base not in tree.T_lidar:
         raise KittiCarlaError(f"--pose-frame: {tree.missing_link(base)}; supply it with --rig.")
     if file.times_s is not None:
-        poses = Trajectory(np.rint(file.times_s * 1e6).astype(np.int64) * 1000, file.poses)
+        poses = Trajectory(stamps_ns_of(file.times_s), file.poses)
     else:
         middles_ns = (lidar.spans_ns[0] + lidar.spans_ns[1]) // 2
-        frames = np.arange(len(file.poses)) if file.frames is None else file.frames.astype(int)
+        frames = file.indices
         counted = len(frames) == len(middles_ns) or file.frames is not None
         fits = counted and frames[0] >= 0 and frames[-1] < len(middles_ns)
         if not fits or lidar.joins_fragments or options.part.cuts:
@@ -54,7 +56,7 @@ def from_file(
         timed = "at the middle of each sweep"
     assumed = "" if options.pose_frame else " (assumed; see --pose-frame)"
     motion = _motion(poses, clocks.given_ns(POSES))
-    return PoseSource(path.name, "", base, motion, _UNLOGGED, f"{base!r}{assumed}, {timed}")
+    return PoseSource(path.name, "", base, motion, _NO_LOG_TIMES, f"{base!r}{assumed}, {timed}")
 
 
 def estimated(
@@ -88,7 +90,7 @@ def estimated(
     poses = T_base_lidar @ invert(rows["T"][0]) @ rows["T"][1:] @ invert(T_base_lidar)
     description = f"{base!r}, estimated by {name}. They are not the truth"
     motion = _motion(Trajectory(rows["stamp_ns"][1:], poses).continued(2))
-    return PoseSource(ESTIMATE, "", base, motion, _UNLOGGED, description)
+    return PoseSource(ESTIMATE, "", base, motion, _NO_LOG_TIMES, description)
 
 
 def from_gnss(
@@ -131,7 +133,7 @@ def from_gnss(
     poses[:, :3, 3] = at_readings(fixes_m) - poses[:, :3, :3] @ T_base[receiver.frame][:3, 3]
     description = f"{base!r} in east, north and up, with the orientation of {imu.topic!r}"
     motion, anchor = _motion(Trajectory(rows["stamp_ns"], poses)), Anchor(origin, np.eye(4))
-    return PoseSource(receiver.topic, "", base, motion, _UNLOGGED, description, anchor=anchor)
+    return PoseSource(receiver.topic, "", base, motion, _NO_LOG_TIMES, description, anchor=anchor)
 
 
 def _scatter_m(stamps_ns: Array, positions: Array) -> float:

@@ -1,4 +1,4 @@
-"""What the samples lack, told alike by every layout so that the manifest says it once."""
+"""Warnings about missing data, shared by the layouts so that the manifest has each once."""
 
 import math
 
@@ -8,7 +8,7 @@ from kitti_carla_ros.datasets.kitti.annotation import VISIBLE_SHARES
 NEAR_PEDESTRIAN_M = 20.0
 
 
-class Shortfalls:
+class MissingData:
     def __init__(self) -> None:
         self._no_poses = False
         self._no_times = False
