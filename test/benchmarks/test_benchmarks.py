@@ -114,7 +114,8 @@ def test_transfer(run, boxes, weights, tmp_path, monkeypatch):
     transfer = importlib.import_module("transfer")
     lidar = {"model": "", "channels": 16, "columns": 200, "beam_height_m": 0}
     drive = {"frames": 3, "vehicles": 0, "cyclists": 0, "pedestrians": 0, "lidar": lidar}
-    shorter = transfer.SHORTER | {"towns": ["embedded-village"], "settings": drive}
+    town = {"towns": ["embedded-village"], "spawn_points": None}
+    shorter = transfer.SHORTER | town | {"settings": drive}
     tiny = {
         "SHORTER": shorter,
         "EPOCHS": 1,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pykitti
+import pymap3d
 import pytest
 import trackeval
 from plyfile import PlyData
@@ -87,7 +88,15 @@ def test_trackeval_scores_the_truth_as_perfect_and_sees_a_changed_id(recording, 
 
 def test_oxts_and_the_gnss_topic_agree(recording, raw):
     bag = open_bag(recording / "bag")
-    fix = bag.decode("/kitti/gnss", next(bag.messages(["/kitti/gnss"])).data)
-    first = raw.oxts[0].packet
-    # A ten-millionth of a degree is 1 cm, and the ego has barely started.
-    assert (first.lat, first.lon) == pytest.approx((fix.latitude, fix.longitude), abs=3e-7)
+    fixes = [bag.decode("/kitti/gnss", message.data) for message in bag.messages(["/kitti/gnss"])]
+    # Each has its own earth: a fix lies on WGS 84, and OXTS on the sphere of KITTI's projection.
+    of_fixes = [pymap3d.geodetic2enu(f.latitude, f.longitude, f.altitude, 49, 8.4, 0) for f in fixes]
+    origin = raw.oxts[0].packet._replace(lat=49, lon=8.4, alt=0)
+    origin_m, *of_oxts = (
+        pykitti.utils.pose_from_oxts_packet(packet, np.cos(np.radians(49)))[1]
+        for packet in (origin, *(record.packet for record in raw.oxts))
+    )
+    # A fix is taken at a sweep's end, about midway between two frames.
+    between = (np.array(of_oxts[:-1]) + of_oxts[1:]) / 2 - origin_m
+    assert np.linalg.norm(between[-1] - between[0]) > 1
+    np.testing.assert_allclose(of_fixes[:-1], between, atol=0.015)
