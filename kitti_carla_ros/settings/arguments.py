@@ -168,7 +168,11 @@ def help_of(name: str) -> str:
     default = field.default
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else json.dumps(default)
     meaning = field.description or "see config/default.yaml"
-    return meaning if default in ("", None, ()) else f"{meaning} (default: {shown.strip(chr(34))})"
+    return (
+        meaning
+        if default in ("", None, ()) or default is False
+        else f"{meaning} (default: {shown.strip(chr(34))})"
+    )
 
 
 def launch_table() -> str:

@@ -91,14 +91,14 @@ class Settings(Export):
     weather: Weather = Field(default=DEFAULT_PRESET, description="as in WetNoon,fog_density=40")
     attach: bool = Field(default=False, description="record in the server's world as it stands")
     ego_role: str = "hero"
-    wipe: bool = False
+    wipe: bool = Field(default=False, description="load over another client's actors")
     seed: int = Field(default=0, ge=0, lt=2**31, description="of the traffic, route and noise")
-    route_seed: int | None = Field(default=None, ge=0, lt=2**31)
+    route_seed: int | None = Field(default=None, ge=0, lt=2**31, description="of the route alone")
     noise_seed: int | None = Field(default=None, ge=0, lt=2**31)
     spawn_point: int = Field(default=0, ge=0, description="where the ego starts")
     route: str = Field(default="", description="loop, or a route file; by default random turns")
-    route_length_m: float = Field(default=800.0, ge=10, le=50_000)
-    control: Literal["auto", "topic"] = "auto"
+    route_length_m: float = Field(default=800.0, ge=10, le=50_000, description="of a loop")
+    control: Literal["auto", "topic"] = Field(default="auto", description="topic obeys cmd_vel")
     stand_s: float = Field(default=0.0, ge=0, le=3600)
     vehicles: int = Field(default=50, ge=0, le=1000, description="cars, trucks and motorcycles")
     cyclists: int = Field(default=10, ge=0, le=1000, description="how many")

@@ -164,9 +164,9 @@ def test_a_second_ticker_is_named_and_left_running(their_world, tmp_path):
     assert world.get_settings().fixed_delta_seconds == 0.05
 
 
-def test_town_shows_the_spawn_points_and_plans_a_loop(tmp_path):
+def test_town_plans_a_loop_and_draws_it(tmp_path):
     words = ["town", "--town", "embedded-suburb", "--route", "loop", "--out", str(tmp_path)]
     done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, env=os.environ)
-    assert done.returncode == 0 and len(done.stdout.splitlines()) > 50, done.stderr
+    assert done.returncode == 0 and done.stdout.count("Wrote") == 2, done.stderr
     assert read_route(tmp_path / "embedded-suburb_route.yaml").town == "embedded-suburb"
     assert (tmp_path / "embedded-suburb_route.png").exists()

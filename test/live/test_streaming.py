@@ -168,10 +168,10 @@ def test_a_hole_in_a_bag_is_named(rig_drive, tmp_path):
     [
         ("stream --real-time-factor -1", "real_time_factor"),
         ("stream --foxglove --foxglove-address 8765", "HOST:PORT"),
-        ("odometry --deskew yes", "exact, own, none"),
-        ("odometry --pose-at end", "`pose_at` describes"),
+        ("odometry --deskew yes", "'own', 'exact' or 'none'"),
+        ("odometry --pose-at end", "`pose_at` and `body_frame` describe"),
         ("odometry --estimate /mine --deskew own", "`deskew` is for"),
-        ("odometry --estimate /mine --pose-at late", "stamp, middle, end"),
+        ("odometry --estimate /mine --pose-at late", "'stamp', 'middle' or 'end'"),
         ("odometry --bag old --town Town01", "`town` describes a new drive"),
     ],
 )

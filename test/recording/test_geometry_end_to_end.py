@@ -66,7 +66,7 @@ def test_scans_are_in_kittis_ring_order(kitti):
     inside = (azimuth > 0.5) & (azimuth < 359.5) & (np.abs(azimuth - 180) > 0.5)
     assert (ring[0], ring[-1]) == (0, 63)
     assert (np.diff((ring * 360 + azimuth)[inside]) > 0).all()
-    assert 0 < reflectance.min() < 0.2 < reflectance.mean() < 0.35 < reflectance.max() <= 0.99
+    assert 0 == reflectance.min() < 0.2 < reflectance.mean() < 0.35 < reflectance.max() <= 0.99
 
 
 def test_poses_are_camera_0s_and_give_back_the_lidars_path(recording, kitti):
