@@ -88,7 +88,7 @@ class Options(Model):
             raise ValueError("write remap as FROM:=TO, with commas between several")
         if not re.fullmatch(r".+:\d+", self.foxglove_address) or self.host_and_port[1] > 65535:
             raise ValueError("write foxglove_address as HOST:PORT, such as 127.0.0.1:8765")
-        if self.estimate and "deskew" in self.model_fields_set and self.deskew != "own":
+        if self.estimate and "deskew" in self.model_fields_set:
             raise ValueError("`deskew` is for our KISS-ICP node, which `estimate` replaces")
         if not self.estimate and (self.pose_at != "stamp" or self.body_frame):
             raise ValueError("`pose_at` and `body_frame` describe the topic named by `estimate`")
