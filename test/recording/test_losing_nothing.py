@@ -1,6 +1,7 @@
 """Refusals, Ctrl-C, kills, a slow recorder and a full disk."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -190,10 +191,10 @@ def test_two_recordings_at_once_never_mix(tmp_path, reference):
     first, other = tmp_path / "first", tmp_path / "other"
     with start_recording(first, small(frames=40), "--real-time-factor", 0.3) as run:
         run.until(lambda: scans_in(first))
-        run.member("nodes.recorder").suspend()
+        run.process.send_signal(signal.SIGTSTP)
         with start_recording(tmp_path / "same", small(seed=9)) as refused:
             assert refused.wait() == 1 and "ROS_DOMAIN_ID" in refused.output
-        run.member("nodes.recorder").resume()
+        run.process.send_signal(signal.SIGCONT)
         record(other, small(seed=9), env={"ROS_DOMAIN_ID": "9"})
         assert run.wait() == 0
     assert not (tmp_path / "same").exists()
