@@ -12,6 +12,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rig import CAMERA_0
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.datasets.kitti.calib import read_calibration
+from kitti_carla_ros.datasets.readers.search import root_above
 from kitti_carla_ros.metrics import odometry
 from kitti_carla_ros.metrics.odometry_evaluation import Stated, pair_with_file, pair_with_recording
 from kitti_carla_ros.metrics.odometry_pairing import Pairs, Truth, partial_label
@@ -26,6 +27,7 @@ from kitti_carla_ros.recorded.ground_truth import read_ground_truth
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 _BAG_SUFFIXES = (".mcap", ".db3")
+_ESTIMATES = {"estimate_kitti.txt", "estimate_tum.txt"}  # `odometry` writes both
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="ESTIMATE",
-        help="poses in KITTI's, TUM's or EuRoC's form",
+        help="poses in KITTI's, TUM's or EuRoC's form, or with a heading that names the columns",
     )
     add("--names", metavar="A,B", help="of the estimates (default: from their paths)")
     add(
@@ -54,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the sequence's calib.txt, if the true file holds camera 0's poses and the estimates "
         "the LiDAR's",
     )
+    add("--estimated-truth", action="store_true", help="accept estimated poses as TRUTH")
     add("--pair", choices=("time", "index"), help="default: by time where both have one")
     add("--times", type=Path, metavar="FILE", help="a times.txt, for files that have no times")
     add("--time-offset", metavar="S", help="added to the estimates' times; A,B gives each its own")
@@ -75,6 +78,12 @@ def run(args: argparse.Namespace) -> None:
     files = [read_trajectory(path) for path in args.estimates]
     recorded = args.truth.is_dir() or args.truth.suffix in _BAG_SUFFIXES
     truth, found = (_against_recording if recorded else _against_file)(args, files, stated)
+    for file, pairs in zip(files, found, strict=True):
+        if len(pairs.truth) < 2:
+            raise KittiCarlaError(
+                f"only one pose of {file.path} has a true one, and a score needs two; did the "
+                "estimator stop at its start?"
+            )
     rows = [
         score(n, pairs, alignment, args.rpe_step) for n, pairs in zip(names, found, strict=True)
     ]
@@ -125,11 +134,25 @@ def _against_file(
             f"{args.truth} is a file of poses, which has no frames to choose from; name the "
             "recording's folder as the truth, or leave out --body-frame."
         )
+    if _is_estimated(args.truth) and not args.estimated_truth:
+        raise KittiCarlaError(
+            f"{args.truth} holds estimated poses, so a score against them is no accuracy. Name the "
+            "truth first, or pass --estimated-truth to compare two estimates."
+        )
     truth, *files = _timed([read_trajectory(args.truth), *files], args.times)
     if args.calib:
         kitti = read_calibration(args.calib)
         files = [replace(f, poses=kitti.T_cam0_lidar @ f.poses @ kitti.T_lidar_cam0) for f in files]
     return truth.poses, [pair_with_file(truth, *each) for each in zip(files, stated, strict=True)]
+
+
+def _is_estimated(path: Path) -> bool:
+    """Whether `convert --poses estimate` or `odometry` wrote the file."""
+    if root := root_above(path := path.resolve()):
+        return bool(root.manifest and root.manifest.poses_estimated)
+    return path.name in _ESTIMATES and any(
+        path.with_name(n).exists() for n in _ESTIMATES - {path.name}
+    )
 
 
 def _timed(files: list[TrajectoryFile], times: Path | None) -> list[TrajectoryFile]:
@@ -195,6 +218,10 @@ def _warn_of(args: argparse.Namespace, row: Scored, recorded: bool) -> None:
             "warning: the truth is %.3g times the size of %s. If a single camera made it, "
             "pass --scale.",
             *(scale, name),
+        )
+    if args.scale and not length_m:
+        raise KittiCarlaError(
+            "the truth stands still, so --scale has nothing to fit; leave it out."
         )
     if row.drift is None:
         _log.warning(

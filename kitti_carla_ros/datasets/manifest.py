@@ -57,6 +57,7 @@ class Manifest(_Entry):
     rig: dict[str, Any] = {}
     # Of other people's data:
     poses: bool | None = None
+    poses_estimated: bool = False
     deskewed: bool | None = None
     # Of a campaign:
     campaign: dict[str, Any] | None = None

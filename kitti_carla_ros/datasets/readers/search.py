@@ -85,7 +85,7 @@ def discover(top: Path) -> Found:
     """Searches to any depth, except in hidden folders. Reads no file but the manifests."""
     if not top.is_dir():
         raise KittiCarlaError(f"{top} is not a folder; name a dataset, a layout or a sequence.")
-    found, above = Found(), _root_above(top.resolve())
+    found, above = Found(), root_above(top.resolve())
     found.roots += [above] if above else []
     # A folder, its real ancestors, its root, its layout there, and whether it lies in a `Place`.
     pending = [(top, [top.resolve()], above, above.part.parts[0] if above else "", False)]
@@ -155,7 +155,7 @@ def _root_at(folder: Path, name: str) -> Root | None:
     return Root(folder, name, manifest) if manifest else None
 
 
-def _root_above(folder: Path) -> Root | None:
+def root_above(folder: Path) -> Root | None:
     """The dataset of which the folder is a layout, or a part of one."""
     for parent in folder.parents:
         if root := _root_at(parent, NAME):
