@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split",
         type=Path,
         metavar="FILE",
-        help="score these samples, such as ImageSets/val.txt (default: all with a result file)",
+        help="score these samples (default: ImageSets/val.txt if it lists every result file, and "
+        "else the samples that have one)",
     )
     parser.add_argument(
         "--recall-points", type=int, choices=(40, 11), default=40, help="R40 (default) or R11"
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"  {'objects':30}" + "".join(f"{count:10}" for count in scores[name].objects))
         for metric, values in rows.items():
             cells = "".join(f"{'-':>10}" if ap is None else f"{ap:10.2f}" for ap in values or ())
-            print(f"  {metric:30}{cells or '  no alpha given'}")
+            print(f"  {metric:30}{cells or '  the results lack its fields'}")
 
 
 def _cells(score: ClassScore, metric: str, recall_points: int) -> list[float | None] | None:

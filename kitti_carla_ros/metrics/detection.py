@@ -21,7 +21,9 @@ NO_ALPHA = -10
 @dataclass(frozen=True)
 class ClassScore:
     objects: list[int]  # that count, for each of `LEVELS`
-    curves: dict[str, Array]  # (levels, RECALL_SLOTS) a metric; "aos" only where there are angles
+    results: int
+    # (levels, RECALL_SLOTS) for each metric whose fields the results have, as in KITTI's devkit.
+    curves: dict[str, Array]
 
     def ap(self, metric: str, recall_points: int = 40) -> list[float] | None:
         """Average precision in percent, for each level."""
@@ -43,6 +45,9 @@ def _score_class(name: str, everything: LabelColumns, found: LabelColumns) -> Cl
     truth = everything[np.isin(everything.type, [name.lower(), NEIGHBOURS.get(name, "")])]
     in_truth, in_found, overlaps = _overlapping(truth, found, MIN_IOU[name])
     in_dont_care = _in_dont_care(found, everything, MIN_IOU[name])
+    own = found[found.type == name.lower()]
+    if len(own) and not (own.size_hwl > 0).all(axis=1).any():
+        overlaps = {"2d": overlaps["2d"]}
     objects, curves = [], defaultdict(list)
     for height_px, occluded, truncated in LEVELS.values():
         counts = (truth.type == name.lower()) & (truth.height_px > height_px)
@@ -63,7 +68,9 @@ def _score_class(name: str, everything: LabelColumns, found: LabelColumns) -> Cl
             curves[metric].append(precision)
             if metric == "2d" and not (found.alpha == NO_ALPHA).any():
                 curves["aos"].append(similarity)
-    return ClassScore(objects, {metric: np.array(rows) for metric, rows in curves.items()})
+    return ClassScore(
+        objects, len(own), {metric: np.array(rows) for metric, rows in curves.items()}
+    )
 
 
 def _overlapping(

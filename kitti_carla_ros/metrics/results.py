@@ -1,28 +1,22 @@
 """Pairs a folder of result files with a folder of labels, and warns of what distorts the score."""
 
 import logging
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.kitti.calib import read_calibration
 from kitti_carla_ros.datasets.kitti.folders import image_of, read_split, sample_key, samples_in
-from kitti_carla_ros.datasets.kitti.images import image_size_wh
-from kitti_carla_ros.datasets.kitti.labels import (
-    DONT_CARE,
-    LEVELS,
-    TYPES,
-    Label,
-    read_labels,
-    with_projection,
-)
-from kitti_carla_ros.metrics.detection import RECALL_SLOTS, ClassScore, score_detections
+from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, LEVELS, Label, read_labels
+from kitti_carla_ros.metrics.detection import MIN_IOU, RECALL_SLOTS, ClassScore, score_detections
+from kitti_carla_ros.metrics.result_lines import LineNotes
 
 FEW_OBJECTS = 200
-_KNOWN_TYPES = {name.lower() for name in (*TYPES, DONT_CARE)}
-_LOWEST_PX = min(height_px for height_px, _, _ in LEVELS.values())
-_MOST_NOTES = 10
+# The usual cause of an AP of 0, by the first metric that has it.
+_CAUSES = {
+    "2d": "Are the files named after their samples, and the image boxes in pixels of image_2?",
+    "bev": "A 3D box is height, width and length, then its place in camera 0's frame.",
+    "3d": "A box's place is the middle of its bottom face, and its first size is its height.",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -30,11 +24,12 @@ _log = logging.getLogger(__name__)
 def score_folders(
     labels: Path, results: Path, split: Path | None = None, *, project: bool = False
 ) -> dict[str, ClassScore]:
-    """Scores the samples in `split`, or else those that have a result file.
+    """Scores the samples in `split`; or else val's, if all results are of those; or else theirs.
 
     With `project`, each result's image box and alpha come from its 3D box.
     """
     labelled, answered = _files(labels), _files(results)
+    split = split or _val_split(labels, answered)
     names = read_split(split) if split else [path.stem for path in answered.values()]
     if not names:
         raise KittiCarlaError(f"{split} names no sample; choose another split.")
@@ -51,16 +46,21 @@ def score_folders(
             *(len(keys), len(labelled)),
         )
     if silent := set(keys) - set(answered):
-        _log.warning("warning: %d samples have no result file, and count as empty.", len(silent))
+        _log.warning(
+            "warning: %d samples of %s have no result file, and count as empty.", len(silent), split
+        )
     if unlisted := set(answered) - set(keys):
         _log.warning("warning: %d result files are not in the split, and left out.", len(unlisted))
-    reader = _Reader(project)
+    notes = LineNotes()
     scores = score_detections(
-        (reader.labels(labelled[key]) for key in keys),
-        (reader.results(answered[key], labelled[key]) if key in answered else [] for key in keys),
+        (_labels(labelled[key], notes) for key in keys),
+        (
+            _results(answered[key], labelled[key], notes, project) if key in answered else []
+            for key in keys
+        ),
     )
-    for note, count in reader.notes.most_common(_MOST_NOTES):
-        _log.warning("warning: %d %s.", count, note)
+    notes.warn()
+    _explain_zeros(scores)
     _warn_of_small_sets(scores)
     return scores
 
@@ -73,58 +73,54 @@ def _files(folder: Path) -> dict[str, Path]:
     return files
 
 
-class _Reader:
-    """Counts the lines that do not score as their author may expect, by the reason."""
+def _val_split(labels: Path, answered: Collection[str]) -> Path | None:
+    """The dataset's val.txt, if it lists every result.
 
-    def __init__(self, project: bool) -> None:
-        self.notes: Counter[str] = Counter()
-        self._project = project
+    Some detectors write no file where they find nothing, and those samples are misses.
+    """
+    path = labels.resolve().parent.parent / "ImageSets/val.txt"
+    if not (path.is_file() and set(answered) <= set(map(sample_key, read_split(path)))):
+        return None
+    _log.info("Scoring the samples of %s.", path)
+    return path
 
-    def labels(self, path: Path) -> list[Label]:
-        labels = self._typed(path, "labels")
-        if extra := sum(label.score is not None for label in labels):
-            self.notes["labels have a 16th field, which is ignored"] += extra
-        return labels
 
-    def results(self, path: Path, labels_path: Path) -> list[Label]:
-        results = self._typed(path, "results")
-        if any(result.score is None for result in results if result.type != DONT_CARE):
-            raise KittiCarlaError(
-                f"{path} has a line without a score. Results have one as their 16th field; name "
-                "the labels first, then the results."
-            )
-        if self._project:
-            results = self._projected(results, labels_path)
-        for result in results:
-            if result.height_px == 0:
-                self.notes[
-                    "results have no image box, and KITTI's protocol ignores them. For a LiDAR "
-                    "detector, pass --project-boxes"
-                ] += 1
-            elif abs(result.height_px) < _LOWEST_PX:
-                self.notes[f"results are under {_LOWEST_PX} px high, and ignored as in KITTI"] += 1
-        return results
+def _labels(path: Path, notes: LineNotes) -> list[Label]:
+    notes.check_types(labels := read_labels(path), "labels")
+    scored = sum(label.score is not None for label in labels)
+    notes.add("labels have a 16th field, which is ignored", scored)
+    return labels
 
-    def _typed(self, path: Path, what: str) -> list[Label]:
-        labels = read_labels(path)
-        self.notes.update(
-            f"{what} are of the type {label.type[:30]!r}, and count for no class. KITTI scores "
-            "Car, Pedestrian and Cyclist"
-            for label in labels
-            if label.type.lower() not in _KNOWN_TYPES
+
+def _results(path: Path, labels_path: Path, notes: LineNotes, project: bool) -> list[Label]:
+    notes.check_types(results := read_labels(path), "results")
+    if any(result.score is None for result in results if result.type != DONT_CARE):
+        raise KittiCarlaError(
+            f"{path} has a line without a score. Results have one as their 16th field; name "
+            "the labels first, then the results."
         )
-        return labels
-
-    def _projected(self, results: list[Label], labels_path: Path) -> list[Label]:
+    flat = sum(min(result.size_hwl) <= 0 for result in results if result.type != DONT_CARE)
+    notes.add("results have no 3D box, and can match only in 2d", flat)
+    if project:
         folder, name = labels_path.resolve().parent.parent, labels_path.stem
-        calib, image = folder / "calib" / f"{name}.txt", image_of(folder, name)
-        if absent := [path for path in (calib, image) if not path.exists()]:
-            raise KittiCarlaError(f"--project-boxes needs {absent[0]}, beside the labels' folder.")
-        P, size_wh = read_calibration(calib).P_left, image_size_wh(image)
-        seen = [found for result in results if (found := with_projection(result, P, size_wh))]
-        if outside := len(results) - len(seen):
-            self.notes["results lie outside the image, where nothing is labelled"] += outside
-        return seen
+        seen = notes.projected(results, folder / "calib" / f"{name}.txt", image_of(folder, name))
+        results = [result for result in seen if result]
+    notes.check_image_boxes(results)
+    return results
+
+
+def _explain_zeros(scores: Mapping[str, ClassScore]) -> None:
+    for name, score in scores.items():
+        # The last level holds the objects of all three.
+        zeros = [metric for metric in _CAUSES if (score.ap(metric) or [1])[-1] == 0]
+        if score.objects[-1] and not score.results:
+            _log.warning("warning: no result is of class %s, so its AP is 0.", name)
+        elif zeros and score.objects[-1] > 1:
+            _log.warning(
+                "warning: %s has an AP of 0 in %s: at most one of its %d results has an IoU above "
+                "%g with an object. %s",
+                *(name, ", ".join(zeros), score.results, MIN_IOU[name], _CAUSES[zeros[0]]),
+            )
 
 
 def _warn_of_small_sets(scores: Mapping[str, ClassScore]) -> None:

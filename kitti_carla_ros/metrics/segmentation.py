@@ -1,5 +1,6 @@
 """SemanticKITTI's score: the intersection over union of 19 classes."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,10 @@ from kitti_carla_ros.system.limited import read_limited
 SCORED = (10, 11, 15, 18, 20, 30, 31, 32, 40, 44, 48, 49, 50, 51, 70, 71, 72, 80, 81)
 _COUNTS_AS = {13: 20, 16: 20, 60: 40}
 _IGNORED, _UNKNOWN = len(SCORED), len(SCORED) + 1
+_MOST_UNLABELLED = 0.05  # of the predictions, before a warning
+_FORM = "A point is one little-endian uint32, not a float, with its class in the low 16 bits."
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,23 @@ def score_segmentation(labels: Path, predictions: Path) -> SegmentationScore:
             )
         counts = np.bincount(true * _UNKNOWN + found, minlength=confusion.size)
         confusion += counts.reshape(confusion.shape)
-    return SegmentationScore(confusion[:_IGNORED])
+    score = SegmentationScore(confusion[:_IGNORED])
+    if not (points := score.points.sum()):
+        raise KittiCarlaError(f"no point in {labels} has a class that is scored. {_FORM}")
+    if (unlabelled := score.confusion[:, _IGNORED].sum()) == points:
+        raise KittiCarlaError(f"no point in {predictions} has a class that is scored. {_FORM}")
+    if unlabelled > _MOST_UNLABELLED * points:
+        _log.warning(
+            "warning: %.0f %% of the points are predicted as unlabelled. IoU counts them as "
+            "missed, and the accuracy leaves them out.",
+            100 * unlabelled / points,
+        )
+    if not score.accuracy:
+        _log.warning(
+            "warning: no point has its true class. Are the predictions in SemanticKITTI's numbers, "
+            "as learning_map_inv gives them, and in the order of the scans' points?"
+        )
+    return score
 
 
 def _rows() -> Array:
@@ -68,11 +89,20 @@ def _pairs(labels: Path, predictions: Path) -> list[tuple[Path, Path]]:
         (labels / "sequences" / found.parent.name / "labels", found)
         for found in sorted(predictions.glob("sequences/*/predictions"))
     ]
+    labelled = {*labels.glob("sequences/*/labels")}
+    if folders and (left_out := sorted(labelled - {true for true, _ in folders})):
+        _log.warning(
+            "warning: only %d of %d labelled sequences are scored; %s have no predictions.",
+            *(len(folders), len(labelled), ", ".join(own.parent.name for own in left_out[:30])),
+        )
     pairs = []
     for true_folder, found_folder in folders or [(labels, predictions)]:
         true, found = (frames_in(folder / "*.label") for folder in (true_folder, found_folder))
         if not true:
-            raise KittiCarlaError(f"{true_folder} holds no .label file; name a labels folder.")
+            raise KittiCarlaError(
+                f"{true_folder} holds no .label file; name a labels folder, or two that hold "
+                "`sequences`."
+            )
         if odd := true.keys() ^ found.keys():
             raise KittiCarlaError(
                 f"{true_folder} and {found_folder} differ in {len(odd)} frames, first in frame "
@@ -90,6 +120,6 @@ def _read(path: Path, rows: Array) -> Array:
     if (unknown := rows[numbers] == _UNKNOWN).any():
         raise KittiCarlaError(
             f"{path} has the class {numbers[unknown][0]}, which SemanticKITTI lacks. Map a "
-            "network's own numbers back first, as learning_map_inv does."
+            f"network's own numbers back first, as learning_map_inv does. {_FORM}"
         )
     return np.asarray(rows[numbers])

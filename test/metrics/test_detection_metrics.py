@@ -136,12 +136,39 @@ def test_a_split_makes_missing_results_count(tmp_path, caplog):
     assert score_folders(labels, results, split)["Car"].ap("3d")[0] == 50
 
 
-def test_image_boxes_alone_are_scored_in_2d(tmp_path, capsys):
+def test_results_within_val_are_scored_on_all_of_it(tmp_path, caplog):
+    (tmp_path / "training").mkdir()
+    labels = write(tmp_path / "training/label_2", [[CAR]] * 300)
+    results = write(tmp_path / "results", [[replace(CAR, score=0.9)]] * 100)
+    (tmp_path / "ImageSets").mkdir()
+    (tmp_path / "ImageSets/val.txt").write_text("".join(f"{n:06d}\n" for n in range(200)))
+    assert score_folders(labels, results)["Car"].ap("3d")[0] == 50
+    assert "val.txt have no result file" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"type": "Truck"}, "no result is of class Car"),
+        ({"box_2d": (700, 100, 100, 60)}, "not left, top, right, bottom"),
+        ({"box_2d": (900, 0, 1000, 60)}, "AP of 0 in 2d: at most one of its 50"),
+        ({"location_cam0": (20, 0, -1.7)}, "in camera 0's frame"),
+        ({"location_cam0": np.add(CAR.location_cam0, (0, -0.75, 0))}, "middle of its bottom face"),
+    ],
+)
+def test_an_ap_of_0_comes_with_its_reason(tmp_path, caplog, fault, words):
+    labels = write(tmp_path / "labels", [[CAR]] * 50)
+    score_folders(labels, write(tmp_path / "results", [[replace(CAR, score=1, **fault)]] * 50))
+    assert words in caplog.text
+
+
+def test_image_boxes_alone_are_scored_in_2d(tmp_path, capsys, caplog):
     labels = write(tmp_path / "labels", [[CAR]] * 50)
     results = write(tmp_path / "results", [[Label("car", box_2d=CAR.box_2d, score=-2)]] * 50)
     assert main(["evaluate", "detection", str(labels), str(results), "--json"]) == 0
     car = json.loads(capsys.readouterr().out)["Car"]
-    assert car == {"2d": [100] * 3, "bev": [0] * 3, "3d": [0] * 3, "aos": None}
+    assert car == {"2d": [100] * 3, "bev": None, "3d": None, "aos": None}
+    assert "50 results have no 3D box" in caplog.text
 
 
 def test_swapped_or_empty_folders_are_refused(tmp_path, capsys):

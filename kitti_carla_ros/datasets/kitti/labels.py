@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,6 +110,32 @@ def read_labels(path: Path) -> list[Label]:
                 f"result has a score too; found {line[:120]!r}"
             ) from None
     return labels
+
+
+class TrackLabel(NamedTuple):
+    """A line of the tracking benchmark."""
+
+    frame: int
+    track: int
+    label: Label
+
+
+def read_tracks(path: Path) -> list[TrackLabel]:
+    """A sequence's file of tracking labels, or of results."""
+    lines = []
+    for number, words in enumerate(map(str.split, read_lines(path)), 1):
+        try:
+            if words:
+                frame, track = (int(re.sub(r"\.0*$", "", word)) for word in words[:2])
+                if frame < 0:
+                    raise ValueError("not a frame")
+                lines.append(TrackLabel(frame, track, parse_label(words[2:])))
+        except ValueError:
+            raise KittiCarlaError(
+                f"{path}, line {number}: a line is a frame, a track id, a type and 14 finite "
+                f"numbers, and a result may have a score too; found {' '.join(words)[:120]!r}"
+            ) from None
+    return lines
 
 
 def labels_text(labels: Iterable[Label], decimals: int = 2) -> str:

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, read_calibration
 from kitti_carla_ros.datasets.kitti.folders import samples_in
-from kitti_carla_ros.datasets.kitti.labels import Label, parse_label, read_labels
+from kitti_carla_ros.datasets.kitti.labels import Label, read_labels, read_tracks
 from kitti_carla_ros.datasets.kitti.oxts import oxts_poses
 from kitti_carla_ros.datasets.kitti.text import (
-    read_lines,
     read_table,
 )
 from kitti_carla_ros.datasets.readers.kitti import KittiReader, image_streams, lidar_in_imu
@@ -97,13 +95,6 @@ class TrackingReader(KittiReader):
     @cached_property
     def _tracks(self) -> dict[int, list[tuple[int | None, Label]]]:
         tracks: dict[int, list[tuple[int | None, Label]]] = defaultdict(list)
-        for number, words in enumerate(map(str.split, read_lines(self.labels_path)), 1):
-            try:
-                if words:
-                    tracks[int(words[0])].append((int(words[1]), parse_label(words[2:])))
-            except (ValueError, IndexError):
-                raise KittiCarlaError(
-                    f"{self.labels_path}, line {number}: a tracking label is a frame, a track id, "
-                    "a type and 14 finite numbers; correct it."
-                ) from None
+        for frame, track, label in read_tracks(self.labels_path):
+            tracks[frame].append((track, label))
         return tracks
