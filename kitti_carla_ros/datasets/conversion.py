@@ -79,11 +79,11 @@ class Conversion:
         self._forget_deleted_layouts()
         self.layouts = tuple(name for name in export.layouts if not self._is_whole(name))
         # Earlier releases marked a layout unfinished while they restored it, and kept its streams.
-        self.finished_before = [
-            name
+        self.finished_before = {
+            name: entry.streams
             for name, entry in layouts.items()
             if name in export.layouts and (entry.status == "finished" or entry.streams)
-        ]
+        }
         self._new = {
             name: LayoutEntry(status="unfinished", options=export.stored)
             for name in export.layouts

@@ -6,12 +6,12 @@ import secrets
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.inventory import checksum, is_editable
+from kitti_carla_ros.datasets.inventory import Inventory, checksum, is_editable
 
 PARTIAL = ".partial"
 Encoder = Callable[[], bytes]
@@ -108,10 +108,10 @@ class Files:
     Paths are relative to the dataset's folder, and start with the layout's name.
     """
 
-    def __init__(self, root: Path, restoring: Collection[str] = ()) -> None:
-        """`restoring` names the layouts that were finished before, and may have been edited."""
+    def __init__(self, root: Path, restoring: Mapping[str, Inventory] | None = None) -> None:
+        """`restoring` has the layouts that were finished before, and may have been edited."""
         self.root = root
-        self._restoring = restoring
+        self._restoring = restoring or {}
         self._adopted: list[str] = []
         self._batch: Batch = defaultdict(list)
         self._growing: dict[str, Path] = {}
@@ -141,9 +141,10 @@ class Files:
         self._growing[path] = self.root / (path + PARTIAL)
         written.replace(self._growing[path])
 
-    def folder(self, path: str) -> None:
-        """Makes a folder that readers expect even when it is empty."""
-        (self.root / path).mkdir(parents=True, exist_ok=True)
+    def was_written(self, folder: str) -> bool:
+        """Whether an earlier run put files into a folder, even if they are lost now."""
+        listed = (key for inventory in self._restoring.values() for key in inventory)
+        return (self.root / folder).is_dir() or any(key.startswith(f"{folder}/") for key in listed)
 
     def take_batch(self) -> Batch:
         batch, self._batch = self._batch, defaultdict(list)

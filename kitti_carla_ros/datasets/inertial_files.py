@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.core.inertial import Imu
@@ -29,7 +30,7 @@ def inertial_files(readings: Readings, rig: Rig) -> Iterator[tuple[str, str]]:
         for file, rows in (("data.csv", measured), ("true_bias.csv", bias)):
             yield from ((f"imu/{name}/{file}", text) for text in _csv(_IMU_HEADER, rows))
         if len(measured) and (imu := rig.imus.get(name)):
-            text = _imu_yaml(imu, rig.kitti.calibration.T_base_lidar, measured["stamp_ns"])
+            text = _imu_yaml(name, imu, rig.kitti.calibration.T_base_lidar, measured["stamp_ns"])
             yield f"imu/{name}/imu.yaml", text
     if len(readings.fixes) and rig.T_base_gnss is not None:
         yield from (("gnss/data.csv", text) for text in _csv(_GNSS_HEADER, readings.fixes))
@@ -49,7 +50,8 @@ def _csv(header: str, rows: Array) -> Iterator[str]:
         )
 
 
-def _imu_yaml(imu: Imu, T_base_lidar: Array, stamps_ns: Array) -> str:
+def _imu_yaml(name: str, imu: Imu, T_base_lidar: Array, stamps_ns: Array) -> str:
+    """Kalibr's IMU file, with the topic that the rosbag layout has, and the mounts."""
     period_ns = np.median(np.diff(stamps_ns)) if len(stamps_ns) > 1 else imu.period_ns
     errors = {
         "gyroscope_noise_density": imu.noise_density[0],
@@ -58,7 +60,16 @@ def _imu_yaml(imu: Imu, T_base_lidar: Array, stamps_ns: Array) -> str:
         "accelerometer_random_walk": imu.random_walk[1],
     }
     figures = {"update_rate": 1e9 / period_ns} | (errors if imu.simulated else {})
-    lines = [f"{key}: {value:.9e}\n" for key, value in figures.items()]
+    lines = [f"rostopic: {topics.NAMESPACE}/{topics.imu_topic(name)}\n"]
+    lines += [f"{key}: {value:.9e}\n" for key, value in figures.items()]
+    if not imu.simulated:
+        lines += [
+            f"# {key}: unknown. Kalibr needs it; see the IMU's data sheet.\n" for key in errors
+        ]
+    elif not all(errors.values()):
+        lines.append(
+            "# 0 is exact: this IMU has no such noise. Kalibr needs a small positive value.\n"
+        )
     mounts = {"T_base_imu": imu.T_base_imu, "T_imu_lidar": invert(imu.T_base_imu) @ T_base_lidar}
     return "".join(lines) + transforms_yaml(mounts)
 

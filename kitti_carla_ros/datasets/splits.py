@@ -16,7 +16,7 @@ _IF_TOO_SHORT = {
 
 
 def image_set_files(
-    train: Sequence[int], val: Sequence[int], test: Sequence[int] = ()
+    train: Sequence[int], val: Sequence[int], test: Sequence[int]
 ) -> dict[str, str]:
     """The four lists' text, by their path below the object folder. Detectors open all four."""
     sets = {"train": train, "val": val, "trainval": sorted({*train, *val}), "test": test}

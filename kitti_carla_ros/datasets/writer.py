@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,9 +21,9 @@ _CACHED_FRAMES = 2 * WORKERS  # an older frame's files are written, and most lik
 
 class DatasetWriter:
     def __init__(
-        self, root: Path, rig: Rig, export: Export, restoring: Collection[str] = ()
+        self, root: Path, rig: Rig, export: Export, restoring: Mapping[str, Inventory] | None = None
     ) -> None:
-        """`restoring` names the layouts that were finished before."""
+        """`restoring` has the files of the layouts that were finished before."""
         self.frames_written = 0
         self.gaps: list[Gap] = []
         self.inventory: Inventory = {}

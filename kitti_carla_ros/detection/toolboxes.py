@@ -12,8 +12,9 @@ import numpy as np
 from ruamel.yaml import YAML
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.kitti.folders import read_split
 from kitti_carla_ros.detection.encoding import CLASSES
-from kitti_carla_ros.detection.samples import find_splits
+from kitti_carla_ros.detection.samples import find_samples, find_splits
 
 TOOLBOXES = ("openpcdet", "mmdet3d")
 # Both toolboxes' voxel networks are built for this volume, so it may move but not grow.
@@ -38,11 +39,24 @@ def toolbox_files(toolbox: str, dataset: Path) -> dict[str, str]:
     """The text of each file, by its name."""
     found = measure(dataset)
     if toolbox == "mmdet3d":
+        _require_every_split(dataset)
         return {"mvxnet_kitti_carla.py": _mvxnet(found)}
     return {
         "pointrcnn_kitti_carla.yaml": _yaml(_pointrcnn(found)),
         "pv_rcnn_kitti_carla.yaml": _yaml(_pv_rcnn(found)),
     }
+
+
+def _require_every_split(dataset: Path) -> None:
+    """mmdetection3d's create_data.py ends in an UnboundLocalError on an empty split."""
+    lists = find_samples(dataset)[0].reader.folder.parent / "ImageSets"
+    cures = {
+        "val": "Record a longer drive or a campaign, or move some samples there from train.txt",
+        "test": "Copy one sample's calib, image_2 and velodyne files to testing, and list it there",
+    }
+    for split, cure in cures.items():
+        if (path := lists / f"{split}.txt").exists() and not read_split(path):
+            raise KittiCarlaError(f"{path} is empty, which stops mmdetection3d. {cure}.")
 
 
 def measure(dataset: Path) -> Measurements:

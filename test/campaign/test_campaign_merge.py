@@ -39,6 +39,8 @@ def test_moved_and_rewritten_files_have_their_checksums(tmp_path):
     finish(tmp_path, stage(tmp_path, EVERY_LAYOUT, EVERY_LAYOUT))
     for part in ("", "rosbag/01", "odometry/sequences/01"):
         assert not found(tmp_path / part)
+    assert (tmp_path / "object/ImageSets/test.txt").read_text() == "000000\n000002\n"
+    assert (tmp_path / "nuscenes/v1.0-test/scene.json").read_text().count("scene-") == 1
     for name in ("rosbag/00/metadata.yaml", "rosbag/01/drive.mcap", f"{TABLES}/ego_pose.json"):
         flip(tmp_path / name)
         (fault,) = found(tmp_path / name.split("/")[0], check="manifest")

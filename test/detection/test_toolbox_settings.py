@@ -31,6 +31,14 @@ def test_openpcdet_gets_our_road_height_and_sizes(tmp_path, capsys):
     assert "exists" in capsys.readouterr().err
 
 
+def test_a_split_that_would_stop_mmdetection3d_is_named(tmp_path, capsys):
+    write_dataset(tmp_path / "data", 2)
+    (tmp_path / "data/ImageSets").mkdir(exist_ok=True)
+    (tmp_path / "data/ImageSets/val.txt").write_text("")
+    assert export(tmp_path, "mmdet3d", tmp_path) == 1
+    assert "val.txt is empty" in capsys.readouterr().err
+
+
 def test_mmdetection3d_reads_the_mvxnet_file(tmp_path):
     found = importlib.util.find_spec("mmdet3d")
     if found is None:

@@ -125,7 +125,7 @@ def test_each_camera_is_rectified_once(flags, tmp_path):
     for side, T in (("back_left", T_BASE_BACK), ("back_right", T_BASE_BACK @ T_LEFT_RIGHT)):
         add_photographs(true, side, T_base_camera=T)
     pinholes = NuScenes(true, tmp_path / "true")
-    for channel, most in (("CAM_LEFT", 5), ("CAM_BACK_LEFT", 0), ("CAM_BACK_RIGHT", 0)):
+    for channel, most in (("CAM_FRONT", 5), ("CAM_BACK_LEFT", 0), ("CAM_BACK_RIGHT", 0)):
         np.testing.assert_allclose(result.mounts[channel]["camera_intrinsic"], LARGE_K)
         ours, theirs = (np.asarray(Image.open(r.files(channel)[0])) for r in (result, pinholes))
         assert np.abs(ours.astype(int) - theirs).mean() <= most

@@ -96,6 +96,13 @@ def test_format_1_gets_a_lost_scan_back_and_vouches_for_no_other(old):
     assert streams["odometry/sequences/00/velodyne/*.bin"] == {"files": 2}
 
 
+@pytest.mark.parametrize("lost", ["nuscenes", "nuscenes/samples/CAM_LEFT", "object"])
+def test_a_restored_layout_keeps_its_cameras_names(old, lost):
+    shutil.rmtree(old / lost)
+    convert(old, lost.split("/")[0])
+    assert not found(old) and not (old / "nuscenes/samples/CAM_FRONT").exists()
+
+
 def test_format_2_opens_and_is_restored_in_every_layout(old):
     before, layouts = kitti_digests(old), ",".join(manifest_of(old)["layouts"])
     dataset = open_dataset(old)

@@ -76,7 +76,7 @@ def test_fixes_of_every_format_come_out_on_wgs_84(tmp_path, version):
 
 def test_a_bag_of_format_3_keeps_its_rig(tmp_path):
     convert_bag(HERE / "bag_3", tmp_path, layouts="nuscenes")
-    (table,) = tmp_path.glob("nuscenes/*/calibrated_sensor.json")
+    (table,) = tmp_path.glob("nuscenes/v1.0-trainval/calibrated_sensor.json")
     places_m = {tuple(np.round(row["translation"], 6)) for row in json.loads(table.read_text())}
     assert places_m == {(0, 0, 2.0), (2.6, 0, 1.1), (0.4, 0, 1.8)}
 

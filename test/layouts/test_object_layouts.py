@@ -99,7 +99,7 @@ def test_no_split_lists_a_frame_without_an_object(tmp_path):
     remarks = write(tmp_path, samples, "object", val_share=0)
     assert label_rows(tmp_path, 1) == []
     assert (tmp_path / "object/ImageSets/train.txt").read_text() == "000000\n000003\n"
-    assert (tmp_path / "object/ImageSets/test.txt").read_text() == ""
+    assert (tmp_path / "object/ImageSets/test.txt").read_text() == "000000\n"
     assert "2 of 4 frames show no object" in remarks
 
 

@@ -20,10 +20,16 @@ from kitti_carla_ros.datasets.files import PARTIAL, Files, files_in, place, writ
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.annotation import PADDING_M
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
-from kitti_carla_ros.datasets.nuscenes import tables, taxonomy
+from kitti_carla_ros.datasets.nuscenes import recipes, tables, taxonomy
 from kitti_carla_ros.datasets.nuscenes.map_mask import MapMask
 from kitti_carla_ros.datasets.nuscenes.scene_names import scene_name
-from kitti_carla_ros.datasets.nuscenes.tables import VERSION, Channel, DriveTables, Row
+from kitti_carla_ros.datasets.nuscenes.tables import (
+    TEST_VERSION,
+    VERSION,
+    Channel,
+    DriveTables,
+    Row,
+)
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.splits import GUARD_M
 from kitti_carla_ros.system.spool import Spool
@@ -52,8 +58,13 @@ class Writer(Layout):
         self._rectifiers = {
             n: Rectifier(view, undistorted(view)) for n, view in rig.cameras.items()
         }
+        channels = {name: f"CAM_{name.upper()}" for name in rig.cameras}
+        front = recipes.front_camera(rig)
+        # A dataset that has the camera under its own name keeps that.
+        if front and not files.was_written(f"nuscenes/samples/{channels[front]}"):
+            channels[front] = "CAM_FRONT"
         self._cameras = {
-            name: Channel(f"CAM_{name.upper()}", rig.T_base_optical(view), view.K, view.size_wh)
+            name: Channel(channels[name], rig.T_base_optical(view), view.K, view.size_wh)
             for name, view in ((name, own.target) for name, own in self._rectifiers.items())
         }
         self._channels = [*self._lidars.values(), *self._cameras.values()]
@@ -96,9 +107,11 @@ class Writer(Layout):
             export.val_share,
             origin_map,
         )
-        for table, rows in drive.tables(self._labelled).items():
-            for text in tables.json_pieces(rows):
-                append(f"nuscenes/{VERSION}/{table}.json", text)
+        versions = {VERSION: drive.tables(self._labelled), TEST_VERSION: drive.test_tables()}
+        for version, its_tables in versions.items():
+            for table, rows in its_tables.items():
+                for text in tables.json_pieces(rows):
+                    append(f"nuscenes/{version}/{table}.json", text)
         append(f"nuscenes/{VERSION}/splits.json", tables.splits_text(drive.names()))
         append(
             f"nuscenes/maps/{tables.log_name(export.sequence)}.png", self._mask.png(positions_map)
@@ -125,6 +138,9 @@ class Writer(Layout):
             )
         if not self._labelled:
             remarks.append("nuscenes: there are no true objects, so no boxes or point labels.")
+        elif "train" in drive.scenes:
+            remarks += recipes.class_remarks(drive.categories("train"))
+        remarks += recipes.camera_remarks({own.name: own.size_wh for own in self._cameras.values()})
         return remarks
 
     @classmethod
@@ -135,7 +151,9 @@ class Writer(Layout):
             part.entry["scene"] = scene_name(part.split, len(names[part.split]))
             names[part.split].append(part.entry["scene"])
             for path in files_in(part.folder):
-                if path.suffix != ".json":
+                if path.suffix != ".json" or (
+                    part is parts[0] and path.parent.name == TEST_VERSION
+                ):
                     place(path, folder / path.relative_to(part.folder))
         write_whole(folder / VERSION / "splits.json", tables.splits_text(names).encode())
         for table in {path.stem for path in (parts[0].folder / VERSION).iterdir()} - {"splits"}:
@@ -187,9 +205,14 @@ class Writer(Layout):
 
 
 def _joined(table: str, parts: Sequence[DrivePart]) -> Iterator[Row]:
-    for part in parts[:1] if table in _SHARED_TABLES else parts:
+    """All drives' rows of a table. A row that they share comes once."""
+    shared = set()
+    for part in parts:
         for row in json.loads((part.folder / VERSION / f"{table}.json").read_bytes()):
-            yield row | {"name": part.entry["scene"]} if table == "scene" else row
+            if row["token"] not in shared:
+                yield row | {"name": part.entry["scene"]} if table == "scene" else row
+            if table in _SHARED_TABLES:
+                shared.add(row["token"])
 
 
 def _scan(frame: Frame, lidar: str) -> bytes:

@@ -1,7 +1,7 @@
 """The object benchmark's layout. Frames without ground truth go where KITTI's do: to testing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, transform_points
 from kitti_carla_ros.core.rig import Rig
-from kitti_carla_ros.datasets.files import Files, files_in, place, write_whole
+from kitti_carla_ros.datasets.files import Encoder, Files, files_in, place, write_whole
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, labels_text, read_labels
@@ -26,7 +26,6 @@ from kitti_carla_ros.datasets.splits import GUARD_M, image_set_files, split_by_s
 LABEL_DECIMALS = 4
 PLANE_REACH_M = 40.0
 _LEAST_ROAD_POINTS = 200
-_TESTING_FOLDERS = ("calib", "image_2", "velodyne")
 
 
 def part_for(frame: Frame, layout: str) -> str:
@@ -58,11 +57,11 @@ class Writer(Layout):
             return
         self._part = part_for(frame, "object")
         files, folder, name = self._files, f"object/{self._part}", f"{self._count:06d}"
-        files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
-        files.put(f"{folder}/calib/{name}.txt", self._calib.encode)
-        for kind, camera, png in frame.images():
-            files.put(f"{folder}/{kind}_{camera}/{name}.png", png)
+        self._put_inputs(frame, folder, name, frame.images())
         if self._part == "training":
+            if not self._count:  # mmdetection3d's preparation fails on an empty test split
+                left = (image for image in frame.images() if image[:2] == ("image", 2))
+                self._put_inputs(frame, "object/testing", name, left)
             labels = [label for _, label in frame.labels]
             files.put(f"{folder}/label_2/{name}.txt", labels_text(labels, LABEL_DECIMALS).encode)
             files.put(f"{folder}/planes/{name}.txt", partial(_plane_file, frame))
@@ -76,23 +75,22 @@ class Writer(Layout):
             sets = image_set_files([], [], range(self._count))
             remarks.append("object: there are no true objects, so all frames are under testing.")
         else:
-            sets = image_set_files(*self._split(remarks))
+            sets = image_set_files(*self._split(remarks), test=[0])
         for path, text in sets.items():
             self._files.append(f"object/{path}", text)
-        for name in _TESTING_FOLDERS:
-            self._files.folder(f"object/testing/{name}")
         return remarks
 
     @classmethod
     def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:
         """Numbers the samples on, in the order of the drives."""
-        first = 0
+        first, test = 0, []
         ids: dict[str, list[int]] = {"train": [], "val": []}
         totals: dict[str, Counter[str]] = {"all": Counter(), "train": Counter(), "val": Counter()}
         for source, split, entry in parts:
-            for path in files_in(source / "training"):
+            for path in (*files_in(source / "training"), *files_in(source / "testing")):
                 name = f"{first + int(path.stem):06d}{path.suffix}"
-                place(path, folder / "training" / path.parent.name / name)
+                place(path, folder / path.relative_to(source).with_name(name))
+            test += [first + int(n) for n in read_lines(source / "ImageSets/test.txt")]
             # The drive's own list leaves out the samples that show no object.
             ids[split] += [first + int(n) for n in read_lines(source / "ImageSets/trainval.txt")]
             labels = files_in(source / "training/label_2")
@@ -102,14 +100,20 @@ class Writer(Layout):
             totals["all"] += classes
             entry.update(first_sample=first, samples=len(labels), class_totals=_sorted(classes))
             first += len(labels)
-        for name, text in image_set_files(ids["train"], ids["val"]).items():
+        for name, text in image_set_files(ids["train"], ids["val"], test).items():
             write_whole(folder / name, text.encode())
-        for name in _TESTING_FOLDERS:
-            (folder / "testing" / name).mkdir(parents=True, exist_ok=True)
         return {
             "samples": {"all": first} | {split: len(found) for split, found in ids.items()},
             "class_totals": {split: _sorted(classes) for split, classes in totals.items()},
         }
+
+    def _put_inputs(
+        self, frame: Frame, folder: str, name: str, images: Iterable[tuple[str, int, Encoder]]
+    ) -> None:
+        self._files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
+        self._files.put(f"{folder}/calib/{name}.txt", self._calib.encode)
+        for kind, camera, png in images:
+            self._files.put(f"{folder}/{kind}_{camera}/{name}.png", png)
 
     def _split(self, remarks: list[str]) -> tuple[list[int], list[int]]:
         ids, share = list(self._labelled), self._export.val_share
@@ -122,7 +126,7 @@ class Writer(Layout):
         if val and not train and share < 1:
             remarks.append(
                 f"object: the drive is too short to keep train {GUARD_M:.0f} m away from val, so "
-                "val is empty; record more frames, or validate on another drive."
+                "val is empty, which stops mmdetection3d; record more frames, or several drives."
             )
             return ids, []
         if between := len(ids) - len(train) - len(val):

@@ -14,7 +14,8 @@ from kitti_carla_ros.datasets.nuscenes.scene_names import official_names
 from kitti_carla_ros.datasets.nuscenes.taxonomy import ATTRIBUTES, CATEGORIES, VISIBILITIES
 from kitti_carla_ros.datasets.splits import split_by_stretch
 
-VERSION = "v1.0-trainval"
+VERSION, TEST_VERSION = "v1.0-trainval", "v1.0-test"
+_TEST_SCENE = "scene-0077"  # the first of the official test split
 Row = dict[str, Any]
 
 _POSE = [("position_map", "<f8", 3), ("quat_xyzw", "<f8", 4)]
@@ -111,6 +112,18 @@ class DriveTables:
             split: [names[self._sequence % len(names)]] * (split in self.scenes)
             for split, names in official.items()
         }
+
+    def test_tables(self) -> dict[str, Iterable[Row]]:
+        """A test set of the first frame alone, since mmdetection3d's preparation demands one."""
+        data = [(channel, rows[rows["frame"] == 0]) for channel, rows in self._data]
+        first = DriveTables(self._sequence, data, self._boxes[:0], 1, 0, self._origin_map)
+        tables = first.tables(labelled=False)
+        return tables | {"scene": [row | {"name": _TEST_SCENE} for row in tables["scene"]]}
+
+    def categories(self, split: str) -> set[str]:
+        """Those that have a box in the split."""
+        boxes = self._boxes[np.isin(self._boxes["sample"], self.scenes.get(split, []))]
+        return {CATEGORIES[index] for index in np.unique(boxes["category"])}
 
     def tables(self, labelled: bool) -> dict[str, Iterable[Row]]:
         log, name = self._drive_token("log"), log_name(self._sequence)

@@ -183,7 +183,7 @@ def _layout_of(folder: Path, names: set[str]) -> str | None:
         return "tracking"
     part = real.name in ("training", "testing")
     if names & {"label_2", "calib"} or (part and names & {"velodyne", "image_2"}):
-        # An object layout keeps an empty testing folder for the detectors' sake.
+        # Many object datasets keep an empty testing folder for the detectors' sake.
         filled = any(folder.glob("*/*.*"))
         return "object" if filled and (part or names & {"label_2", "velodyne", "image_2"}) else None
     if "velodyne" in names or {"calib.txt", "times.txt"} <= names:
