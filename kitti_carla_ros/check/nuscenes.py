@@ -10,7 +10,7 @@ import png
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.structure import verified_image
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.datasets.nuscenes.tables import VERSION, Row
+from kitti_carla_ros.datasets.nuscenes.tables import TEST_VERSION, VERSION, Row
 from kitti_carla_ros.system.limited import read_limited
 
 _MAX_TABLE_BYTES = 4_000_000_000
@@ -51,14 +51,17 @@ _COVERING = (("sample_data", "sample_token"), ("map", "log_tokens"), ("scene", "
 
 
 def check_nuscenes(folder: Path, log: Log, cure: str) -> None:
-    _Checker(folder, log, cure).run()
+    _Checker(folder, VERSION, log, cure).run()
+    # Only ours, which has splits.json: nuScenes' own test tables often come without their files.
+    if (folder / TEST_VERSION).is_dir() and (folder / VERSION / "splits.json").exists():
+        _Checker(folder, TEST_VERSION, log, cure).run()
 
 
 class _Checker:
     """Reads one table at a time, and keeps only its tokens."""
 
-    def __init__(self, folder: Path, log: Log, cure: str) -> None:
-        self._folder, self._log, self._cure = folder, log, cure
+    def __init__(self, folder: Path, version: str, log: Log, cure: str) -> None:
+        self._folder, self._version, self._log, self._cure = folder, version, log, cure
         self._tokens: dict[str, set[str]] = {}  # of each table that could be read
         self._linked: dict[tuple[str, str], set[str]] = defaultdict(set)  # by table and key
         self._points: dict[str, int] = {}  # of each whole scan, by its token
@@ -67,7 +70,7 @@ class _Checker:
         self._files = 0
 
     def run(self) -> None:
-        log, labels = self._log, set(self._folder.glob(f"lidarseg/{VERSION}/*.bin"))
+        log, labels = self._log, set(self._folder.glob(f"lidarseg/{self._version}/*.bin"))
         for table in _LINKS:
             if table != "lidarseg" or labels or self._path(table).exists():
                 with log.checking("tables", self._cure):
@@ -88,7 +91,7 @@ class _Checker:
                 log.skipped("the table that lists them has a fault")
 
     def _path(self, table: str) -> Path:
-        return self._folder / VERSION / f"{table}.json"
+        return self._folder / self._version / f"{table}.json"
 
     def _fault(self, table: str, text: str) -> None:
         self._log.fault(self._path(table), f"{text}.")

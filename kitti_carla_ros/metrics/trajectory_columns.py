@@ -2,10 +2,11 @@
 
 import csv
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,12 @@ from kitti_carla_ros.datasets.kitti.text import read_lines
 
 HEADING = "a heading such as `# time x y z qx qy qz qw`"
 _FEWEST_NUMBERS = 4  # in a line of data. A title may hold some too
+_LONGEST_LINE = 100_000  # the rest is not read. The csv module refuses longer cells
+_LONGEST_NAME = 200
 _LARGEST = 1e30  # past it, squares and products overflow
+_HASH = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # a comment's, and not that of a spreadsheet's #REF!
 # A name with its unit, in a heading that only spaces divide.
-_NAME = re.compile(r"[^\s\[(]+(?:\s*[\[(][^\])]*[\])])?")
+_NAME = re.compile(r"[^\s\[(]+(?:\s*[\[(][^\])]{0,40}[\])])?")
 _NAME_AND_UNIT = re.compile(r"(.*?)(?:\s*[\[(](.*)[\])]|_(s|ms|us|ns|m|cm|mm))?")
 # What stands before the x, y and z of a position.
 _POSITION = re.compile(r"|t|p|p_.*|.*(pos|position|trans|translation)")
@@ -37,51 +41,56 @@ class Columns:
     nanoseconds: int | None = None  # added to the time, as in a ROS stamp
     frame: int | None = None
     time_unit: str = ""  # as the heading gives it
+    width: int = 0  # how many columns the heading names
 
 
 class Table:
-    """The lines of a file: those before its first line of numbers, and the cells of the rest."""
+    """The lines of a file: those before its first line of numbers, and the values of the rest."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.preamble: dict[int, str] = {}  # by the line's number, as are the rows
-        self.rows: dict[int, list[str]] = {}
-        self.first_line = ""
+        self.preamble: dict[int, str] = {}  # by the line's number, as are `lines`
+        self.lines: dict[int, str] = {}
+        self._rows: list[array[float]] = []  # NaN for a cell that is no number
         for number, line in enumerate(map(str.strip, read_lines(path)), 1):
-            data = "" if is_comment(line) else line.partition("#")[0].strip()
-            cells = _cells(data[:100_000])
-            if not self.rows and sum(map(_is_number, cells)) < _FEWEST_NUMBERS:
+            data = "" if is_comment(line) else _HASH.split(line, maxsplit=1)[0].strip()
+            row = array("d", map(_number, _cells(data[:_LONGEST_LINE])))
+            if not self.lines and np.isfinite(row).sum() < _FEWEST_NUMBERS:
                 self.preamble |= {number: line} if line.strip(',;"') else {}
-            elif cells:
-                self.rows[number], self.first_line = cells, self.first_line or data
-        self.width = len(next(iter(self.rows.values()), []))
+            elif row:
+                self.lines[number] = data
+                self._rows.append(row)
+        self.first_line = next(iter(self.lines.values()), "")
+        self.width = len(self._rows[0]) if self._rows else 0
 
     def numbers(self, columns: Sequence[int], widths: range) -> Array:
         """(N, len(columns)). Each line must have one of `widths` cells."""
-        values = np.full((len(self.rows), len(columns)), np.nan)
-        for row, cells in zip(values, self.rows.values(), strict=True):
-            with suppress(ValueError):
-                row[:] = [float(cells[c]) for c in columns] if len(cells) in widths else np.nan
+        pick, blank = itemgetter(*columns), [np.nan] * len(columns)
+        rows = (pick(row) if len(row) in widths else blank for row in self._rows)
+        values = np.fromiter(rows, np.dtype((float, len(columns))))
         if not (sound := (np.abs(values) < _LARGEST).all(axis=1)).all():
-            number, cells = list(self.rows.items())[sound.argmin()]
+            number, line = list(self.lines.items())[sound.argmin()]
+            fault = "a value that is no plain, finite number"
+            if (width := len(self._rows[sound.argmin()])) not in widths:
+                fault = f"{width} values, where {widths[-1]} are expected"
             raise KittiCarlaError(
-                f"{self.path}, line {number}: a line must have {widths[0]} values, and a pose "
-                f"finite numbers; found {len(cells)}: {' '.join(cells)[:200]!r}. Correct the line, "
-                "or remove it."
+                f"{self.path}, line {number} has {fault}: {line[:200]!r}. Correct the line, or "
+                "remove it."
             )
         return values
 
 
 def is_comment(line: str) -> bool:
-    return line.lstrip('"').startswith(("#", "%", "//"))
+    line = line.lstrip('"')
+    return bool(_HASH.match(line)) or line.startswith(("%", "//"))
 
 
 def names_in(line: str) -> list[tuple[str, str]]:
     """A heading's names, in lower case, each with its unit."""
-    line = re.sub(r'^("?)[#%/\s]*([\w ]*:\s)?', r"\1", line.lower()[:100_000], count=1)
+    line = re.sub(r'^("?)[#%/\s]*([\w ]*:\s)?', r"\1", line.lower()[:_LONGEST_LINE], count=1)
     delimiter = next((sign for sign in ";,\t" if sign in line), None)
     cells = _split(line, delimiter) if delimiter else _NAME.findall(line)
-    found = (_NAME_AND_UNIT.fullmatch(cell.strip(' "')) for cell in cells)
+    found = (_NAME_AND_UNIT.fullmatch(cell.strip(' "')[:_LONGEST_NAME]) for cell in cells)
     return [(own[1], own[2] or own[3] or "") for own in found if own]
 
 
@@ -114,10 +123,10 @@ def named_columns(path: Path, line: str) -> Columns | None:
 
     nanoseconds = first(_NANOSECONDS)
     if (time := first(*_TIMES, but=nanoseconds)) is None and nanoseconds is not None:
-        return Columns(positions[0], rotations[0], nanoseconds, time_unit="ns")
+        return Columns(positions[0], rotations[0], nanoseconds, time_unit="ns", width=len(names))
     frame = first(r"frame([ _]?(id|idx|index))?|index|idx") if time is None else None
     unit = "" if time is None else names[time][1]
-    return Columns(positions[0], rotations[0], time, nanoseconds, frame, unit)
+    return Columns(positions[0], rotations[0], time, nanoseconds, frame, unit, len(names))
 
 
 def _cells(line: str) -> list[str]:
@@ -126,10 +135,8 @@ def _cells(line: str) -> list[str]:
         cells = _split(line, ";")
     elif "," not in line or ("." not in line and re.search(r"\d\s+[-+\d]", line)):
         cells = line.split()
-    elif '"' in line:
-        cells = _split(line, ",")
     else:  # some tools mix commas and spaces
-        cells = re.split(r"\s*,\s*|\s+", line)
+        cells = _split(re.sub(r"(?<=\d)\s+(?=[-+]?\d+\.)", ",", line), ",")
     cells = [cell.strip(' \t"').replace(",", ".") for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
@@ -140,5 +147,8 @@ def _split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", cell, re.I))
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return np.nan

@@ -66,19 +66,19 @@ class TrajectoryFile:
 def read_trajectory(path: Path) -> TrajectoryFile:
     """Reads the columns that a heading names, or else those of the first format that fits."""
     table = Table(path)
-    if not table.rows:
+    if not table.lines:
         raise KittiCarlaError(f"{path} holds no pose. {_KNOWN}.")
     named = _heading(table)
     columns = named or _format_of(table)
     when = [c for c in (columns.time, columns.frame, columns.nanoseconds) if c is not None]
     used = [*columns.position, *columns.rotation, *when]
-    # A column that a heading names and we do not read may be empty.
-    widths = range(max(used) + 1, 10**6) if named else range(table.width, table.width + 1)
+    # Under a heading, a line may end after the last column that we read.
+    widths = range(max(used) + 1 if named else table.width, max(table.width, columns.width) + 1)
     positions, rotations, clock = np.split(
         table.numbers(used, widths), [3, 3 + len(columns.rotation)], axis=1
     )
     if not (sound := _are_rotations(rotations)).all():
-        number = list(table.rows)[sound.argmin()]
+        number = list(table.lines)[sound.argmin()]
         raise KittiCarlaError(f"{path}, line {number} holds no rotation. {_KNOWN}.")
     frames = times_s = None
     if when:
@@ -148,7 +148,7 @@ def _are_rotations(rows: Array) -> Array:
 def _require_rising(table: Table, stamps: Array) -> None:
     if (back := np.diff(stamps) <= 0).any():
         raise KittiCarlaError(
-            f"{table.path}, line {list(table.rows)[back.argmax() + 1]}: the pose is no later than "
+            f"{table.path}, line {list(table.lines)[back.argmax() + 1]}: the pose is no later than "
             "the one before; sort the lines, remove doubled ones, and write times with all digits."
         )
 

@@ -1,6 +1,7 @@
 """One drive, written as each tool writes it, must read back as the same poses and times."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ NAMED = {
     "euroc": (EUROC + ", v_RS_R_x [m s^-1]", "NS,P,WXYZ,0"),
     "euroc_semicolons": (EUROC.replace(",", ";"), "NS;P;WXYZ"),
     "euroc_extra_column": ("note," + EUROC[1:], '"left, then right",NS,P,WXYZ'),
+    "unquoted_note": ("note," + EUROC[1:], "lap 2 of 3,NS,P,WXYZ"),
     "euroc_in_seconds": (EUROC, "S,P,WXYZ"),
     "mcd": ("num,t,x,y,z,qx,qy,qz,qw", "K,S,P,XYZW"),
     "newer_college": ("#sec,nsec,x,y,z,qx,qy,qz,qw", "SEC,NSEC,P,XYZW"),
@@ -96,6 +98,7 @@ def test_formats_without_times(read, line):
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").replace(".", ","),
         lambda text: '"' + text.strip().replace(",", '","').replace("\n", '"\r\n"') + '"',
+        lambda text: re.sub(r"(\d\.\d+),", r"\1 ", text),
         lambda text: "\ufeff" + text.replace("\n", ",,\n") + ",,,,\n",
     ],
 )
@@ -120,7 +123,9 @@ def test_an_unknown_order_is_told_by_the_motion_or_asked_for(read, line):
         (text_of("t,x [mm],y [mm],z [mm],qx,qy,qz,qw", "S,P,XYZW"), "in metres"),
         (text_of("t,x,y,z,qx,qy,qz,qw,px,py,pz", "S,P,XYZW,P"), "several poses"),
         (text_of("", "1.65E+18 P XYZW"), "line 3: the pose is no later"),
-        (text_of("", "S P XYZW") + "1650000007 1 2", "line 62: a line must have 8 values"),
+        (text_of("", "S P XYZW") + "1650000007 1 2", "line 62 has 3 values, where 8"),
+        (text_of("", "S,P,XYZW") + "#DIV/0!,1,2,3,0,0,0,1", "line 62 has a value that is no"),
+        (text_of("t,qx,qy,qz,qw,x,y,z", "S,XYZW,P") + "2e9,0,0,0,1,1,234.5,0,0", "has 9 values"),
         (text_of("", "S P XYZW") + "1650000007 nan 0 0 0 0 0 1", "line 62"),
         (text_of("", "TOP") + "0 " * 12, "line 62 holds no rotation"),
         ("# nothing\n", "holds no pose"),
