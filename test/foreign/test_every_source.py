@@ -155,6 +155,7 @@ def grey_of(path):
 
 def read_kitti(folder):
     """Any of the five layouts, which differ in names more than in content."""
+    folder = folder / "training" if (folder / "training").is_dir() else folder
     lines = [
         line.replace(":", " ").split()
         for path in folder.rglob("*.txt")
@@ -194,7 +195,7 @@ def read_nuscenes(folder):
     }
     points, pictures = {}, {}
     for token, channel in channels.items():
-        name = channel.partition("_")[2].lower().replace("top", "velodyne")
+        name = channel.partition("_")[2].lower().replace("top", "velodyne").replace("front", "left")
         T_lidar_sensor = inv(T_base["LIDAR_TOP"]) @ T_base[channel]
         rows = [r for r in table("sample_data").values() if r["calibrated_sensor_token"] == token]
         for frame, row in enumerate(sorted(rows, key=lambda row: row["timestamp"])):
