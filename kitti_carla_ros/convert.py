@@ -94,7 +94,9 @@ def plan_conversion(
         source.plan.extend(split_notices(export, source.frames_expected))
     else:
         every_sensor = any(layout_named(name).holds_any_rig for name in export.layouts)
-        source = open_foreign(bag, chosen, every_sensor=every_sensor)
+        manifest = (read_manifest(folder) if folder else None) or {}
+        earlier = manifest.get("choices", {}).get("poses", "") * (manifest.get("status") != "empty")
+        source = open_foreign(bag, chosen, every_sensor=every_sensor, earlier_poses=earlier)
     source = with_merged_lidars(source) if chosen.merge_lidars else source
     return source, _possible(export, changes, source)
 

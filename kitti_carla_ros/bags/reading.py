@@ -31,12 +31,12 @@ class Bag:
         self.files, self.warnings = find_parts(path)
         self._parts = [open_part(self._plain(file)) for file in self.files]
         self._span_ns = ALL_TIME
-        self._whole: Bag | None = None
+        self.whole: Bag | None = None  # of which this is a part
         self.topics: dict[str, Topic] = {}
         for part in self._parts:
             self.warnings += part.warnings
             for topic in part.topics:
-                self._list(topic._replace(msgtype=_ros2_spelling(topic.msgtype)))
+                self._list(_normalised(topic))
 
     @property
     def start_ns(self) -> int:
@@ -47,7 +47,7 @@ class Bag:
     def around(self, span_ns: range) -> "Bag":
         """The bag, reduced to what was logged in or near that span, and to latched topics."""
         part = copy.copy(self)
-        part._whole = self  # which owns the unpacked files
+        part.whole = self.whole or self  # which owns the unpacked files
         stop_ns = min(span_ns.stop + _MARGIN_NS, ALL_TIME.stop)
         part._span_ns = range(max(span_ns.start - _MARGIN_NS, 0), stop_ns)
         return part
@@ -88,7 +88,9 @@ class Bag:
         try:
             return read(memoryview(data), msgtype)
         except (SerdeError, IndexError) as error:
-            raise KittiCarlaError(f"a message on {topic!r} is damaged ({error})") from None
+            raise KittiCarlaError(
+                f"a message on {topic!r} is damaged, or no standard {msgtype} ({error})"
+            ) from None
 
     def fingerprint(self) -> str:
         """A hash of each file's size and both its ends, which is quick and survives a move."""
@@ -123,7 +125,10 @@ class Bag:
     def _unpacked(self, message: RawMessage) -> RawMessage:
         try:
             if zstandard.frame_content_size(message.data) > MAX_RECORD_BYTES:
-                raise zstandard.ZstdError("it is over the limit of 1 GiB")
+                raise KittiCarlaError(
+                    f"{self.path} has a message on {message.topic!r} that is over the limit of "
+                    "1 GiB; filter that topic out."
+                )
             return message._replace(data=zstandard.decompress(message.data, MAX_RECORD_BYTES))
         except zstandard.ZstdError as error:
             raise KittiCarlaError(
@@ -137,6 +142,11 @@ def open_bag(path: Path) -> Bag:
     return Bag(path.expanduser())
 
 
-def _ros2_spelling(msgtype: str) -> str:
-    spelt = msgtype.replace("/", "/msg/") if msgtype.count("/") == 1 else msgtype
-    return TF_MESSAGE if spelt == "tf/msg/tfMessage" else spelt
+def _normalised(topic: Topic) -> Topic:
+    """With its type as ROS 2 spells it. Scripts leave the serialization blank, and write CDR."""
+    msgtype = topic.msgtype
+    msgtype = msgtype.replace("/", "/msg/") if msgtype.count("/") == 1 else msgtype
+    return topic._replace(
+        msgtype=TF_MESSAGE if msgtype == "tf/msg/tfMessage" else msgtype,
+        serialization=topic.serialization.strip().lower() or "cdr",
+    )

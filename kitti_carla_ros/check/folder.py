@@ -22,6 +22,7 @@ from kitti_carla_ros.check.raw import check_raw
 from kitti_carla_ros.check.readings import check_readings
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.stereo import check_stereo
+from kitti_carla_ros.check.timing import check_timing
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.readers.search import Root, discover
 
@@ -50,6 +51,7 @@ _GEOMETRY: dict[str, tuple[Callable[[SequenceUnderCheck], None], tuple[str, ...]
     "images": (check_pixels, ("left",)),
     "point labels": (check_point_labels, ("scan", "point_labels")),
     "scans against poses": (check_motion, ("scan",)),
+    "images against scans": (check_timing, ("scan", "left")),
     "left against right": (check_stereo, ("scan", "left", "right")),
     "LiDAR against depth": (check_depth, ("scan", "left_depth")),
     "2D against 3D boxes": (check_projections, ("labels",)),
@@ -112,7 +114,8 @@ def _check_geometry(drive: SequenceUnderCheck) -> None:
     with log.checking("scans"):
         check_scans(drive)
     for name, (check, streams) in _GEOMETRY.items():
-        if not drive.having(*streams) or (check is check_motion and drive.layout == "object"):
+        needs_poses = check in (check_motion, check_timing)
+        if not drive.having(*streams) or (needs_poses and drive.layout == "object"):
             continue
         with log.checking(name):
             if "scan" in streams and log.failed("scans"):

@@ -1,9 +1,12 @@
 """Scans against poses: the motion between two scans must align them."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.check.lever_arm import describe_arm, turn_errors, turning_pairs
 from kitti_carla_ros.check.log import counted
 from kitti_carla_ros.check.scan_pair import LEAST_POINTS, ScanPair, alike, angle_deg, thinned
 from kitti_carla_ros.check.sequence import MIRROR_Y, SequenceUnderCheck, spread
@@ -49,6 +52,8 @@ def check_motion(drive: SequenceUnderCheck) -> None:
             f"lays at most {max(shares):.0%} of a scan on its neighbour: the poses are of another "
             "drive, or the scans are out of order.",
         )
+    elif (errors := turn_errors(_turns(drive, poses))) and (arm_m := errors.arm_m()) is not None:
+        log.fault(drive.poses_path, f"{describe_arm(arm_m)}.")
     else:
         log.passed(
             f"{np.mean(shares):.0%} of points fall on the earlier scan's surfaces in "
@@ -65,6 +70,19 @@ def _pairs(drive: SequenceUnderCheck, poses: Array) -> list[tuple[int, int]]:
     pairs = [(first, last) for first, last in pairs if last > first and last in scans]
     moving = [(first, last) for first, last in pairs if travel_m[last] - travel_m[first] > 1]
     return spread(moving or pairs, PAIRS)
+
+
+def _turns(drive: SequenceUnderCheck, poses: Array) -> Iterator[tuple[ScanPair, Array]]:
+    """The scans of the sharpest turns, each pair with its motion by the poses."""
+    if len(poses) < 2:
+        return
+    steps = invert(poses[:-1]) @ poses[1:]
+    travel_m = np.r_[0, np.linalg.norm(steps[:, :3, 3], axis=1).cumsum()]
+    turned_rad = np.r_[0, Rotation.from_matrix(steps[:, :3, :3]).magnitude().cumsum()]
+    for first, last in turning_pairs(travel_m, turned_rad):
+        scans = [_thinned(drive, n) for n in (first, last) if n in drive.files["scan"]]
+        if len(scans) == 2 and min(map(len, scans)) >= LEAST_POINTS:
+            yield ScanPair(*scans), invert(poses[first]) @ poses[last]
 
 
 def _thinned(drive: SequenceUnderCheck, frame: int) -> Array:

@@ -16,7 +16,7 @@ from kitti_carla_ros.datasets.kitti.text import read_lines, read_table
 from kitti_carla_ros.datasets.readers.kitti import ObjectReader, TrackingReader
 
 _FRAMES_FOR_EVERY_CLASS = 10
-_CALIB_ORDER = ["P0", "P1", "P2", "P3", "R0_rect", "Tr_velo_to_cam", "Tr_imu_to_velo"]
+_CALIB_ORDER = ["P0", "P1", "P2", "P3", "R0_rect", "Tr_velo_to_cam"]
 
 
 def check_object(reader: ObjectReader) -> SequenceUnderCheck:
@@ -52,12 +52,14 @@ def _check_calibrations(drive: SequenceUnderCheck) -> None:
         with log.checking("calibration"):
             calibration = read_calibration(path)
             keys = [line.partition(":")[0].strip() for line in read_lines(path) if line.strip()]
-            if keys[:7] != _CALIB_ORDER:
+            if keys[:6] != _CALIB_ORDER:
                 log.fault(
                     path,
                     f"must have the lines {', '.join(_CALIB_ORDER)} in that order: detectors "
                     "read them by position.",
                 )
+            elif len(keys) == 6:
+                log.warn(path, "has no seventh line, Tr_imu_to_velo, which mmdetection3d parses.")
             check_spacing(log, path, "a detector's reader", blank_end_allowed=True)
             adopt_calibration(drive, path, calibration, frames)
     with log.checking("calibration"):

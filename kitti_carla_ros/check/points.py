@@ -12,10 +12,12 @@ SCANS = 24
 LABELLED_SCANS = 6
 # Bounds on a scan's median range. KITTI's is about 10 m.
 RANGE_M = (0.3, 150.0)
+_SLAB_M = 0.5
+_OUTDOORS_M = 8.0  # in a smaller room, a LiDAR that looks upwards may see no floor
 
 
 def check_scans(drive: SequenceUnderCheck) -> None:
-    log, ranges_m = drive.log, []
+    log, ranges_m, inverted = drive.log, [], []
     for frame in spread(drive.having("scan"), SCANS):
         path = drive.files["scan"][frame]
         for stream in ("skewed", "point_times"):
@@ -26,6 +28,7 @@ def check_scans(drive: SequenceUnderCheck) -> None:
         if (distances == 0).mean() > 0.01:
             log.warn(path, "holds points at the origin; KITTI leaves out rays that hit nothing.")
         ranges_m.append(np.median(distances[distances > 0]) if distances.any() else 0)
+        inverted.append(_is_upside_down(scan.points))
         low, high = (0, 0) if scan.intensity is None else np.percentile(scan.intensity, (0, 100))
         if low < -0.01:
             log.fault(path, "has negative reflectance: its points are not four float32 each.")
@@ -37,8 +40,39 @@ def check_scans(drive: SequenceUnderCheck) -> None:
                 f"has reflectance up to {high:.4g}; KITTI's runs from 0 to 1, which OpenPCDet's "
                 "pretrained models expect.",
             )
+    if sum(inverted) > len(inverted) / 2 and not log.failed("scans"):
+        _report_upside_down(drive)
     if ranges_m:
         log.passed(f"median range {np.median(ranges_m):.1f} m in {counted(len(ranges_m), 'scan')}")
+
+
+def _is_upside_down(points: Array) -> bool:
+    """Whether a wide level surface lies above the LiDAR, and none below it."""
+    points = points[:: len(points) // 20_000 + 1]
+    above, below = _outermost_level(points[:, 2]), _outermost_level(-points[:, 2])
+    if above.sum() < max(200, 0.2 * len(points)) or below.mean() > 0.02:
+        return False
+    return bool(np.quantile(np.linalg.norm(points[above, :2], axis=1), 0.9) > _OUTDOORS_M)
+
+
+def _outermost_level(heights_m: Array) -> Array:
+    """Marks the densest slab of positive heights, unless many points lie beyond it."""
+    ordered = np.sort(heights_m[heights_m > 0.2])
+    counts = np.searchsorted(ordered, ordered + _SLAB_M) - np.arange(len(ordered))
+    low_m = ordered[counts.argmax()] if len(ordered) else np.inf
+    slab = (heights_m >= low_m) & (heights_m < low_m + _SLAB_M)
+    # A floor's points crowd into its slab, where those of walls and trees only thin out.
+    return np.asarray(slab & (np.sum(heights_m > low_m + 1.5 * _SLAB_M) < 0.15 * slab.sum()))
+
+
+def _report_upside_down(drive: SequenceUnderCheck) -> None:
+    """It is a fault where an upright camera contradicts it. Else the LiDAR may hang that way."""
+    calibration = next(iter(drive.calibrations.values()), None)
+    upright = drive.files["left"] and calibration and calibration.T_cam0_lidar[1, 2] < -0.5
+    (drive.log.fault if upright else drive.log.warn)(
+        next(iter(drive.files["scan"].values())).parent,
+        "has the ground above the LiDAR: the scans are upside down. KITTI's z points up.",
+    )
 
 
 def check_point_labels(drive: SequenceUnderCheck) -> None:

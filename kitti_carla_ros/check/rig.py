@@ -8,11 +8,13 @@ import numpy as np
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.structure import one_per_frame
-from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array
+from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, quat_xyzw_of
+from kitti_carla_ros.core.jumps import find_jumps
 from kitti_carla_ros.datasets.kitti.calib import KittiCalibration, camera_offset, filler_lines
 
 LARGEST_RIG_M = 20.0
 FASTEST_MPS = 100.0
+_LEAST_JUMP = (0.5, 3.0)  # metres and degrees. KITTI's own poses have smaller ones
 
 
 def check_rotations(log: Log, path: Path, name: str, T: Array) -> bool:
@@ -127,6 +129,15 @@ def adopt_poses(
             "was moved, or two drives were joined.",
         )
         return
+    if stamps_ns is not None:
+        values = np.c_[poses[:, :3, 3], quat_xyzw_of(poses)]
+        if len((jumps := find_jumps(stamps_ns, values, *_LEAST_JUMP)).steps):
+            log.warn(
+                path,
+                f"has {counted(len(jumps.steps), 'jump')}, of up to "
+                f"{jumps.largest(stamps_ns, stamps_ns[0])}, the first into frame "
+                f"{jumps.steps[0] + 1}: the odometry was reset or corrected, or has two sources.",
+            )
     log.passed(f"{counted(len(poses), 'rigid pose')} over {steps_m.sum():,.1f} m")
     if T_posed_lidar is not None:
         drive.T_world_lidar = np.linalg.inv(poses[0] @ T_posed_lidar) @ poses @ T_posed_lidar

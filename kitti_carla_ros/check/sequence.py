@@ -21,6 +21,7 @@ MIRROR_Y = np.array([1.0, -1.0, 1.0])
 SCAN_REPAIRS = {
     "the scans are mirrored: y points right, as in CARLA, and not left": MIRROR_Y,
     "the scans are turned half round: the LiDAR was mounted backwards": np.array([-1.0, -1, 1]),
+    "the scans are upside down: z points down, and not up": np.array([1.0, 1, -1]),
 }
 
 

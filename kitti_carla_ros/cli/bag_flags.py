@@ -11,6 +11,8 @@ _CHOICES = {
     "--time-unit": ("s|ms|us|ns", "that field's unit; of two fields, the second's"),
     "--stamp-at": ("start|middle|end", "the part of the sweep that the header stamps"),
     "--intensity-max": ("X", "the intensity that becomes 1"),
+    "--velodyne-calibration": ("FILE", "for Velodyne packets: the unit's db.xml, or ROS's YAML"),
+    "--velodyne-model": ("MODEL", "for Velodyne packets that do not tell it, such as VLP-32B"),
     "--deskewed": ("yes|end|no", "the clouds are de-skewed already: to their stamp, or their end"),
     "--clocks": ("stamps|log", "trust every stamp, or align the sensors by the bag's log times"),
     "--image-bits": ("N", "how many bits of 16-bit pixels are used"),

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Gap, Readings, Sample, Source
@@ -27,6 +25,7 @@ from kitti_carla_ros.datasets.manifest import (
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.writer import DatasetWriter
 from kitti_carla_ros.system.folder_lock import LOCK, locked
+from kitti_carla_ros.system.progress import progress
 
 # Ours, and what file systems and file managers put into an empty folder.
 _HARMLESS = (LOCK, f"{NAME}*{PARTIAL}", "lost+found", ".DS_Store", "Thumbs.db", ".directory")
@@ -191,8 +190,7 @@ def convert_source(source: Source, folder: Path, export: Export) -> dict[str, An
     with claim(folder):
         conversion = Conversion(folder, source.identity, source.rig, export, source.facts)
         if conversion.layouts or not export.layouts:
-            frames = tqdm(source.frames, total=source.frames_expected, unit=" frames", disable=None)
-            for item in frames:
+            for item in progress(source.frames, "converting", source.frames_expected, "frames"):
                 conversion.add(item)
             source.describe(folder)
             conversion.finish(source.readings(), source.remarks)

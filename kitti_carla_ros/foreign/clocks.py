@@ -19,6 +19,7 @@ _DOUBTFUL_NS = 300_000_000
 _DRIFT_NS = 20_000_000
 _MARGIN_NS = 200_000_000
 _NEIGHBOURS = 15
+TAI_AHEAD_NS = 37_000_000_000  # of UTC, since 2017. PTP clocks keep TAI
 
 
 class Timeline(NamedTuple):
@@ -51,6 +52,7 @@ class Clocks:
         self._length_ns = int(np.ptp(lidar.stamps_ns))
         self._by = options.clocks
         self._adopted_ns: int | None = None
+        self.removes_tai = False
 
     def given_ns(self, topic: str) -> int:
         """What the user's time offsets add to a topic's stamps, relative to the LiDAR's."""
@@ -65,6 +67,8 @@ class Clocks:
 
     def _found_ns(self, other: Timeline) -> int:
         behind_ns = _median(self._behind_ns(other))
+        if self._by is None and abs(abs(behind_ns) - TAI_AHEAD_NS) < _DOUBTFUL_NS:
+            return TAI_AHEAD_NS if behind_ns > 0 else -TAI_AHEAD_NS
         apart = abs(behind_ns) > max(OTHER_CLOCK_NS, self._length_ns)
         if not (self._by == "log" or (apart and self._by is None)):
             return 0
@@ -90,6 +94,11 @@ class Clocks:
         if self._adopted_ns is None:
             self._adopted_ns, lead_ns = offset_ns, _median(self._leads_ns)
             self.output_offset_ns -= offset_ns if abs(lead_ns - offset_ns) < abs(lead_ns) else 0
+        if self._by is None and abs(offset_ns) == TAI_AHEAD_NS:
+            self.removes_tai = True
+            return given_ns + offset_ns, [
+                f"  another clock: {found}, as TAI is from UTC. That is removed (see --clocks)"
+            ]
         lines = [
             f"  another clock: {found}. That offset is removed, and is only as exact as the "
             "drivers' delays are equal (see --clocks)"

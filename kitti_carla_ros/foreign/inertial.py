@@ -96,6 +96,12 @@ class Inertial:
         return readings.rows(offset_ns), lines
 
     def _imu(self, readings: TopicReadings) -> _BagImu | None:
+        if readings.incomplete > readings.count / 2:
+            self.notes.append(
+                f"IMU: {readings.topic!r} is not written: it marks its angular velocity or its "
+                "acceleration as absent"
+            )
+            return None
         if (found := self._rows(readings, "IMU")) is None:
             return None
         T_base_imu = self._T_base.get(readings.frame)
@@ -118,7 +124,14 @@ class Inertial:
         antenna_base = self._T_base.get(readings.frame, np.eye(4))[:, 3]
         poses = np.array([motion.at(stamp_ns) for stamp_ns in fixes["stamp_ns"].tolist()])
         positions_map = (poses @ antenna_base)[:, :3]
-        anchor, rms_m = fit_anchor(positions_map, fixes["geodetic"])
+        geodetic = fixes["geodetic"].copy()
+        if (lacking := np.isnan(geodetic[:, 2])).any():
+            above_m = (geodetic[:, 2] - positions_map[:, 2])[~lacking]
+            geodetic[lacking, 2] = positions_map[lacking, 2] + (
+                above_m.mean() if len(above_m) else 0
+            )
+            lines = [*lines, "  where a fix has no altitude, the poses' height stands in"]
+        anchor, rms_m = fit_anchor(positions_map, geodetic)
         self.notes += [
             f"GNSS: OXTS holds the poses, laid onto {readings.topic!r} within {rms_m:.2f} m RMS",
             *lines,

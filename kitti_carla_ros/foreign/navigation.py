@@ -17,6 +17,7 @@ from kitti_carla_ros.system.spool import Spool
 
 IMU, FIX = "sensor_msgs/msg/Imu", "sensor_msgs/msg/NavSatFix"
 STANDARD_GRAVITY_MPS2 = 9.80665
+_NO_FIX = -1
 _ROWS: dict[str, list[Any]] = {
     IMU: [("log_ns", "<i8"), *IMU_ROW.descr, ("quat_xyzw", "<f8", 4)],
     FIX: [("log_ns", "<i8"), *FIX_ROW.descr],
@@ -30,22 +31,35 @@ class TopicReadings:
         self.topic, self.msgtype = topic, msgtype
         self.frame = ""
         self.count = 0
+        self.without_fix = 0  # messages that were passed over
+        self.incomplete = 0  # readings that lack the angular velocity or the acceleration
         self._spool = Spool(_ROWS[msgtype])
 
     def add(self, log_ns: int, message: Any) -> None:
         """Passes over a NavSatFix that has no fix, and raises for numbers that are not finite."""
+        fields: tuple[Any, ...]
+        required: tuple[float, ...]
         if self.msgtype == FIX:
-            fields: tuple[Any, ...] = ((message.latitude, message.longitude, message.altitude),)
-            if message.status.status < 0 or not (abs(message.latitude) < 90 and any(fields[0][:2])):
+            place = (message.latitude, message.longitude)
+            # Any other status is a fix, or Jazzy's default of "unknown".
+            if message.status.status == _NO_FIX or not (abs(place[0]) < 90 and any(place)):
+                self.without_fix += 1
                 return
             variances = np.nan_to_num(message.position_covariance[::4], posinf=0, neginf=0)
-            fields += (variances * bool(message.position_covariance_type),)
+            # NaN stands for "no altitude".
+            altitude = message.altitude if math.isfinite(message.altitude) else math.nan
+            fields = ((*place, altitude), variances * bool(message.position_covariance_type))
+            required = place
         else:
-            w, a, q = message.angular_velocity, message.linear_acceleration, message.orientation
+            q = message.orientation
             quat = (q.x, q.y, q.z, q.w)
             known = message.orientation_covariance[0] >= 0 and abs(math.hypot(*quat) - 1) < 0.1
-            fields = ((w.x, w.y, w.z), (a.x, a.y, a.z), quat if known else (0.0,) * 4)
-        if not math.isfinite(sum(map(sum, fields))):
+            gyro = _given(message.angular_velocity, message.angular_velocity_covariance)
+            accel = _given(message.linear_acceleration, message.linear_acceleration_covariance)
+            self.incomplete += not (gyro and accel)
+            fields = (gyro or (0.0,) * 3, accel or (0.0,) * 3, quat if known else (0.0,) * 4)
+            required = fields[0] + fields[1]
+        if not math.isfinite(sum(required)):
             raise KittiCarlaError("a reading is not finite")
         self.frame = self.frame or frame_name(message.header.frame_id)
         self.count += 1
@@ -77,6 +91,12 @@ class TopicReadings:
         if self.msgtype == IMU and self.in_g:
             rows["accel"] *= STANDARD_GRAVITY_MPS2
         return np.asarray(rows)
+
+
+def _given(vector: Any, covariance: Array) -> tuple[float, ...]:
+    """An Imu's vector. Empty if a covariance of -1 marks it as absent, and it holds no reading."""
+    values = (vector.x, vector.y, vector.z)
+    return () if covariance[0] == -1 and not 0 < math.hypot(*values) < math.inf else values
 
 
 def imus_by_rank(found: Iterable[TopicReadings], options: ImportOptions) -> list[TopicReadings]:

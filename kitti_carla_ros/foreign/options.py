@@ -43,6 +43,8 @@ class ImportOptions(Model):
     imu_topic: str | None = None
     time_offset: tuple[str, ...] = ()  # each TOPIC=SECONDS
     merge_lidars: bool = False
+    velodyne_model: str | None = None
+    velodyne_calibration: Path | None = None
 
     @model_validator(mode="after")
     def _one_state(self) -> "ImportOptions":
@@ -72,4 +74,6 @@ class ImportOptions(Model):
         """
         names = list(type(self).model_fields)
         later = names[names.index("rig") + 1 :]
-        return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
+        unused = [name for name in later if not getattr(self, name)]
+        # Of these files, the content counts.
+        return self.model_dump_json(exclude={"rig", "velodyne_calibration", *unused})

@@ -74,8 +74,10 @@ class Sampler:
         if self._last_ns is not None and stamp_ns <= self._last_ns:
             raise KittiCarlaError("the sweep is no later than the one before")
         span_ns = [stamp_ns]  # the instants that the sample's poses must cover
-        if not self._extend(span_ns, *sweep.stamps_ns[[0, -1]].tolist()):
-            raise KittiCarlaError(_NO_POSES)
+        if not self._extend(span_ns, *(ends_ns := sweep.stamps_ns[[0, -1]].tolist())):
+            edges = self._motion.edges if self._motion else ()
+            jumps = any(edge.track.jumps_within(*ends_ns) for edge in edges)
+            raise KittiCarlaError("the poses jump during the sweep" if jumps else _NO_POSES)
 
         sweeps, within_ns = {self._first: sweep}, (self._reader.period_ns or USUAL_SWEEP_NS) // 2
         for name, scans in self._scans.items():

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.bags.reading import Bag
@@ -23,7 +24,8 @@ from kitti_carla_ros.foreign.lidar.packets import PACKETS, with_packets_decoded
 from kitti_carla_ros.foreign.lidar.stream import SweepReader, lidar_candidates
 from kitti_carla_ros.foreign.options import ESTIMATE, NONE, ImportOptions
 from kitti_carla_ros.foreign.poses.links import FrameTree
-from kitti_carla_ros.foreign.poses.placement import PosesRejected, find_placement, place_lidar
+from kitti_carla_ros.foreign.poses.placement import find_placement, place_lidar
+from kitti_carla_ros.foreign.poses.sources import PosesRejected
 from kitti_carla_ros.foreign.sampler import CameraFeed, Sampler, shifted
 from kitti_carla_ros.foreign.survey import BagSurvey
 from kitti_carla_ros.foreign.topics import listed, sensor_names, topics_of
@@ -32,17 +34,26 @@ from kitti_carla_ros.foreign.vehicle_rig import with_kitti_choice
 NOT_THE_TRUTH = "THE POSES ARE ESTIMATED FROM THE SCANS. THEY ARE NOT GROUND TRUTH."
 
 
-def open_foreign(bag: Bag, options: ImportOptions, *, every_sensor: bool = False) -> Source:
-    """Reads the sensors that the KITTI layouts show, or all. Either way the former are the same."""
-    return _ForeignBag(bag, options, every_sensor).source()
+def open_foreign(
+    bag: Bag, options: ImportOptions, *, every_sensor: bool = False, earlier_poses: str = ""
+) -> Source:
+    """Reads the sensors that the KITTI layouts show, or all. Either way the former are the same.
+
+    `earlier_poses` is the path of --poses that the output was begun with. The identity keeps
+    that path, so that only the file's content decides whether the output can be resumed.
+    """
+    typed = options
+    if isinstance(options.poses, Path) and earlier_poses not in ("", ESTIMATE):
+        typed = options.model_copy(update={"poses": Path(earlier_poses)})
+    return _ForeignBag(bag, options, every_sensor).source(typed)
 
 
 class _ForeignBag:
     def __init__(self, bag: Bag, options: ImportOptions, every_sensor: bool) -> None:
         part, self._start_ns = options.part, bag.start_ns if options.part.cuts else 0
         bag = bag.around(part.span_ns(self._start_ns)) if part.cuts else bag
-        self._bag = bag = with_packets_decoded(bag, options.lidar_topic)
-        self._typed, self._options = options, with_kitti_choice(bag, options)
+        self._bag = bag = with_packets_decoded(bag, options)
+        self._options = with_kitti_choice(bag, options)
         self._every_sensor, self._unresolved = every_sensor, ""
         self._notes = [*part.plan]
         # What was decided against the bag's metadata. It is part of the identity, so that no
@@ -54,27 +65,29 @@ class _ForeignBag:
         self._add_first_cameras()
         self._output_offset_ns = self._clocks.output_offset_ns
         self._inertial = Inertial(self._survey.readings, self._placement, self._clocks, options)
+        self._corrections += ["TAI"] * self._clocks.removes_tai
         self._add_other_lidars()
         if every_sensor and options.left_topic != NONE:
             self._add_other_cameras()
 
-    def source(self) -> Source:
+    def source(self, typed: ImportOptions) -> Source:
+        """`typed` are the options as the manifest and the identity hold them."""
         bag, options, inertial = self._bag, self._options, self._inertial
         first, has_poses = self._placement.lidar, self._placement.lidar.hypothesis is not None
         rig, cameras = self._rig_and_cameras()
         topics = [*self._lidars, *(camera.stream.topic for camera in cameras.values())]
-        unreadable = [f"{n} unusable messages on {t!r}" for t, n in self._survey.unreadable.items()]
-        warnings = (*bag.warnings, *self._placement.tree.warnings, *unreadable)
+        warnings = (*bag.warnings, *self._placement.tree.warnings, *self._survey.warnings)
         plan = [
             *self._notes,
             *inertial.notes,
+            *self._survey.notes,
             *self._clocks.notes,
             *_left_out(bag, {*topics, *inertial.topics}),
             *(f"warning: {text}" for text in warnings),
         ]
         facts: dict[str, Any] = {
             "bag": bag.path.resolve().name,
-            "choices": self._typed.model_dump(mode="json", exclude_defaults=True),
+            "choices": typed.model_dump(mode="json", exclude_defaults=True),
             "plan": plan,
             "poses": has_poses,
             "poses_estimated": options.poses == ESTIMATE,
@@ -84,7 +97,7 @@ class _ForeignBag:
         }
         decided = [
             bag.fingerprint(),
-            self._typed.identity,
+            typed.identity,
             self._given.identity,
             *self._corrections,
         ]

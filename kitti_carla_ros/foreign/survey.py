@@ -1,13 +1,15 @@
 """The first pass over a bag, which collects all that must be known before writing a frame."""
 
+import contextlib
+import itertools
 import math
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from kitti_carla_ros.bags.reading import Bag, RawMessage
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -15,11 +17,12 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.foreign.cameras.lenses import CAMERA_INFO, Lens, read_lens
 from kitti_carla_ros.foreign.clocks import Timeline
 from kitti_carla_ros.foreign.lidar.fragments import beam_elevations, is_beam_index
-from kitti_carla_ros.foreign.lidar.messages import Cloud, read_cloud
+from kitti_carla_ros.foreign.lidar.messages import CLOUD_TYPES, Cloud, read_cloud
 from kitti_carla_ros.foreign.messages import OverLimit
 from kitti_carla_ros.foreign.navigation import FIX, IMU, TopicReadings
 from kitti_carla_ros.foreign.poses.links import POSE_TYPES, Link, read_poses
 from kitti_carla_ros.foreign.topics import topics_of
+from kitti_carla_ros.system.progress import progress
 
 MAX_LINKS = 2000
 _INTENSITY_FIELDS = ("intensity", "reflectivity", "reflectance", "remission", "signal", "i")
@@ -36,14 +39,23 @@ class CloudSurvey:
         self.elevations: dict[int, float] = {}  # of each beam that ever hits, when it first does
         self.error: KittiCarlaError | None = None  # of the last unusable message
         self._logs_ns, self._stamps_ns = array("q"), array("q")
+        self._frame_of: list[str] = []  # each cloud
 
     @property
     def frame(self) -> str:
         return self.frames.most_common(1)[0][0]
 
     @property
+    def other_sensors(self) -> list[str]:
+        """The frames that too many clouds have for a slip: other LiDARs share the topic."""
+        (_, most), *others = self.frames.most_common()
+        return [frame for frame, count in others if count > max(2, most / 5)]
+
+    @property
     def timeline(self) -> Timeline:
-        return Timeline(np.array(self._logs_ns), np.array(self._stamps_ns))
+        """Without the other sensors' clouds."""
+        own = ~np.isin(self._frame_of, self.other_sensors)
+        return Timeline(np.array(self._logs_ns)[own], np.array(self._stamps_ns)[own])
 
     def require_usable(self) -> None:
         if isinstance(self.error, OverLimit):
@@ -62,6 +74,7 @@ class CloudSurvey:
     def add(self, cloud: Cloud) -> None:
         self._logs_ns.append(cloud.log_ns)
         self._stamps_ns.append(cloud.stamp_ns)
+        self._frame_of.append(sys.intern(cloud.frame))
         if cloud.fault:
             raise KittiCarlaError(cloud.fault)
         if not (real := cloud.real()).any():
@@ -69,14 +82,32 @@ class CloudSurvey:
         self.frames[cloud.frame] += 1
         present = (name for name in _INTENSITY_FIELDS if name in cloud.fields)
         self.intensity_field = self.intensity_field or next(present, None)
-        if self.intensity_field in cloud.fields:
-            values = cloud.column(self.intensity_field)
-            values = values[real & np.isfinite(values)]
-            if len(values):
-                low, high = self.intensity_range
-                self.intensity_range = min(low, float(values.min())), max(high, float(values.max()))
+        self._add_intensities(cloud)
         if (beams := cloud.beams(real)) is not None and is_beam_index(beams):
             self._add_beams(cloud, beams.astype(np.intp))
+
+    def add_intensities_of(self, whole: Bag) -> list[str]:
+        """Widens the intensity range from a part's to the whole bag's. Returns warnings."""
+        topic = whole.topics.get(self.topic)
+        # Packets take long to decode, and their intensities have 8 bits.
+        if not self.intensity_field or topic is None or topic.msgtype not in CLOUD_TYPES:
+            return []
+        messages = whole.messages([self.topic])
+        try:
+            for raw in progress(messages, "reading intensities", topic.count or 0, "clouds"):
+                with contextlib.suppress(KittiCarlaError):
+                    self._add_intensities(read_cloud(whole, raw))
+        except KittiCarlaError as error:
+            return [f"warning: the intensity scale is that of the bag up to a fault: {error}"]
+        return []
+
+    def _add_intensities(self, cloud: Cloud) -> None:
+        if self.intensity_field not in cloud.fields:
+            return
+        values, (low, high) = cloud.column(self.intensity_field), self.intensity_range
+        if ((values < low) | (values > high)).any():
+            values = values[cloud.real() & np.isfinite(values)].astype(float)
+            self.intensity_range = values.min(initial=low).item(), values.max(initial=high).item()
 
     def _add_beams(self, cloud: Cloud, beams: Array) -> None:
         if set(np.flatnonzero(np.bincount(beams)).tolist()) - self.elevations.keys():
@@ -92,15 +123,27 @@ class BagSurvey:
         self.lenses: dict[str, Lens] = {}  # by CameraInfo topic
         self.changing_lenses: set[str] = set()
         self.unreadable: Counter[str] = Counter()  # by topic
-        self._bag = bag
+        self.causes: dict[str, str] = {}  # of each topic's first unreadable message
+        self._bag, self._arrivals = bag, itertools.count()
         self._readings = {
             t: TopicReadings(t, bag.topics[t].msgtype) for t in topics_of(bag, {IMU, FIX})
         }
         topics = [*cloud_topics, *topics_of(bag, {*POSE_TYPES, CAMERA_INFO, IMU, FIX})]
         total = sum(bag.topics[topic].count or 0 for topic in topics)
-        for raw in tqdm(bag.messages(topics), "surveying", total, leave=False, disable=None):
+        for raw in progress(bag.messages(topics), "surveying", total, "messages"):
             self._add(raw)
         self.readings = [readings for readings in self._readings.values() if readings.count]
+        self.notes = [
+            f"GNSS: {topic!r} is not used: its status says 'no fix', or it gives no position"
+            for topic, readings in self._readings.items()
+            if readings.without_fix and not readings.count
+        ]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{n} unusable messages on {t!r}: {self.causes[t]}" for t, n in self.unreadable.items()
+        ]
 
     @property
     def frames(self) -> set[str]:
@@ -124,9 +167,13 @@ class BagSurvey:
             # One of several cloud topics may be a map, which is too large and is left out.
             if isinstance(error, OverLimit) and not (clouds and len(self.clouds) > 1):
                 raise
-            self.unreadable[raw.topic] += 1
+            self._count_unreadable(raw.topic, str(error))
             if clouds and not isinstance(clouds.error, OverLimit):
                 clouds.error = error
+
+    def _count_unreadable(self, topic: str, cause: str) -> None:
+        self.unreadable[topic] += 1
+        self.causes.setdefault(topic, cause)
 
     def _add_lens(self, topic: str, lens: Lens | None) -> None:
         if lens and not self.lenses.setdefault(topic, lens).same_as(lens):
@@ -137,7 +184,7 @@ class BagSurvey:
         for pose in read_poses(message):
             unit_quaternion = abs(math.hypot(*pose.xyz_xyzw[3:]) - 1) < 0.1
             if not (unit_quaternion and math.isfinite(sum(pose.xyz_xyzw))):
-                self.unreadable[topic] += 1
+                self._count_unreadable(topic, "a pose is not finite, or has no unit quaternion")
                 continue
             key = (topic, pose.parent, pose.child)
             if key not in self.links:
@@ -147,4 +194,4 @@ class BagSurvey:
                         f"filter the passing frames out of {topic!r}."
                     )
                 self.links[key] = Link(topic, msgtype, pose.parent, pose.child)
-            self.links[key].add(raw.log_ns, pose.stamp_ns, pose.xyz_xyzw)
+            self.links[key].add(next(self._arrivals), raw.log_ns, pose.stamp_ns, pose.xyz_xyzw)

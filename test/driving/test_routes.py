@@ -142,3 +142,10 @@ def test_a_campaign_of_format_1_keeps_the_identity_that_its_folders_have():
     assert load_campaign(share_file("config/campaigns/objects.yaml"))[1][1].identity == (
         "1692609607ab5f7f"
     )
+
+
+def test_a_long_stop_with_jitter_is_quick_and_closes_no_loop():
+    places = np.random.default_rng(0).normal(0, 0.005, (100_000, 3))
+    places[:200, 0] += np.arange(-200, 0)
+    poses = pose_matrix(places, np.tile([0, 0, 0, 1], (len(places), 1)))
+    assert len(list(loop_closure_lines(poses))) == 1  # the heading

@@ -106,7 +106,7 @@ def test_poses_that_the_scans_contradict_lose_to_any_others(wrong, tmp_path):
     assert Converted(bag, tmp_path / "both").wall_error_m(MIDDLE_NS) < 1e-3
 
 
-def on_own_clock(ahead_ns, sweeps):
+def on_own_clock(ahead_ns, sweeps, delay_ns=0):
     """Each cloud is logged at its last point."""
     bag = add_camera(mounted(sweeps), range(sweeps))
     for index in range(sweeps):
@@ -115,7 +115,9 @@ def on_own_clock(ahead_ns, sweeps):
             EPOCH_NS + index * SWEEP_NS,
             xyz(points) | {"t": offsets_ns.astype("u4")},
         )
-        bag.cloud(start_ns + ahead_ns, packed(columns), log_ns=start_ns + offsets_ns.max())
+        bag.cloud(
+            start_ns + ahead_ns, packed(columns), log_ns=start_ns + offsets_ns.max() + delay_ns
+        )
     return bag
 
 
@@ -126,6 +128,11 @@ def test_a_lidar_on_its_own_clock_is_aligned_by_the_log(ahead_ns, tmp_path):
     assert f"stamped {-ahead_ns / 1e9:+.3f} s from the LiDAR" in result.plan
     (stamps,) = result.root.glob("raw/*/*/image_02/timestamps.txt")
     assert stamps.read_text().startswith("2023-11-14 22:13:20.173456")
+
+
+def test_tai_is_taken_off_exactly_whatever_the_drivers_delay(tmp_path):
+    result = Converted(on_own_clock(37 * 10**9, 3, 23_000_000), tmp_path)
+    assert result.wall_error_m(50_000_000) < 1e-3
 
 
 def test_an_offset_that_could_be_a_delay_needs_the_flag(tmp_path):

@@ -1,5 +1,7 @@
+import itertools
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pykitti
@@ -163,3 +165,17 @@ def test_memory_does_not_grow_with_the_bag(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_progress_is_logged_with_the_time_left_where_there_is_no_terminal(
+    convert, caplog, monkeypatch
+):
+    ticks = itertools.count(step=6)
+    monkeypatch.setattr(
+        "kitti_carla_ros.system.progress.time", SimpleNamespace(monotonic=ticks.__next__)
+    )
+    assert convert(drive(5))[0] == 0
+    assert [line for line in caplog.messages if line.startswith("converting")] == [
+        "converting: 2 of 5 frames, 00:18 left",
+        "converting: 4 of 5 frames, 00:06 left",
+    ]

@@ -2,6 +2,7 @@ import gc
 import shutil
 import sqlite3
 import struct
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -225,3 +226,11 @@ def test_what_is_no_single_bag_is_refused_with_the_reason(tmp_path):
     for name, reason in reasons.items():
         with pytest.raises(KittiCarlaError, match=reason):
             open_bag(tmp_path / name)
+
+
+@pytest.mark.parametrize("stated", ["", "CDR"])
+def test_a_serialization_that_a_script_left_blank_is_cdr(stated, tmp_path):
+    folder = drive().write_bag(tmp_path / "in")
+    with closing(sqlite3.connect(next(folder.glob("*.db3")))) as database, database:
+        database.execute("UPDATE topics SET serialization_format = ?", [stated])
+    assert Converted(folder, tmp_path).wall_error_m(49_750_000) < 0.01

@@ -41,7 +41,7 @@ def dense_drive(sweeps, **options):
     return bag
 
 
-def with_navigation(bag, sweeps, T_enu_room=None, noise_m=0.0, unit=1.0):
+def with_navigation(bag, sweeps, T_enu_room=None, noise_m=0.0, unit=1.0, status=0, height=1):
     T_enu_room = np.eye(4) if T_enu_room is None else T_enu_room
     bag.static("base_link", "imu", T_BASE_IMU)
     bag.static("base_link", "antenna", T_BASE_ANTENNA)
@@ -51,7 +51,11 @@ def with_navigation(bag, sweeps, T_enu_room=None, noise_m=0.0, unit=1.0):
         T = T_enu_room @ T_room_base(elapsed_ns)
         bag.imu(EPOCH_NS + elapsed_ns, GYRO @ R, ACCEL @ R / unit, T @ T_BASE_IMU)
         east, north, up = (T @ T_BASE_ANTENNA)[:3, 3] + random.normal(0, noise_m, 3)
-        bag.fix(EPOCH_NS + elapsed_ns, np.add(PLACE, (north / NORTH_M, east / EAST_M, up)))
+        bag.fix(
+            EPOCH_NS + elapsed_ns,
+            np.add(PLACE, (north / NORTH_M, east / EAST_M, up * height)),
+            status,
+        )
     return bag
 
 
@@ -175,3 +179,50 @@ def test_odometry_runs_on_any_bag(odometry, tmp_path, capsys):
     assert (tmp_path / "out/score.json").exists() == odometry
     assert main(["odometry", "--bag", str(path), "--estimate", "/odom"]) == 1
     assert "--estimate needs a kitti_carla recording" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("odometry", [True, False])
+def test_fixes_of_unknown_status_are_used(odometry, tmp_path):
+    bag = with_navigation(drive(8, odometry=odometry), 8, status=-2)
+    assert_real_oxts(oxts_of(Converted(bag, tmp_path, layouts="odometry,raw")), np.eye(4))
+
+
+def test_fixes_without_altitude_take_the_poses_height(tmp_path):
+    result = Converted(
+        with_navigation(drive(8), 8, height=np.nan), tmp_path, layouts="odometry,raw"
+    )
+    assert_real_oxts(oxts_of(result) + np.eye(30)[2] * PLACE[2], np.eye(4))
+    assert "warning" not in result.plan and main(["check", str(result.root)]) == 0
+
+
+@pytest.mark.parametrize(
+    "form, words", [({"status": -1}, "no fix"), ({"height": np.nan}, "no altitude")]
+)
+def test_fixes_that_give_no_poses_say_why(form, words, tmp_path):
+    assert words in Converted(with_navigation(drive(odometry=False), 3, **form), tmp_path).plan
+
+
+def test_an_imu_that_gives_only_its_orientation_gives_poses_and_no_readings(tmp_path):
+    bag = with_navigation(drive(3, odometry=False), 3)
+    for index, (topic, kind, log_ns, data) in enumerate(bag.messages):
+        if topic == "/imu":
+            message = bag.store.deserialize_cdr(data, kind)
+            message.angular_velocity.x, message.angular_velocity_covariance = (
+                np.nan,
+                np.full(9, -1.0),
+            )
+            bag.messages[index] = topic, kind, log_ns, bytes(bag.store.serialize_cdr(message, kind))
+    result = Converted(bag, tmp_path, layouts="odometry,raw")
+    assert result.wall_error_m(MIDDLE_NS) < 0.01 and not list(result.root.glob("raw/*/*/imu"))
+
+
+def test_a_pose_file_is_known_by_its_content_and_not_its_path(tmp_path):
+    paths = [tmp_path / name for name in ("a.txt", "b.txt", "c.txt", "other.txt")]
+    for path, T in zip(paths, (*[np.eye(4)] * 3, rigid((0, 0, 1))), strict=True):
+        path.write_text("\n".join(pose_lines("tum", T)))
+    bag = drive(4, odometry=False)
+    for path, layouts in zip(paths, ("odometry", "raw", "motion"), strict=False):
+        result = Converted(bag, tmp_path, poses=path, layouts=layouts)
+    assert result.manifest["layouts"].keys() == {"odometry", "raw", "motion"}
+    with pytest.raises(KittiCarlaError, match="another bag"):
+        Converted(bag, tmp_path, poses=paths[3])

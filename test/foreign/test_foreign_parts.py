@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from foreign_room import SWEEP_NS, Converted, add_camera, drive
+from foreign_bags import Recording, packed, xyz
+from foreign_room import EPOCH_NS, SWEEP_NS, Converted, add_camera, drive
 
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.convert import convert_bag
@@ -81,3 +82,18 @@ def test_part_of_a_recording(recording, tmp_path):
             for root, number in ((tmp_path, index), (recording, frame))
         )
         assert ours == whole
+
+
+@pytest.mark.parametrize("usual, peak", [(100, 2000), (0.5, 200), (100, -50)])
+def test_every_part_has_the_whole_bags_intensity_scale(usual, peak, tmp_path):
+    bag = Recording()
+    for index in range(80):
+        intensity = np.array([usual, peak if index == 77 else usual], "f4")
+        bag.cloud(
+            EPOCH_NS + index * SWEEP_NS, packed(xyz(np.eye(3)[:2]) | {"intensity": intensity})
+        )
+    parts = ({}, {"end": 1}, {"start": 6})
+    values = {
+        Converted(bag, tmp_path / str(n), **part).scans[0][0, 3] for n, part in enumerate(parts)
+    }
+    assert len(values) == 1

@@ -240,7 +240,10 @@ def _decompressed(compression: bytes, data: memoryview, size: int) -> memoryview
     if compression == b"zstd":
         reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
         return memoryview(reader.read(size))
-    raise ValueError(f"its compression {compression[:16]!r} is neither zstd nor lz4")
+    raise KittiCarlaError(
+        f"an MCAP chunk's compression is {compression[:16]!r}, and only zstd and lz4 are read; "
+        "write the bag with one of those."
+    )
 
 
 def _require_within_limit(size: int, at: int) -> None:

@@ -46,6 +46,11 @@ class Ros1File:
             with Reader(self._path) as reader:
                 yield reader
         except _FAULTS as error:
+            if "not supported" in str(error):  # encryption, or a format before 2.0
+                raise KittiCarlaError(
+                    f"{self._path} cannot be read: {error} Rewrite it with `rosbag decrypt` or "
+                    "`rosbag fix`."
+                ) from None
             raise KittiCarlaError(
                 f"{self._path} is damaged or was never closed ({error}). Copy it again, or repair "
                 "a copy with `rosbag reindex`."

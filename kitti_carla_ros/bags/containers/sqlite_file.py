@@ -45,6 +45,11 @@ class SqliteFile:
             with closing(sqlite3.connect(self._uri, uri=True, check_same_thread=False)) as database:
                 yield from database.execute(query, values)
         except sqlite3.Error as error:
+            if any(words in str(error) for words in ("locked", "unable to open", "readonly")):
+                raise KittiCarlaError(
+                    f"{self._path} cannot be opened: {error}. Stop its recorder, or copy its "
+                    "folder to a place that you can write to."
+                ) from None
             raise KittiCarlaError(
                 f"{self._path} is damaged or is no bag: {error}. Copy it again, or save what is "
                 "left with sqlite3's `.recover`."

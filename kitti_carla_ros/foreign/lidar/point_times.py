@@ -119,6 +119,15 @@ def infer_clock(
     return None, [f"point times: none: {reason}"]
 
 
+def cloud_span_ns(clouds: Sequence[Cloud], options: ImportOptions) -> int | None:
+    """How long a cloud's points took, whatever the step between the clouds' stamps."""
+    try:
+        clock = infer_clock(clouds, None, options)[0]
+    except KittiCarlaError:
+        return None
+    return _length_ns(clock, clouds) if clock else None
+
+
 def _candidates(names: list[str], options: ImportOptions) -> list[TimeFields]:
     if options.time_field:
         chosen = tuple(name.strip().lower() for name in options.time_field.split(","))

@@ -18,8 +18,9 @@ from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.foreign.clocks import Timeline
 from kitti_carla_ros.foreign.lidar.fragments import CloudFragment, sweep_of
 from kitti_carla_ros.foreign.lidar.messages import CLOUD_TYPES, Cloud, read_cloud
-from kitti_carla_ros.foreign.lidar.packets import PACKETS
-from kitti_carla_ros.foreign.lidar.point_times import USUAL_SWEEP_NS, infer_clock
+from kitti_carla_ros.foreign.lidar.mixing import count_sensors, one_of_each
+from kitti_carla_ros.foreign.lidar.packets import PACKETS, DecodedBag
+from kitti_carla_ros.foreign.lidar.point_times import USUAL_SWEEP_NS, cloud_span_ns, infer_clock
 from kitti_carla_ros.foreign.lidar.turns import (
     MOST_LISTED,
     WHOLE_TURN,
@@ -36,6 +37,7 @@ from kitti_carla_ros.foreign.topics import listed, named_topic, topics_of
 _PROBED_CLOUDS = 8
 _PROBED_FRAGMENTS = 400
 _REORDERED_CLOUDS = 4
+_REMOTE_M, _REMOTE_SPREAD = 30.0, 0.4
 
 
 class Scan(NamedTuple):
@@ -78,6 +80,7 @@ class SweepReader:
         self.channels = max(len(survey.elevations), 1)
         self.outlier_points = 0  # left out by the last pass
         self._offset_ns = 0
+        self._other_frames = survey.other_sensors
         outliers = survey.timeline.outliers()
         self._outlier_stamps_ns = set(survey.timeline.stamps_ns[outliers].tolist())
         logs_ns, stamps_ns = (times_ns[~outliers] for times_ns in survey.timeline)
@@ -91,8 +94,18 @@ class SweepReader:
         probes = list(islice(self._filled_clouds(), _PROBED_CLOUDS))
         covered = float(np.median([sector_of(0, cloud.returns()[0]).width for cloud in probes]))
         self._spin = self._find_spin() if covered <= WHOLE_TURN else None
+        self.remote_m = _remote_m(probes)
+        self._sensors = self._count_sensors(probes, options)
+        if self._sensors > 1:
+            ordered_ns, self._spin = np.sort(stamps_ns), None
+            self._step_ns = int(
+                np.median(ordered_ns[self._sensors :] - ordered_ns[: -self._sensors])
+            )
+            self._stamps_ns = ordered_ns[:: self._sensors]
         self._clock, clock_lines = infer_clock(probes, self._step_ns, options)
-        self._intensity_range, intensity_line = _intensity_scale(survey, options)
+        # What was decided against a plain reading of the topic.
+        self.corrections = ["sensors"] * (self._sensors > 1 or bool(self._other_frames))
+        intensity_lines = self._scale_intensity(options)
         self.has_point_times, self.joins_fragments = bool(self._clock), bool(self._spin)
         self.timed = self.has_point_times or self.joins_fragments
         self.period_ns = self._spin.period_ns if self._spin else self._step_ns
@@ -101,17 +114,28 @@ class SweepReader:
         start_ns, end_ns = self._usual_span_ns(probes)
         self.spans_ns = (self._stamps_ns + start_ns, self._stamps_ns + end_ns)  # of each cloud
         self.timeline = Timeline(logs_ns, stamps_ns + end_ns)
+        self._headers = Timeline(logs_ns, stamps_ns)
         self.lead_ns = int(median_high((stamps_ns - logs_ns).tolist()))  # of stamps over log times
         rate = f" at {1e9 / self.period_ns:.4g} Hz" if self.period_ns else ""
         extent = f", each spanning {360 * covered:.0f} degrees" if covered <= WHOLE_TURN else ""
         if self._spin:
             extent = f", each joined from {1 / share:.3g} fragments"
+        elif self._sensors > 1:
+            extent = f", each merged from the clouds of {self._sensors} LiDARs"
         self.notes = [
             f"LiDAR: {self.topic!r} in frame {self.frame!r}, "
             f"{self.sweeps_expected} sweep(s){rate}" + extent,
-            intensity_line,
+            *intensity_lines,
             *clock_lines,
         ]
+        if self._other_frames:
+            self.notes.append(
+                f"  warning: the topic mixes sensors, and those in {listed(self._other_frames)} "
+                "are left out; record each LiDAR on a topic of its own"
+            )
+        if isinstance(bag, DecodedBag):
+            self.notes += bag.notes(self.topic)
+            self.corrections += bag.corrections(self.topic)
         if not self._clock:
             self.notes.append(
                 "  each point takes its fragment's stamp"
@@ -131,16 +155,28 @@ class SweepReader:
     def scans(self) -> Iterator[Scan | Gap]:
         self.outlier_points = 0
         dropped: list[Gap] = []
-        return self._scans(self._clouds(dropped), dropped)
+        return self._scans(self._clouds(self._bag, dropped), dropped)
 
     def scans_near(self, starts_ns: list[int]) -> dict[int, Scan]:
         """The sweep that begins nearest each of these rising times, if there is one."""
         period_ns, wanted_ns = self.period_ns or USUAL_SWEEP_NS, np.array(starts_ns)
         lead_ns = int(self.spans_ns[0][0] - self._stamps_ns[0])
         reach_ns = 2 * period_ns if self._spin else 0
-        last_ns = starts_ns[-1] - lead_ns + _REORDERED_CLOUDS * period_ns
-        clouds = takewhile(lambda cloud: cloud.stamp_ns <= last_ns, self._clouds([]))
-        near = (c for c in clouds if np.abs(wanted_ns - lead_ns - c.stamp_ns).min() <= reach_ns)
+        # The clouds of several sensors follow the first one's.
+        after_ns = int(0.95 * period_ns) if self._sensors > 1 else reach_ns
+        wanted_ns -= lead_ns
+
+        def is_near(stamp_ns: int) -> bool:
+            return bool(
+                ((wanted_ns - reach_ns <= stamp_ns) & (stamp_ns <= wanted_ns + after_ns)).any()
+            )
+
+        logs_ns, stamps_ns = self._headers
+        logs_ns = logs_ns[(stamps_ns >= wanted_ns[0]) & (stamps_ns <= wanted_ns[-1] + after_ns)]
+        clouds = self._clouds(self._bag.around(range(logs_ns.min(), logs_ns.max() + 1)), [])
+        last_ns = wanted_ns[-1] + _REORDERED_CLOUDS * period_ns
+        clouds = takewhile(lambda cloud: cloud.stamp_ns <= last_ns, clouds)
+        near = (cloud for cloud in clouds if is_near(cloud.stamp_ns))
         return {
             start_ns: scan
             for scan in self._scans(near, [])
@@ -153,7 +189,7 @@ class SweepReader:
         groups = (
             whole_turns(fragments, self._spin)
             if self._spin
-            else ([fragment] for fragment in fragments)
+            else one_of_each(fragments, self._sensors, self._step_ns or USUAL_SWEEP_NS)
         )
         for group in groups:
             yield from dropped
@@ -173,8 +209,9 @@ class SweepReader:
         """The clouds as fragments with rising stamps. Whatever is left out goes into `dropped`."""
         depth = _REORDERED_CLOUDS * (round(1 / self._spin.turn_per_step) if self._spin else 1)
         last_ns = None
-        for cloud in by_stamp(clouds, depth):
-            if last_ns is not None and cloud.stamp_ns <= last_ns:
+        least_step_ns = int(self._sensors == 1)  # several sensors may share a stamp
+        for cloud in by_stamp(clouds, depth * self._sensors):
+            if last_ns is not None and cloud.stamp_ns < last_ns + least_step_ns:
                 fault = "repeats a stamp" if cloud.stamp_ns == last_ns else "goes back in time"
                 dropped.append(Gap(cloud.stamp_ns, f"the cloud {fault}"))
                 continue
@@ -186,10 +223,11 @@ class SweepReader:
             except KittiCarlaError as error:
                 dropped.append(Gap(cloud.stamp_ns, str(error)))
 
-    def _clouds(self, dropped: list[Gap]) -> Iterator[Cloud]:
-        for raw in self._bag.messages([self.topic]):
+    def _clouds(self, bag: Bag, dropped: list[Gap]) -> Iterator[Cloud]:
+        for raw in bag.messages([self.topic]):
             try:
-                cloud = read_cloud(self._bag, raw)
+                if (cloud := read_cloud(bag, raw)).frame in self._other_frames:
+                    continue
                 if cloud.stamp_ns in self._outlier_stamps_ns:
                     raise KittiCarlaError("the cloud's stamp is far from its neighbours'")
                 yield cloud
@@ -197,9 +235,34 @@ class SweepReader:
                 dropped.append(Gap(raw.log_ns, f"{error}; this stamp is the bag's log time"))
 
     def _filled_clouds(self) -> Iterator[Cloud]:
-        for cloud in by_stamp(self._clouds([]), _REORDERED_CLOUDS):
-            if cloud.frame == self.frame and cloud.returns()[1].any():
+        for cloud in by_stamp(self._clouds(self._bag, []), _REORDERED_CLOUDS):
+            if cloud.frame == self.frame and cloud.real().any():
                 yield cloud
+
+    def _count_sensors(self, probes: list[Cloud], options: ImportOptions) -> int:
+        """How many LiDARs share the topic and its frame. Raises unless they are to be merged."""
+        span_ns = cloud_span_ns(probes, options)
+        steps_ns = np.diff([cloud.stamp_ns for cloud in probes])
+        if span_ns and (not len(steps_ns) or span_ns < 1.2 * steps_ns.mean()):
+            return 1
+        sensors = count_sensors(self._filled_clouds(), span_ns, bool(self._spin))
+        if sensors > 1 and not options.merge_lidars:
+            raise KittiCarlaError(
+                f"{self.topic!r} mixes {sensors} sensors, which publish in turn in one frame. If "
+                f"the driver puts all their points into {self.frame!r} by their mounts, pass "
+                "--merge-lidars. If not, record each on its own topic (Livox: multi_topic 1)."
+            )
+        return sensors
+
+    def _scale_intensity(self, options: ImportOptions) -> list[str]:
+        """Sets one scale for the whole bag, also where only a part is converted."""
+        survey, warnings = self._survey, []
+        own = _intensity_scale(survey, options)[0]
+        if self._bag.whole and not (options.intensity_max and own[0] == 0):
+            warnings = survey.add_intensities_of(self._bag.whole)
+        self._intensity_range, line = _intensity_scale(survey, options)
+        self.corrections += [line] * (self._intensity_range != own)
+        return [line, *warnings]
 
     def _find_spin(self) -> Spin | None:
         if not self._step_ns:
@@ -260,6 +323,20 @@ class SweepReader:
                 starts_ns.append(fragment.start_ns - cloud.stamp_ns)
                 ends_ns.append(fragment.end_ns - cloud.stamp_ns)
         return median_high(starts_ns or [0]), median_high(ends_ns or [0])
+
+
+def _remote_m(clouds: list[Cloud]) -> float:
+    """How far the clouds lie from their frame's origin, if no sensor there would see them so."""
+    distances_m = []
+    for cloud in clouds[:3]:
+        points = cloud.returns()[0]
+        points = points[:: len(points) // 2000 + 1].astype(float)
+        centre = np.median(points, axis=0)
+        radius_m = np.quantile(np.linalg.norm(points - centre, axis=1), 0.95)
+        nearest_m, distance_m = np.linalg.norm(points, axis=1).min(), np.linalg.norm(centre)
+        remote = nearest_m > _REMOTE_M and 0 < radius_m < _REMOTE_SPREAD * distance_m
+        distances_m.append(float(distance_m) * remote)
+    return float(min(distances_m))
 
 
 def _intensity_scale(

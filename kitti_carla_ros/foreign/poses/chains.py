@@ -49,9 +49,11 @@ def poses_along(chain: Chain, tree: FrameTree, world: str, offset_ns: int = 0) -
     below = ends[0][0]
     edges: list[TfEdge] = []
     for (link, inverted), (lower, upper) in zip(chain, ends, strict=True):
-        jumps = bool(edges) and (edges[-1].jumps or lower.rsplit("/", 1)[-1] == "odom")
-        track = Track(*link.samples(offset_ns))
-        edges.append(TfEdge(track, tree.fixed_to(lower)[below], inverted, jumps))
+        above_odom = bool(edges) and (
+            edges[-1].track.corrections or lower.rsplit("/", 1)[-1] == "odom"
+        )
+        track = Track(*link.samples(offset_ns), corrections=above_odom)
+        edges.append(TfEdge(track, tree.fixed_to(lower)[below], inverted))
         below = upper
     return PoseChain(edges, invert(tree.fixed_to(below)[world]))
 

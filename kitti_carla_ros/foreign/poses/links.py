@@ -4,10 +4,13 @@ import math
 import struct
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from kitti_carla_ros.bags.reading import TF_MESSAGE
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
@@ -62,12 +65,14 @@ class Link:
         self.static = topic.endswith("tf_static")
         self.changes = False
         self.count = 0
+        self.last_arrival = 0  # its last pose's place among all that the bag holds
         self._first: tuple[float, ...] = ()
         self._last: tuple[float, ...] = ()
         self._spool = tempfile.SpooledTemporaryFile(1 << 18)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
 
-    def add(self, log_ns: int, stamp_ns: int, xyz_xyzw: tuple[float, ...]) -> None:
+    def add(self, arrival: int, log_ns: int, stamp_ns: int, xyz_xyzw: tuple[float, ...]) -> None:
+        self.last_arrival = arrival
         self._first, self._last = self._first or xyz_xyzw, xyz_xyzw
         self.changes = self.changes or math.dist(self._first, xyz_xyzw) > 1e-6
         self.count += 1
@@ -98,6 +103,26 @@ class Link:
         """The last value, as tf2 keeps it."""
         return pose_matrix(self._last[:3], self._last[3:])
 
+    @property
+    def mount(self) -> tuple[str, str, Array]:
+        return self.parent, self.child, self.T_parent_child
+
+
+def _replaced(tf: list[Link]) -> dict[Link, Link]:
+    """Each mount that a later link to its child replaces, with that link. A frame has one parent.
+
+    An estimator that publishes a sensor's pose in the world does not take it off the vehicle.
+    """
+    by_child = defaultdict(list)
+    for link in sorted(tf, key=lambda link: link.last_arrival):
+        by_child[link.child].append(link)
+    return {
+        old: new
+        for links in by_child.values()
+        for old, new in combinations(links, 2)
+        if old.rigid and (new.rigid or new.parent == old.parent or not is_world(new.parent))
+    }
+
 
 class FrameTree:
     """The fixed mounts, from --rig and TF, and TF's moving links."""
@@ -105,21 +130,41 @@ class FrameTree:
     def __init__(
         self, links: Iterable[Link], mounts: Iterable[tuple[str, str, Array]], lidar_frame: str
     ) -> None:
-        tf = sorted((k for k in links if k.msgtype == TF_MESSAGE), key=lambda k: -k.count)
+        # tf2 ignores a transform that lacks a frame's name.
+        tf = [k for k in links if k.msgtype == TF_MESSAGE and k.parent and k.child]
+        tf.sort(key=lambda k: (not k.static, -k.count))
+        replaced = _replaced(tf)
         self.lidar_frame = lidar_frame
-        self.moving = [link for link in tf if not link.rigid]
+        self.moving = sorted((k for k in tf if not k.rigid), key=lambda k: -k.count)
         # Where links disagree, the earlier one stands.
-        self._rigid = [
-            *mounts,
-            *((k.parent, k.child, k.T_parent_child) for k in tf if k.static),
-            *((k.parent, k.child, k.T_parent_child) for k in tf if k.rigid and not k.static),
-        ]
-        self.T_lidar = self.fixed_to(lidar_frame)  # `T_lidar[frame]` is T_lidar_frame
+        self._rigid = [*mounts, *(k.mount for k in tf if k.rigid and k not in replaced)]
         self.warnings = [
             f"the static transform from {k.parent!r} to {k.child!r} changes; its last value is used"
             for k in tf
             if k.static and k.changes
         ]
+        self.reparented = False  # whether a replaced link would have given another mount
+        self._settle(replaced)
+        self.T_lidar = self.fixed_to(lidar_frame)  # `T_lidar[frame]` is T_lidar_frame
+
+    def _settle(self, replaced: dict[Link, Link]) -> None:
+        """Warns of replaced links that matter, and keeps those that nothing else stands in for."""
+        joined = DisjointSet()
+        for parent, child, *_ in (*self._rigid, *((k.parent, k.child) for k in self.moving)):
+            joined.add(parent)
+            joined.add(child)
+            joined.merge(parent, child)
+        for old, new in replaced.items():
+            joined.add(old.parent)
+            links = f"TF places {old.child!r} from {old.parent!r}, and later from {new.parent!r}"
+            if joined.merge(old.parent, old.child):
+                self._rigid.append(old.mount)
+                self.warnings += [f"{links}; both are used, as nothing else joins them"] * new.rigid
+                continue
+            T = self.fixed_to(old.parent).get(old.child)
+            if T is None or not np.allclose(T, old.T_parent_child, atol=1e-4):
+                self.reparented = True
+                self.warnings.append(f"{links} on {new.topic!r}; the later stands, as in tf2")
 
     def fix(self, frame: str, T_lidar_frame: Array) -> None:
         self._rigid.append((self.lidar_frame, frame, T_lidar_frame))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from kitti_carla_ros.bags.reading import TF_MESSAGE
@@ -15,27 +15,24 @@ from kitti_carla_ros.foreign.clocks import Clocks
 from kitti_carla_ros.foreign.lidar.stream import Scan, SweepReader
 from kitti_carla_ros.foreign.messages import frame_name
 from kitti_carla_ros.foreign.navigation import FIX, imus_by_rank
-from kitti_carla_ros.foreign.options import ESTIMATE, NONE, ImportOptions
+from kitti_carla_ros.foreign.options import NONE, ImportOptions
 from kitti_carla_ros.foreign.poses.chains import add_implied_mounts
 from kitti_carla_ros.foreign.poses.links import FrameTree, Link, is_world
 from kitti_carla_ros.foreign.poses.sources import (
     PoseSource,
+    PosesRejected,
     clouds_covered,
     find_poses,
-    preferred,
+    jumps_of,
 )
 from kitti_carla_ros.foreign.poses.supplied import estimated, from_file, from_gnss
 from kitti_carla_ros.foreign.poses.tracks import PoseChain
 from kitti_carla_ros.foreign.poses.trial import CloudHypothesis, ScanTrial
+from kitti_carla_ros.foreign.poses.verdict import Verdict, choose_source
 from kitti_carla_ros.foreign.survey import BagSurvey
-from kitti_carla_ros.foreign.topics import listed
 
 _BODIES = ("base_link", "base_footprint")
 _NO_POSES = "poses: none, so none are written and scans are not de-skewed"
-
-
-class PosesRejected(KittiCarlaError):
-    """No pose source aligns consecutive scans."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +81,9 @@ def find_placement(
             return _place(lidar, survey, given, clocks, options, body)
         except PosesRejected:
             pass  # some drivers stamp raw clouds with a world frame's name
+    _require_sensor_frame(lidar, options)
     placement = _place(lidar, survey, given, clocks, options, frame)
-    if (body or is_world(frame)) and not placement.lidar.hypothesis:
+    if (body or is_world(frame) or lidar.remote_m) and not placement.lidar.hypothesis:
         placement.lidar.notes.append(
             f"  warning: the clouds are written as they are. If {frame!r} is a world frame, they "
             "are no scans: name the sensor's own topic with --lidar-topic"
@@ -104,27 +102,40 @@ def place_lidar(
     frame, tree = lidar.frame, placement.tree
     if frame in (*taken_frames, tree.lidar_frame) or is_world(frame) or frame.endswith(_BODIES):
         raise KittiCarlaError(f"in {frame!r}, it may be a copy of another LiDAR's")
+    _require_sensor_frame(lidar, options)
     notes = add_implied_mounts(tree, [frame])
     if (T_base_lidar := tree.fixed_to(placement.base_frame).get(frame)) is None:
         raise KittiCarlaError(f"{tree.missing_link(frame)} (see --rig)")
     offset_ns, clock_notes = clocks.adopt(lidar.topic, lidar.timeline)
     lidar.move_to_clock(offset_ns)
-    corrections, notes = ["mounts"] * bool(notes), notes + clock_notes
+    corrections, notes = ["mounts"] * bool(notes) + lidar.corrections, notes + clock_notes
     if (first := placement.lidar.hypothesis) is None:
         return PlacedLidar(lidar, T_base_lidar, None, notes, corrections)
     if not first.motion.covers(*lidar.spans_ns).any():
         raise KittiCarlaError("the poses cover none of its sweeps (see --time-offset)")
     trial = ScanTrial(lidar, [first.motion])
     hypothesis = _as_stated(first.motion, T_base_lidar, False, options)
-    tried, fault = trial.misfit(hypothesis, [hypothesis])
-    if fault and not (options.pose_topic or options.poses):
+    verdict = Verdict(lidar, trial, hypothesis, [hypothesis], options)
+    verdict.refine(may_move=False)
+    if verdict.fault and not (options.pose_topic or options.poses):
         raise PosesRejected(
-            f"{fault}. Correct its mount with --rig, or name --pose-topic to use it all the same"
+            f"{verdict.fault}. Correct its mount with --rig, or name --pose-topic to use it all "
+            "the same"
         )
-    hypothesis, skew_notes = _with_skew_tried(lidar, hypothesis, trial, options)
-    notes += [f"poses: {_fit_note(tried, fault)}", *skew_notes]
-    corrections += ["deskewed"] * (hypothesis.deskewed != first.deskewed)
-    return PlacedLidar(lidar, T_base_lidar, hypothesis, notes, corrections)
+    notes += [f"poses: {verdict.fit}", *verdict.notes]
+    corrections += ["deskewed"] * (verdict.hypothesis.deskewed != first.deskewed)
+    return PlacedLidar(
+        lidar, T_base_lidar, verdict.hypothesis, notes, corrections + verdict.corrections
+    )
+
+
+def _require_sensor_frame(lidar: SweepReader, options: ImportOptions) -> None:
+    if lidar.remote_m and options.pose_topic != NONE:
+        raise KittiCarlaError(
+            f"the clouds lie {lidar.remote_m:.0f} m from the origin of {lidar.frame!r}, so that is "
+            "a world frame, and no poses in it take them back to the sensor. Name the sensor's own "
+            "topic with --lidar-topic, or keep them as they are with --pose-topic none."
+        )
 
 
 def _as_stated(
@@ -132,7 +143,8 @@ def _as_stated(
 ) -> CloudHypothesis:
     """The hypothesis that the flags and the bag's metadata state, before any trial."""
     deskewed = options.deskewed != "no" if options.deskewed else registered
-    return CloudHypothesis(motion, T_base_lidar, registered, deskewed, options.deskewed == "end")
+    instant = "end" if options.deskewed == "end" else "stamp"
+    return CloudHypothesis(motion, T_base_lidar, registered, deskewed, instant)
 
 
 def _body_within(frame: str, links: Sequence[Link], options: ImportOptions) -> str | None:
@@ -164,7 +176,7 @@ def _place(
         frame_name(options.pose_frame or ""),
     )
     notes = add_implied_mounts(tree, dict.fromkeys(mounted))
-    corrections = ["mounts"] if notes else []
+    corrections = ["mounts"] * bool(notes) + ["parents"] * tree.reparented + lidar.corrections
     cloud_world = lidar.frame if scan_frame != lidar.frame else ""
     sources, faults = _sources(lidar, survey, tree, clocks, options, cloud_world)
     trial = ScanTrial(lidar, [source.motion for source in sources])
@@ -191,34 +203,42 @@ def _place(
     }
     if cloud_world and trial.scans_move(hypotheses[sources[0]]):
         raise PosesRejected(f"the clouds are not in {cloud_world!r}")
-    results = {
-        s: trial.misfit(hypothesis, list(hypotheses.values()))
+    verdicts = {
+        s: Verdict(lidar, trial, hypothesis, list(hypotheses.values()), options, s.noise_m)
         for s, hypothesis in hypotheses.items()
     }
-    if sources[0].anchor and not options.pose_topic and (fault := results[sources[0]][1]):
-        # Most receivers are too coarse for poses, which is no fault of the bag.
-        notes += [f"{_NO_POSES} (see --poses)", f"  {sources[0].topic!r} is not used: {fault}"]
-        return without_poses()
-    source, lines = _choose_source(results, len(lidar.spans_ns[0]), options)
+    if sources[0].anchor and not options.pose_topic:
+        verdicts[sources[0]].refine(may_move=False)
+        if fault := verdicts[sources[0]].fault:
+            # Most receivers are too coarse for poses, which is no fault of the bag.
+            notes += [f"{_NO_POSES} (see --poses)", f"  {sources[0].topic!r} is not used: {fault}"]
+            return without_poses()
+    source, lines = choose_source(verdicts, len(lidar.spans_ns[0]), options)
+    if jumps := jumps_of(source, lidar.spans_ns)[1]:
+        lines.append(
+            f"  warning: {jumps}. Sweeps with a jump are dropped, and the poses before and after "
+            "one do not belong together (see --start and --end)"
+        )
     offset_ns, clock_lines = (
         clocks.adopt(source.topic, source.timeline) if source.msgtype else (0, [])
     )
     notes += [*lines, *clock_lines, *(f"  {fault}" for fault in faults)]
-    hypothesis = hypotheses[source]
+    hypothesis = verdicts[source].hypothesis
     if cloud_world:
         notes.append(
             f"world frame: the clouds are in {cloud_world!r}, and are taken back to {scan_frame!r}"
         )
-    hypothesis, skew_notes = _with_skew_tried(lidar, hypothesis, trial, options)
-    notes += skew_notes
+    notes += verdicts[source].notes
     found = {
-        "poses": any(fault for other, (_, fault) in results.items() if other is not source),
+        "poses": any(verdict.fault for other, verdict in verdicts.items() if other is not source),
         "clock": offset_ns,
         "registered": hypothesis.registered,
         "deskewed": hypothesis.deskewed,
         "gnss": source.anchor,
+        "jumps": jumps,
     }
     corrections += [name for name, applies in found.items() if applies]
+    corrections += verdicts[source].corrections
     if isinstance(options.poses, Path):
         corrections.append(hashlib.sha256(options.poses.expanduser().read_bytes()).hexdigest())
     placed = PlacedLidar(lidar, hypothesis.T_base_lidar, hypothesis, notes, corrections)
@@ -243,6 +263,8 @@ def _sources(
         )
         try:
             source.covered = clouds_covered(source, lidar.spans_ns)
+        except PosesRejected as error:
+            raise KittiCarlaError(f"--poses: {error}.") from None
         except KittiCarlaError as error:
             raise KittiCarlaError(f"--poses: {error}; see --time-offset poses=SECONDS.") from None
         return [source], []
@@ -264,55 +286,3 @@ def _sources(
     if named:
         raise KittiCarlaError(f"{faults[0]}.")
     return [], faults
-
-
-def _choose_source(
-    results: dict[PoseSource, tuple[int, str]], clouds: int, options: ImportOptions
-) -> tuple[PoseSource, list[str]]:
-    """The preferred source of those that the scans do not contradict, and notes for the plan."""
-    unfit = [f"{s.topic!r} is not used: {fault}" for s, (_, fault) in results.items() if fault]
-    usable = [source for source, (_, fault) in results.items() if not fault]
-    if not usable:
-        if options.poses and not options.pose_frame:
-            cure = "try --imu-topic none" if options.poses == ESTIMATE else "see --pose-frame"
-            raise KittiCarlaError(f"{unfit[0]}. Check the mounts (see --rig), or {cure}.")
-        if not (options.pose_topic or options.poses):
-            raise PosesRejected(
-                f"{'; '.join(unfit)}. If the LiDAR's mount is wrong, correct it with --rig. "
-                "Otherwise pass --pose-topic none, or name the topic to use it all the same."
-            )
-        usable, unfit = list(results), []
-    source = preferred(usable)
-    lines = [f"poses: {source.topic!r}, {source.description}", f"  {_fit_note(*results[source])}"]
-    if source.covered < clouds:
-        lines.append(
-            f"  they cover {source.covered} of {clouds} clouds; the rest are dropped "
-            "(--pose-topic none keeps them)"
-        )
-    if others := [other.topic for other in usable if other is not source]:
-        lines.append(f"  also usable, with --pose-topic: {listed(others)}")
-    return source, [*lines, *(f"  {line}" for line in unfit)]
-
-
-def _fit_note(tried: int, fault: str) -> str:
-    if fault:
-        return f"warning: {fault}"
-    return (
-        f"they fit {tried} pair(s) of scans" if tried else "too few scans or points to try them on"
-    )
-
-
-def _with_skew_tried(
-    lidar: SweepReader, hypothesis: CloudHypothesis, trial: ScanTrial, options: ImportOptions
-) -> tuple[CloudHypothesis, list[str]]:
-    """Tests whether the clouds are de-skewed already: many filters do that and keep the times."""
-    if not lidar.has_point_times:
-        return hypothesis, []
-    basis = "as --deskewed says"
-    if not options.deskewed:
-        found = trial.sharper(hypothesis, replace(hypothesis, deskewed=not hypothesis.deskewed))
-        hypothesis = found or hypothesis
-        basis = "as the scans show" if found else "which the scans do not tell"
-    instant = "ends" if hypothesis.to_end else "stamps"
-    state = f"de-skewed to their {instant} already" if hypothesis.deskewed else "as measured"
-    return hypothesis, [f"skew: the clouds are taken to be {state}, {basis} (see --deskewed)"]

@@ -20,6 +20,10 @@ from kitti_carla_ros.foreign.topics import listed, named_topic
 _PREFERENCE = {ODOMETRY: 0, TF_MESSAGE: 1}
 
 
+class PosesRejected(KittiCarlaError):
+    """The bag has poses, and they are wrong."""
+
+
 @dataclass(eq=False)
 class PoseSource:
     topic: str
@@ -30,6 +34,10 @@ class PoseSource:
     description: str
     covered: int = 0  # clouds
     anchor: Anchor | None = None
+
+    @property
+    def noise_m(self) -> float:
+        return max(edge.track.jumps.noise_m for edge in self.motion.edges)
 
 
 def find_poses(
@@ -47,7 +55,7 @@ def find_poses(
     """
     if options.pose_topic == NONE:
         return [], []
-    usable, faults = [], []
+    usable, faults, rejected = [], [], False
     for topic, link in _candidates(links, tree, options).items():
         try:
             if link is None:
@@ -62,6 +70,12 @@ def find_poses(
             usable.append(source)
         except KittiCarlaError as error:
             faults.append(f"{topic!r} is not used: {error}")
+            rejected |= isinstance(error, PosesRejected)
+    if not usable and rejected:
+        raise KittiCarlaError(
+            f"{'; '.join(faults)}. Record it with one publisher, give poses with --poses, or do "
+            "without them with --pose-topic none."
+        )
     if not usable and (options.pose_topic or options.pose_frame or options.world_frame):
         raise KittiCarlaError(
             "; ".join(faults or ["the bag holds no poses that this flag applies to"]) + "."
@@ -104,12 +118,34 @@ def preferred(usable: list[PoseSource]) -> PoseSource:
 
 
 def clouds_covered(source: PoseSource, spans_ns: tuple[Array, Array]) -> int:
-    if covered := int(source.motion.covers(*spans_ns).sum()):
+    """How many clouds have poses. Raises if none has, or if jumps spoil most."""
+    covered = int(source.motion.covers(*spans_ns).sum())
+    torn, jumps = jumps_of(source, spans_ns)
+    if torn > covered:
+        raise PosesRejected(
+            f"{jumps}, in {torn} of {len(spans_ns[0])} clouds: two nodes publish them, or one "
+            "repeats old poses under new stamps"
+        )
+    if covered:
         return covered
     stamps_ns = source.motion.edges[0].track.stamps_ns
     raise KittiCarlaError(
         f"its poses ({stamps_ns[0] / 1e9:.2f} to {stamps_ns[-1] / 1e9:.2f} s) are too few for the "
         f"clouds ({spans_ns[0][0] / 1e9:.2f} to {spans_ns[1][-1] / 1e9:.2f} s), or on another clock"
+    )
+
+
+def jumps_of(source: PoseSource, spans_ns: tuple[Array, Array]) -> tuple[int, str]:
+    """How many clouds hold a jump of the poses, and the jumps in words. Empty if there is none."""
+    tracks = [edge.track for edge in source.motion.edges]
+    first_ns, last_ns = int(spans_ns[0][0]), int(spans_ns[1][-1])
+    counts = [int(track.jumps_within(first_ns, last_ns)) for track in tracks]
+    if not any(counts):
+        return 0, ""
+    torn = np.any([track.jumps_within(*spans_ns) for track in tracks], axis=0)
+    largest = tracks[np.argmax(counts)].largest_jump(first_ns)
+    return int(torn.sum()), (
+        f"its poses jump {sum(counts)} time(s), by up to {largest} after the first cloud"
     )
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from tqdm import tqdm
 
 from kitti_carla_ros.core.anchor import Anchor, enu_m, level_at
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -24,6 +23,7 @@ from kitti_carla_ros.foreign.poses.sources import PoseSource
 from kitti_carla_ros.foreign.poses.tracks import PoseChain, TfEdge, Track
 from kitti_carla_ros.metrics.trajectory_files import read_trajectory
 from kitti_carla_ros.system.extras import require
+from kitti_carla_ros.system.progress import progress
 from kitti_carla_ros.system.spool import Spool
 
 _MOST_SCATTER_M = 0.1
@@ -77,7 +77,7 @@ def estimated(
         require("odometry", "kiss_icp")
         estimator, name = KissOdometry("own" if skewed else "exact", repeatable=True), "KISS-ICP"
     found = Spool([("stamp_ns", "<i8"), ("T", "<f8", (4, 4))])
-    for scan in tqdm(lidar.scans(), "estimating", lidar.sweeps_expected, disable=None):
+    for scan in progress(lidar.scans(), "estimating", lidar.sweeps_expected, "sweeps"):
         if isinstance(scan, Scan):
             stamp_ns = int(scan.sweep.stamps_ns[0]) if skewed else scan.stamp_ns
             if pose := estimator.register(stamp_ns, raw_points(scan.sweep)):
@@ -109,6 +109,8 @@ def from_gnss(
     if receiver.frame not in T_base:
         raise KittiCarlaError(f"{tree.missing_link(receiver.frame)}; supply it with --rig")
     fixes, rows = (own.rows(clocks.adopt(own.topic, own.timeline)[0]) for own in (receiver, imu))
+    if not len(fixes := fixes[np.isfinite(fixes["geodetic"][:, 2])]):
+        raise KittiCarlaError("its fixes have no altitude (see --poses)")
     origin, first_ns = fixes["geodetic"][0], fixes["stamp_ns"][0]
     fixes_m = enu_m(fixes["geodetic"], origin)
     if not named and (scatter_m := _scatter_m(fixes["stamp_ns"], fixes_m)) > _MOST_SCATTER_M:

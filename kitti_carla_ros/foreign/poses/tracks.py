@@ -1,12 +1,14 @@
 """Interpolates recorded poses, along one link or a chain of them, and never across a gap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, quat_xyzw_of
+from kitti_carla_ros.core.jumps import find_jumps
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.foreign.ordering import usual_step_ns
 
@@ -17,27 +19,53 @@ _MARGIN_NS = 50_000_000  # lets a layout take velocities from the poses
 
 
 class Track:
-    """One link's poses over time."""
+    """One link's poses over time. A hole or a jump between two poses is a gap.
 
-    def __init__(self, stamps_ns: Array, xyz_xyzw: Array) -> None:
+    A localiser's `corrections` jump by design, so there only jumps back and forth are gaps.
+    """
+
+    def __init__(self, stamps_ns: Array, xyz_xyzw: Array, corrections: bool = False) -> None:
         self.step_ns = usual_step_ns(stamps_ns)
-        hole_ns = np.clip(3.5 * (self.step_ns or 0), *_HOLE_NS)
+        self.corrections = corrections
         self.stamps_ns, self._values = stamps_ns, xyz_xyzw
-        if len(stamps_ns) > 1:
-            self._continue(0, 1, hole_ns)
-            self._continue(-1, -2, hole_ns)
-        self._holes_before = np.r_[0, np.cumsum(np.diff(self.stamps_ns) > hole_ns)]
+        jumps = find_jumps(stamps_ns, xyz_xyzw)
+        self.jumps = jumps.undone(stamps_ns) if corrections else jumps
+        self._recorded_ns = stamps_ns
+        gaps = np.diff(stamps_ns) > np.clip(3.5 * (self.step_ns or 0), *_HOLE_NS)
+        gaps[self.jumps.steps] = True
+        if len(gaps) and not gaps[0]:
+            self._continue(0, 1)
+            gaps = np.r_[False, gaps]
+        if len(gaps) and not gaps[-1]:
+            self._continue(-1, -2)
+            gaps = np.r_[gaps, False]
+        self._gaps_before = np.r_[0, np.cumsum(gaps)]
+
+    def jumps_within(self, start_ns: ArrayLike, end_ns: ArrayLike) -> Array:
+        """How many jumps each span touches."""
+        before_ns, after_ns = (self._recorded_ns[self.jumps.steps + k] for k in (0, 1))
+        begun = np.searchsorted(before_ns, np.asarray(end_ns))
+        return np.asarray(begun - np.searchsorted(after_ns, np.asarray(start_ns), "right"))
+
+    def largest_jump(self, origin_ns: int) -> str:
+        return self.jumps.largest(self._recorded_ns, origin_ns)
 
     def covers(self, start_ns: ArrayLike, end_ns: ArrayLike) -> Array:
         first, last = self._around(start_ns, end_ns)
         inside = (first >= 0) & (last < len(self.stamps_ns))
-        holes = self._holes_before
-        return np.asarray(inside & (holes[first] == holes[np.minimum(last, len(holes) - 1)]))
+        gaps = self._gaps_before
+        return np.asarray(inside & (gaps[first] == gaps[np.minimum(last, len(gaps) - 1)]))
 
     def steps_m(self, stamps_ns: Array) -> Array:
         """The distance between the positions at each of these instants and the next."""
         positions = [np.interp(stamps_ns, self.stamps_ns, axis) for axis in self._values.T[:3]]
         return np.asarray(np.linalg.norm(np.diff(positions), axis=0))
+
+    def turns_rad(self, stamps_ns: Array) -> Array:
+        """The angle between the poses that follow each of these instants and the next."""
+        after = np.searchsorted(self.stamps_ns[:-1], stamps_ns)
+        rotations = Rotation.from_quat(self._values[after, 3:])
+        return np.asarray((rotations[1:] * rotations[:-1].inv()).magnitude())
 
     def window(self, start_ns: int, end_ns: int) -> Trajectory:
         first, last = self._around(start_ns, end_ns)
@@ -50,11 +78,9 @@ class Track:
         first = np.searchsorted(self.stamps_ns, np.asarray(start_ns), side="right") - 1
         return first, np.searchsorted(self.stamps_ns, np.asarray(end_ns))
 
-    def _continue(self, end: int, inner: int, hole_ns: float) -> None:
+    def _continue(self, end: int, inner: int) -> None:
         """Extrapolates a little past one end, since a sweep often outlasts the poses."""
         step_ns = int(self.stamps_ns[end] - self.stamps_ns[inner])
-        if abs(step_ns) > hole_ns:
-            return
         values = self._values[[end, inner]]
         T_end, T_inner = pose_matrix(values[:, :3], values[:, 3:])
         step = Trajectory(
@@ -75,7 +101,6 @@ class TfEdge:
     track: Track
     T_lower_below: Array  # from the link below, or the base, to this link's lower frame
     inverted: bool = False  # the link is published from its lower frame to its upper one
-    jumps: bool = False  # a localiser's corrections, which are no motion of the sensor
 
 
 class PoseChain:
@@ -89,6 +114,12 @@ class PoseChain:
         return np.asarray(
             np.all([edge.track.covers(start_ns, end_ns) for edge in self.edges], axis=0)
         )
+
+    def of_frame(self, T_base_frame: Array) -> "PoseChain":
+        """The base's poses, if these are in truth those of a frame that is fixed to it."""
+        first, *others = self.edges
+        first = replace(first, T_lower_below=first.T_lower_below @ invert(T_base_frame))
+        return PoseChain([first, *others], self._T_world_top)
 
     def at(self, stamp_ns: int) -> Array:
         """`T_world_base` at an instant that is covered."""
@@ -110,6 +141,6 @@ class PoseChain:
         stamps_ns = np.unique(known_ns.clip(start_ns, end_ns))
         T_upper_base = np.eye(4)
         for edge, window in zip(self.edges, windows, strict=True):
-            T = window.at(stamp_ns if edge.jumps else stamps_ns)
+            T = window.at(stamp_ns if edge.track.corrections else stamps_ns)
             T_upper_base = (invert(T) if edge.inverted else T) @ edge.T_lower_below @ T_upper_base
         return Trajectory(stamps_ns, self._T_world_top @ T_upper_base)

@@ -1,10 +1,11 @@
 """Tests poses and de-skewing by scan matching, on a few pairs of a bag's sweeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kitti_carla_ros.check.lever_arm import TurnErrors, turn_errors, turning_pairs
 from kitti_carla_ros.check.scan_pair import LEAST_POINTS, ScanPair, angle_deg, thinned
 from kitti_carla_ros.check.sequence import spread
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
@@ -18,6 +19,7 @@ _PAIRS = 4
 _SURE_DEVIATIONS = 5
 _NEAR_M, _FAR_M = 0.8, 3.0
 _MOST_SWEEPS_APART = 8
+_BARRIER_M = 1000.0
 _SEARCHED_SWEEPS = 300  # in motion. The bag is read again as far as the last pair
 
 
@@ -29,7 +31,7 @@ class CloudHypothesis:
     T_base_lidar: Array
     registered: bool  # the points are in the world frame
     deskewed: bool
-    to_end: bool = False  # of the sweep, where they are de-skewed; otherwise to the stamp
+    instant: str = "stamp"  # to which they are de-skewed; or the sweep's start, middle or end
 
     def sweep_of(self, scan: Scan) -> Sweep | None:
         """The sweep, with each point in the LiDAR frame of its instant.
@@ -37,7 +39,7 @@ class CloudHypothesis:
         None where poses are lacking.
         """
         sweep = scan.sweep
-        stamp_ns = int(sweep.stamps_ns[-1]) if self.to_end else scan.stamp_ns
+        stamp_ns = _instants_ns(scan)[self.instant]
         if self.deskewed:
             stamps_ns = np.unique([sweep.stamps_ns[0], stamp_ns, sweep.stamps_ns[-1]])
             instant = np.full_like(sweep.instant, np.searchsorted(stamps_ns, stamp_ns))
@@ -73,6 +75,7 @@ class ScanTrial:
     """Holds a few pairs of sweeps from where the vehicle moved, and tests hypotheses on them."""
 
     def __init__(self, lidar: SweepReader, motions: Sequence[PoseChain]) -> None:
+        self._lidar = lidar
         wanted = _sweeps_in_motion(lidar, motions)
         scans = lidar.scans_near(sorted({ns for triple in wanted for ns in triple}))
         self.probes = [scans[first] for first, _, _ in wanted if first in scans]
@@ -135,6 +138,60 @@ class ScanTrial:
             return None
         return a if total > 0 else b
 
+    def deskew_instant(self, hypothesis: CloudHypothesis) -> str:
+        """The instant that de-skewed clouds stand at. The stamp, unless their beams show another.
+
+        Scan matching cannot tell at a steady speed. But a spinning LiDAR's beams have fixed
+        elevations, and come back to them only if the de-skewing is undone from the right instant.
+        """
+        votes = []
+        for scan in self.probes:
+            blur = {
+                name: _beam_blur(hypothesis, scan, ns) for name, ns in _instants_ns(scan).items()
+            }
+            best = min(blur, key=blur.__getitem__)
+            votes.append(best if blur[best] < 0.6 * blur["stamp"] else "stamp")
+        return next((vote for vote in votes if votes.count(vote) > len(votes) / 2), "stamp")
+
+    def turn_errors(self, hypothesis: CloudHypothesis) -> TurnErrors | None:
+        """How the scans differ from the poses in the drive's sharpest turns. None if they fit."""
+        starts_ns = _sweep_starts_ns(self._lidar, [hypothesis.motion])
+        tracks = [edge.track for edge in hypothesis.motion.edges if not edge.track.corrections]
+        travel_m = np.max([track.steps_m(starts_ns) for track in tracks], axis=0)
+        turns_rad = np.max([track.turns_rad(starts_ns) for track in tracks], axis=0)
+        # No pair is chosen across a gap.
+        travel_m[~hypothesis.motion.covers(starts_ns[:-1], starts_ns[1:])] = _BARRIER_M
+
+        def pairs() -> Iterator[tuple[ScanPair, Array]]:
+            for pair in turning_pairs(np.r_[0, travel_m.cumsum()], np.r_[0, turns_rad.cumsum()]):
+                scans = list(self._lidar.scans_near(starts_ns[list(pair)].tolist()).values())
+                if len(scans) < 2 or (given := hypothesis.step(*scans)) is None:
+                    continue
+                if matcher := _scan_pair(hypothesis, hypothesis, *scans):
+                    yield matcher, given
+
+        return turn_errors(pairs())
+
+
+def _instants_ns(scan: Scan) -> dict[str, int]:
+    start_ns, end_ns = scan.sweep.stamps_ns[[0, -1]].tolist()
+    return {"stamp": scan.stamp_ns, "start": start_ns, "middle": scan.middle_ns, "end": end_ns}
+
+
+def _beam_blur(hypothesis: CloudHypothesis, scan: Scan, stamp_ns: int) -> float:
+    """How far the points' elevations scatter, once their de-skewing to that instant is undone."""
+    sweep, step = scan.sweep, len(scan.sweep.points) // 10_000 + 1
+    times_ns = sweep.stamps_ns[sweep.instant[::step]]
+    span_ns = min(stamp_ns, int(sweep.stamps_ns[0])), max(stamp_ns, int(sweep.stamps_ns[-1]))
+    poses = hypothesis.motion.trajectory(*span_ns, stamp_ns)
+    if poses is None or len(times_ns) < LEAST_POINTS:
+        return np.inf
+    T_base_lidar = hypothesis.T_base_lidar
+    T = invert(poses.at(times_ns) @ T_base_lidar) @ poses.at(stamp_ns) @ T_base_lidar
+    x, y, z = (np.einsum("nij,nj->ni", T[:, :3, :3], sweep.points[::step]) + T[:, :3, 3]).T
+    elevations, apart = np.sort(np.arctan2(z, np.hypot(x, y))), len(x) // 500 + 1
+    return float(np.median(elevations[apart:] - elevations[:-apart]))
+
 
 def _lead(off_a_m: Array, off_b_m: Array) -> float:
     """A sign test, in standard deviations: positive if the first distances are the smaller."""
@@ -158,8 +215,8 @@ def _scan_pair(
     return ScanPair(*clouds)
 
 
-def _sweeps_in_motion(lidar: SweepReader, motions: Sequence[PoseChain]) -> list[list[int]]:
-    """The starts of a few sweeps, each with a near and a far one, from where the vehicle moved."""
+def _sweep_starts_ns(lidar: SweepReader, motions: Sequence[PoseChain]) -> Array:
+    """The starts of the sweeps that have poses."""
     starts_ns, ends_ns = lidar.spans_ns
     if motions:
         covered = [motion.covers(starts_ns, ends_ns) for motion in motions]
@@ -168,6 +225,12 @@ def _sweeps_in_motion(lidar: SweepReader, motions: Sequence[PoseChain]) -> list[
     if lidar.joins_fragments:
         turn = starts_ns // (lidar.period_ns or USUAL_SWEEP_NS)
         starts_ns = starts_ns[np.unique(turn, return_index=True)[1]]
+    return np.asarray(starts_ns)
+
+
+def _sweeps_in_motion(lidar: SweepReader, motions: Sequence[PoseChain]) -> list[list[int]]:
+    """The starts of a few sweeps, each with a near and a far one, from where the vehicle moved."""
+    starts_ns = _sweep_starts_ns(lidar, motions)
     steps_m = [edge.track.steps_m(starts_ns) for motion in motions for edge in motion.edges]
     travel_m = np.r_[0, np.max([np.zeros(len(starts_ns) - 1), *steps_m], axis=0).cumsum()]
     first = np.arange(max(len(starts_ns) - 1, 1))
