@@ -49,7 +49,9 @@ def check_scans(drive: SequenceUnderCheck) -> None:
 def _is_upside_down(points: Array) -> bool:
     """Whether a wide level surface lies above the LiDAR, and none below it."""
     points = points[:: len(points) // 20_000 + 1]
-    above, below = _outermost_level(points[:, 2]), _outermost_level(-points[:, 2])
+    # Beams near the horizon meet walls and trees at a few heights only, and would mimic a floor.
+    steep = np.abs(points[:, 2]) > np.tan(np.radians(3.5)) * np.linalg.norm(points[:, :2], axis=1)
+    above, below = _outermost_level(points[:, 2]), _outermost_level(-points[:, 2] * steep)
     if above.sum() < max(200, 0.2 * len(points)) or below.mean() > 0.02:
         return False
     return bool(np.quantile(np.linalg.norm(points[above, :2], axis=1), 0.9) > _OUTDOORS_M)

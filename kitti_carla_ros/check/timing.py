@@ -9,7 +9,7 @@ from kitti_carla_ros.check.texture import correlation, detail_of
 from kitti_carla_ros.core.geometry import Array, invert, project, transform_points
 from kitti_carla_ros.datasets.kitti.images import in_view, read_image
 
-PAIRS = 5
+PAIRS = 4
 _MOST_LAG = 3  # frames
 _TRAVEL_M, _MOST_FRAMES_APART = 1.5, 3
 _LEAST_CORRELATION = 0.3
@@ -33,7 +33,7 @@ def check_timing(drive: SequenceUnderCheck) -> None:
     best = int(typical.argmax())
     lag, given, found = int(lags[best]), scores[:, _MOST_LAG], scores[:, best]
     # A gain counts by how much of the way to a perfect match it is.
-    if lag and np.mean(found - given > np.maximum(0.003, 0.15 * (1 - given))) >= 0.8:
+    if lag and np.mean(found - given > np.maximum(0.001, 0.05 * (1 - given))) >= 0.8:
         log.fault(
             drive.files["left"][pairs[0][0]].parent,
             f"shows the scene of the scan {counted(abs(lag), 'frame')} "

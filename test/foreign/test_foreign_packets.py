@@ -120,10 +120,10 @@ def ouster_bag(data_dir, lost):
     for topic, log_ns, data in real.messages(real.topics):
         bag.messages.append((topic, real.topics[topic].msgtype, log_ns, bytes(data)))
     packets = [message for message in bag.messages if message[0].endswith("lidar_packets")]
-    # A packet of the next frame ends this one. The frame's number follows the array's length.
-    topic, kind, log_ns, data = packets[0]
-    number = struct.pack("<H", struct.unpack_from("<H", data, 6)[0] + 1)
-    bag.messages.append((topic, kind, log_ns + 10**8, data[:6] + number + data[8:]))
+    # The next frame's packets end this one. A frame's number follows the packet's type.
+    for topic, kind, log_ns, data in packets[:8]:
+        number = struct.pack("<H", struct.unpack_from("<H", data, 6)[0] + 1)
+        bag.messages.append((topic, kind, log_ns + 10**8, data[:6] + number + data[8:]))
     for index in lost:
         bag.messages.remove(packets[index])
     return bag

@@ -1,6 +1,6 @@
 """Finds several LiDARs that publish in turn on one topic, as Livox's driver does by default."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from statistics import median_low
@@ -25,18 +25,18 @@ def count_sensors(clouds: Iterator[Cloud], span_ns: int | None, fragments: bool)
     `span_ns` is how long a cloud's points took, if they tell. `fragments` says that the clouds
     look like the sectors of one turn.
     """
-    probes = list(islice(clouds, _PROBED_CLOUDS))
-    steps_ns = np.diff([cloud.stamp_ns for cloud in probes])
+    probes = [(c.stamp_ns, _range_image(c.returns()[0])) for c in islice(clouds, _PROBED_CLOUDS)]
+    steps_ns = np.diff([stamp_ns for stamp_ns, _ in probes])
     if len(probes) < 6 or not (step_ns := steps_ns.mean()):
         return 1
     uneven = np.mean((steps_ns > 0) & (steps_ns < step_ns / 2)) > 0.3
+    views = _views(np.array([image for _, image in probes]))
     if span_ns:
         # One sensor's clouds follow each other. A filter's rolling window overlaps, but evenly.
         overlap = round(span_ns / step_ns)
-        return int(overlap) if overlap > 1 and (uneven or _views(probes) > 1) else 1
+        return int(overlap) if overlap > 1 and (uneven or views > 1) else 1
     if fragments and not uneven:
         return 1
-    views = _views(probes)
     return views if views * step_ns > _SHORTEST_SWEEP_NS else 1
 
 
@@ -57,9 +57,8 @@ def one_of_each(
         yield Gap(group[0].stamp_ns, _INCOMPLETE)
 
 
-def _views(clouds: Sequence[Cloud]) -> int:
+def _views(images: Array) -> int:
     """After how many clouds the same view comes again."""
-    images = np.array([_range_image(cloud.returns()[0]) for cloud in clouds])
     lags = []
     for k in range(len(images) // 2):
         unlike = np.minimum(np.abs(images[k + 1 :][:_MOST_SENSORS] - images[k]), 1).mean(axis=1)
