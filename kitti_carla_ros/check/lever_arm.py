@@ -16,6 +16,7 @@ _PAIRS, _LEAST_PAIRS = 4, 2
 _MOST_SCANS_APART, _MOST_TRAVEL_M = 10, 5.0
 _TURN_RAD = np.radians((6, 30))
 _LEAST_ERROR_M = 0.03
+_MATCHING_M = 0.005  # how exact scan matching is at best
 # What sound wheel odometry is off by: a part of the travel ahead, and less to the side.
 _SCALE_ERROR, _SIDE_ERROR, _SIDE_ERROR_M = 0.05, 0.015, 0.04
 _LEAST_ARM_M = 0.3
@@ -50,10 +51,13 @@ class TurnErrors:
     errors_m: Array  # (N, 3)
 
     def best_of(self, candidates: Sequence[Array]) -> int | None:
-        """Which `T_stated_true` of the LiDAR explains the errors best, if one does."""
+        """The first `T_stated_true` of the LiDAR that explains the errors as well as any does."""
         changes_m = [(invert(T) @ self.given @ T - self.given)[:, :3, 3] for T in candidates]
-        best = int(np.argmin([np.sum((self.errors_m - change_m) ** 2) for change_m in changes_m]))
-        return best if _mostly_gone(self.errors_m, changes_m[best]) else None
+        left_m = [np.linalg.norm(self.errors_m - change_m, axis=1).mean() for change_m in changes_m]
+        for index, change_m in enumerate(changes_m):
+            if left_m[index] < min(left_m) + _MATCHING_M and _mostly_gone(self.errors_m, change_m):
+                return index
+        return None
 
     def arm_m(self) -> Array | None:
         """The LiDAR's offset that explains the errors, if they are beyond a sound odometry's."""

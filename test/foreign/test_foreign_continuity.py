@@ -166,8 +166,15 @@ def test_the_lidars_pose_under_the_bases_name_is_put_right(mount, publish, tmp_p
     bag.messages = [message for message in bag.messages if message[0] != "/tf_static"]
     bag.static("base_link", "lidar", mount)
     result = Converted(bag, tmp_path)
-    assert "the poses are the LiDAR's own" in result.plan
+    assert "the poses are those of 'lidar'" in result.plan
     assert result.wall_error_m(MIDDLE_NS + 50_000) < 0.002
+
+
+def test_the_pose_of_another_mounted_frame_is_put_right(tmp_path):
+    bag = posed(dense_drive(10), 10, lambda T, ns: T @ rigid((1.3, 0, 0.5)))
+    bag.static("base_link", "antenna", rigid((1.3, 0, 0.5), (0, 0, 90)))
+    result = Converted(bag, tmp_path)
+    assert "those of 'antenna'" in result.plan and result.wall_error_m(MIDDLE_NS + 50_000) < 0.002
 
 
 @pytest.mark.parametrize("ahead_m", [-1.0, 1.4])

@@ -90,7 +90,9 @@ def test_oxts_and_the_gnss_topic_agree(recording, raw):
     bag = open_bag(recording / "bag")
     fixes = [bag.decode("/kitti/gnss", message.data) for message in bag.messages(["/kitti/gnss"])]
     # Each has its own earth: a fix lies on WGS 84, and OXTS on the sphere of KITTI's projection.
-    of_fixes = [pymap3d.geodetic2enu(f.latitude, f.longitude, f.altitude, 49, 8.4, 0) for f in fixes]
+    of_fixes = [
+        pymap3d.geodetic2enu(f.latitude, f.longitude, f.altitude, 49, 8.4, 0) for f in fixes
+    ]
     origin = raw.oxts[0].packet._replace(lat=49, lon=8.4, alt=0)
     origin_m, *of_oxts = (
         pykitti.utils.pose_from_oxts_packet(packet, np.cos(np.radians(49)))[1]

@@ -116,7 +116,7 @@ def place_lidar(
     trial = ScanTrial(lidar, [first.motion])
     hypothesis = _as_stated(first.motion, T_base_lidar, False, options)
     verdict = Verdict(lidar, trial, hypothesis, [hypothesis], options)
-    verdict.refine(may_move=False)
+    verdict.refine({})
     if verdict.fault and not (options.pose_topic or options.poses):
         raise PosesRejected(
             f"{verdict.fault}. Correct its mount with --rig, or name --pose-topic to use it all "
@@ -208,12 +208,12 @@ def _place(
         for s, hypothesis in hypotheses.items()
     }
     if sources[0].anchor and not options.pose_topic:
-        verdicts[sources[0]].refine(may_move=False)
+        verdicts[sources[0]].refine({})
         if fault := verdicts[sources[0]].fault:
             # Most receivers are too coarse for poses, which is no fault of the bag.
             notes += [f"{_NO_POSES} (see --poses)", f"  {sources[0].topic!r} is not used: {fault}"]
             return without_poses()
-    source, lines = choose_source(verdicts, len(lidar.spans_ns[0]), options)
+    source, lines = choose_source(verdicts, tree, len(lidar.spans_ns[0]), options)
     if jumps := jumps_of(source, lidar.spans_ns)[1]:
         lines.append(
             f"  warning: {jumps}. Sweeps with a jump are dropped, and the poses before and after "

@@ -156,6 +156,8 @@ class ScanTrial:
     def turn_errors(self, hypothesis: CloudHypothesis) -> TurnErrors | None:
         """How the scans differ from the poses in the drive's sharpest turns. None if they fit."""
         starts_ns = _sweep_starts_ns(self._lidar, [hypothesis.motion])
+        if len(starts_ns) < 2:
+            return None
         tracks = [edge.track for edge in hypothesis.motion.edges if not edge.track.corrections]
         travel_m = np.max([track.steps_m(starts_ns) for track in tracks], axis=0)
         turns_rad = np.max([track.turns_rad(starts_ns) for track in tracks], axis=0)

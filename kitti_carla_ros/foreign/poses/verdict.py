@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from kitti_carla_ros.check.lever_arm import describe_arm
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import invert
+from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
 from kitti_carla_ros.foreign.lidar.stream import SweepReader
 from kitti_carla_ros.foreign.options import ESTIMATE, ImportOptions
+from kitti_carla_ros.foreign.poses.links import FrameTree
 from kitti_carla_ros.foreign.poses.sources import PoseSource, PosesRejected, preferred
 from kitti_carla_ros.foreign.poses.trial import CloudHypothesis, ScanTrial
 from kitti_carla_ros.foreign.topics import listed
@@ -46,16 +45,16 @@ class Verdict:
             return f"they fit {self._tried} pair(s) of scans"
         return "too few scans or points to try them on"
 
-    def refine(self, may_move: bool) -> None:
+    def refine(self, T_lidar: Mapping[str, Array]) -> None:
         """Tests the skew, and then the lever arm, once.
 
-        `may_move` allows poses to be taken for the LiDAR's own where only that fits.
+        `T_lidar` has the frames that the poses may in truth be of, with the LiDAR's first.
         """
         if not self._refined:
             self._refined = True
             self._test_skew()
             if not (self.fault or self.hypothesis.registered or self._options.poses == ESTIMATE):
-                self._test_lever_arm(may_move)
+                self._test_lever_arm(T_lidar)
 
     def _test_skew(self) -> None:
         """Many filters de-skew the clouds, and keep their point times."""
@@ -75,33 +74,38 @@ class Verdict:
         self.hypothesis = hypothesis
         self.notes.append(f"skew: the clouds are taken to be {state}, {basis} (see --deskewed)")
 
-    def _test_lever_arm(self, may_move: bool) -> None:
-        hypothesis = self.hypothesis
+    def _test_lever_arm(self, T_lidar: Mapping[str, Array]) -> None:
+        hypothesis, T_base_lidar = self.hypothesis, self.hypothesis.T_base_lidar
         if (errors := self._trial.turn_errors(hypothesis)) is None:
             return
-        # The frames that the poses may be of: the LiDAR's, or its origin with the base's axes.
-        T_base_lidar, T_base_origin = hypothesis.T_base_lidar, np.eye(4)
-        T_base_origin[:3, 3] = T_base_lidar[:3, 3]
-        frames = (T_base_lidar, T_base_origin)
-        best = errors.best_of([invert(T_base_lidar) @ invert(T) @ T_base_lidar for T in frames])
-        if may_move and best is not None:
-            self.hypothesis = replace(hypothesis, motion=hypothesis.motion.of_frame(frames[best]))
-            self.corrections.append("lever arm")
+        # One of many frames would explain a small error by chance, so then the LiDAR's alone may.
+        arm_m = errors.arm_m()
+        names = list(T_lidar)[: 1 if arm_m is None else None]
+        # The poses' axes have passed the test of the motion, so a frame gives only its origin.
+        frames = [(name, T_base_lidar) for name in names[:1]] + [
+            (name, pose_matrix((T_base_lidar @ T_lidar[name])[:3, 3], (0, 0, 0, 1)))
+            for name in names
+        ]
+        best = errors.best_of([invert(T @ T_base_lidar) @ T_base_lidar for _, T in frames])
+        if best is not None:
+            name, T_base_frame = frames[best]
+            self.hypothesis = replace(hypothesis, motion=hypothesis.motion.of_frame(T_base_frame))
+            self.corrections.append(f"poses of {name}")
             self.notes.append(
-                "  warning: the scans show that the poses are the LiDAR's own, and they are "
-                "taken so. If its mount is wrong instead, correct that with --rig"
+                f"  warning: the scans show that the poses are those of {name!r}, and they are "
+                "taken so. If the LiDAR's mount is wrong instead, correct that with --rig"
             )
-        elif (arm_m := errors.arm_m()) is not None:
+        elif arm_m is not None:
             self.fault = describe_arm(arm_m)
 
 
 def choose_source(
-    verdicts: Mapping[PoseSource, Verdict], clouds: int, options: ImportOptions
+    verdicts: Mapping[PoseSource, Verdict], tree: FrameTree, clouds: int, options: ImportOptions
 ) -> tuple[PoseSource, list[str]]:
     """The preferred source of those that the scans do not contradict, and notes for the plan."""
     while usable := [source for source, verdict in verdicts.items() if not verdict.fault]:
         source = preferred(usable)
-        verdicts[source].refine(may_move=not options.pose_frame)
+        verdicts[source].refine({} if options.pose_frame else tree.T_lidar)
         if not verdicts[source].fault:
             break
     unfit = [f"{s.topic!r} is not used: {v.fault}" for s, v in verdicts.items() if v.fault]
@@ -116,7 +120,7 @@ def choose_source(
                 "--pose-topic none, or name the topic to use it all the same."
             )
         source, unfit = preferred(list(verdicts)), []
-        verdicts[source].refine(may_move=False)
+        verdicts[source].refine({})
     lines = [f"poses: {source.topic!r}, {source.description}", f"  {verdicts[source].fit}"]
     if source.covered < clouds:
         lines.append(
