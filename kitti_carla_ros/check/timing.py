@@ -8,6 +8,7 @@ from kitti_carla_ros.check.sequence import SequenceUnderCheck, spread
 from kitti_carla_ros.check.texture import correlation, detail_of
 from kitti_carla_ros.core.geometry import Array, invert, project, transform_points
 from kitti_carla_ros.datasets.kitti.images import in_view, read_image
+from kitti_carla_ros.datasets.readers.kitti import trajectory_of
 
 PAIRS = 4
 _MOST_LAG = 3  # frames
@@ -24,6 +25,9 @@ def check_timing(drive: SequenceUnderCheck) -> None:
     if poses is None or log.failed("scans against poses"):
         log.skipped("there are no usable poses")
         return
+    if (known_ns := drive.pose_stamps_ns) is not None and drive.reader.stamps_ns is not None:
+        # KITTI-CARLA's poses are those of the sweeps' starts.
+        poses = trajectory_of(known_ns, poses).at(drive.reader.stamps_ns.clip(*known_ns[[0, -1]]))
     lags = np.arange(-_MOST_LAG, _MOST_LAG + 1)
     pairs = spread(_pairs(drive, poses), PAIRS)
     scores = np.array([_scores(drive, poses, *pair, lags) for pair in pairs])
@@ -33,7 +37,10 @@ def check_timing(drive: SequenceUnderCheck) -> None:
     best = int(typical.argmax())
     lag, given, found = int(lags[best]), scores[:, _MOST_LAG], scores[:, best]
     # A gain counts by how much of the way to a perfect match it is.
-    if lag and np.mean(found - given > np.maximum(0.001, 0.05 * (1 - given))) >= 0.8:
+    least_gain = np.maximum(0.001, 0.05 * (1 - given))
+    if abs(lag) == 1:  # half a frame, as between a sweep's start and its image, is no fault
+        least_gain = np.maximum(least_gain, (found - scores[:, best + lag]) / 3)
+    if lag and (found - given > least_gain).all():
         log.fault(
             drive.files["left"][pairs[0][0]].parent,
             f"shows the scene of the scan {counted(abs(lag), 'frame')} "
@@ -59,7 +66,7 @@ def _pairs(drive: SequenceUnderCheck, poses: Array) -> list[tuple[int, int]]:
         (first, last)
         for first, last in pairs
         if frames.issuperset(range(first - _MOST_LAG, last + _MOST_LAG + 1))
-        and travel_m[last] - travel_m[first] > _TRAVEL_M / 2
+        and travel_m[last] - travel_m[first] > _TRAVEL_M / 3
     ]
     return pairs if len(pairs) > 1 else []
 

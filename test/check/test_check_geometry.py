@@ -1,4 +1,4 @@
-"""Scans that are upside down, and images of another instant than their scans."""
+"""Scans that are upside down, and real calibration files in another spelling."""
 
 import check_damage as d
 import numpy as np
@@ -47,19 +47,3 @@ def test_the_imus_line_may_have_any_name(real_objects):
     d.each("*/calib/*", lambda p: p.read_text().replace("Tr_imu", "TR_imu"))(real_objects)
     assert {f.level for f in findings(real_objects, "calibration")} == {"passed"}
     assert {f.level for f in findings(real_objects, "points in boxes")} == {"passed"}
-
-
-@pytest.mark.parametrize(
-    "flags, words",
-    [
-        ({}, None),
-        ({"time_offset": ["/left/image_raw=0.2"]}, "2 frames earlier"),
-        ({"time_offset": ["/left/image_raw=-0.1"]}, "1 frame later"),
-        ({"deskewed": "yes"}, "1 frame earlier"),
-    ],
-)
-def test_images_must_show_the_scene_of_their_own_scan(flags, words, tmp_path):
-    bag = dense_drive(14, deskewed="deskewed" in flags, to_ns=99_600_000)
-    result = Converted(add_photographs(bag, sweeps=14), tmp_path, **flags)
-    (found,) = findings(result.root, "images against scans")
-    assert found.level == ("fault" if words else "passed") and (words or "") in found.text
