@@ -3,7 +3,6 @@
 import check_damage as d
 import numpy as np
 import pytest
-from foreign_room import Converted, add_photographs, dense_drive
 
 from kitti_carla_ros.check.folder import check_folder
 from kitti_carla_ros.check.points import _is_upside_down

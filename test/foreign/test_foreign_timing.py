@@ -18,5 +18,10 @@ from kitti_carla_ros.check.folder import check_folder
 def test_images_must_show_the_scene_of_their_own_scan(flags, words, tmp_path):
     bag = dense_drive(14, deskewed="deskewed" in flags, to_ns=99_600_000)
     result = Converted(add_photographs(bag, sweeps=14), tmp_path, **flags)
-    (found,) = (f for log in check_folder(result.root).logs for f in log.findings if f.check == "images against scans")
+    (found,) = (
+        f
+        for log in check_folder(result.root).logs
+        for f in log.findings
+        if f.check == "images against scans"
+    )
     assert found.level == ("fault" if words else "passed") and (words or "") in found.text
