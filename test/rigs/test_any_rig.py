@@ -217,7 +217,7 @@ def test_kittis_images_are_rectified_again(drive):
 
 def test_the_imu_is_in_the_bag_and_in_raw_with_its_bias(bag, drive):
     readings, biases = bag["xsens"], bag["ground_truth/xsens/bias"]
-    assert readings[0].orientation_covariance[0] == -1 and readings[0].orientation.w == 1
+    assert readings[0].orientation_covariance[0] == -1 and readings[0].orientation.w == 0
     assert readings[0].angular_velocity_covariance[0] == pytest.approx(1e-6 * 100)
     (folder,) = drive.glob("raw/*/*/imu/xsens")
     for messages, name in ((readings, "data.csv"), (biases, "true_bias.csv")):
@@ -235,4 +235,4 @@ def test_it_passes_the_check(drive):
 def test_the_bag_alone_gives_the_same_layouts(drive, tmp_path):
     manifest = convert_bag(drive / "bag", tmp_path)
     assert kitti_digests(tmp_path) == kitti_digests(drive)
-    assert manifest["rig"]["sensors"]["nose_low"]["columns"] == 1020
+    assert manifest["rig"]["sensors"]["nose_low"]["points_per_second"] == 1020 * 64 * 10

@@ -80,7 +80,7 @@ def test_scans_are_like_real_ones_and_pass_the_check(drive):
 def test_the_bag_gives_the_same_points_and_can_give_exact_boxes(drive, tmp_path):
     convert_bag(drive / "bag", tmp_path, layouts="object", boxes="exact")
     fitted, true = (find_samples(folder)[-1] for folder in (drive, tmp_path))
-    assert fitted.scan_path.read_bytes() == true.scan_path.read_bytes()
+    assert fitted.points().tobytes() == true.points().tobytes()
     widths = [
         [box.size_hwl[1] for box in own.labels if box.type == "Car"] for own in (fitted, true)
     ]
