@@ -16,7 +16,8 @@ def _model(elevations_deg: tuple[float, ...], columns: int, range_m: float) -> d
 
 
 def _ouster(channels: int) -> dict[str, Any]:
-    return {"elevations_deg": _even(22.5, -22.5, channels), "columns": 1024, "range_m": 120}
+    """An OS1 of the second generation or later, by units' own tables. The first has 16.6."""
+    return {"elevations_deg": _even(21.4, -21.4, channels), "columns": 1024, "range_m": 120}
 
 
 _VLP_32C = (

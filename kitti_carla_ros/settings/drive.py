@@ -25,6 +25,7 @@ from kitti_carla_ros.settings.rig import (
     require_stereo_pair,
     resolve,
 )
+from kitti_carla_ros.settings.ros_bridge_objects import settings_of_objects
 from kitti_carla_ros.settings.route_file import is_file, read_route
 from kitti_carla_ros.settings.weather import DEFAULT_PRESET, Weather
 from kitti_carla_ros.system.yaml_models import Model, read_yaml, validated
@@ -250,6 +251,8 @@ def load_settings(*layers: str | Path | Mapping[str, Any] | None) -> Settings:
 
 def _read(file: Path) -> dict[str, Any]:
     values = read_yaml(file)
+    if "objects" in values:
+        return settings_of_objects(file, values)
     # Now, since the next file's version would hide it.
     version = {key: values[key] for key in values.keys() & {"format_version"}}
     validated(Settings, version, f"settings (with {file})")

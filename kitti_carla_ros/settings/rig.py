@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     from kitti_carla_ros.core.rig import Rig
 
 MAX_SENSORS = 64
-MAX_RAYS_PER_SWEEP = 2_000_000
+MAX_RAYS_PER_SWEEP = 2_000_000  # of one LiDAR
+MAX_RAYS_PER_RIG = 5_000_000
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_TAKEN_ENDINGS = tuple(f"_{word}" for word in (*IMAGE_KINDS, "optical"))
+TAKEN_ENDINGS = tuple(f"_{word}" for word in (*IMAGE_KINDS, "optical"))
 S = TypeVar("S")
 
 
@@ -138,7 +139,7 @@ def read_sensors(typed: Any, slice_ns: int | None = None) -> Any:
                 f"{name!r} cannot name a topic. Use up to 50 small letters, digits and single "
                 "underscores, with a letter first, as in front_left"
             )
-        if name in RESERVED_NAMES or name.endswith(_TAKEN_ENDINGS):
+        if name in RESERVED_NAMES or name.endswith(TAKEN_ENDINGS):
             raise ValueError(f"{name} is, or ends like, a name of ours; choose another")
         values = values.model_dump() if isinstance(values, Model) else values
         kind = str(values.get("type")).strip().lower() if isinstance(values, dict) else ""
@@ -200,6 +201,11 @@ def require_possible(rig: RigSettings, timing: Timing) -> None:
                 f"to at least {rig.lidars[name].channels * 1e9 / timing.tick_ns:.0f}, or its "
                 f"columns to {timing.ticks_per_sweep}"
             )
+    if (total := sum(rig.rays.values())) > MAX_RAYS_PER_RIG:
+        raise ValueError(
+            f"the LiDARs cast {total} rays a sweep, and a rig may have {MAX_RAYS_PER_RIG} at most; "
+            "give them fewer columns or points_per_second"
+        )
     if len({lidar.rotation_hz for lidar in rig.lidars.values()}) > 1:
         raise ValueError("the LiDARs share their sweeps, so give them all one rotation_hz")
     frames = [*WORLD_FRAMES, *(sensor.frame for sensor in rig.sensors.values())]

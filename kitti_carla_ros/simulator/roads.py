@@ -1,6 +1,7 @@
 """Reads a town's lanes from the server's map, and plans the ego's route through them."""
 
 from collections import deque
+from pathlib import Path
 from typing import NamedTuple
 
 import carla
@@ -90,7 +91,8 @@ class Town:
         )
 
     def _through(self, file: RouteFile, ego: carla.Transform | None) -> Route:
-        theirs, ours = (name.lower().removesuffix("_opt") for name in (file.town, self.name))
+        names = (Path(name.lower()).name for name in (file.town, self.name))
+        theirs, ours = (name.removesuffix(".xodr").removesuffix("_opt") for name in names)
         if theirs not in ("", ours):
             raise KittiCarlaError(
                 f"the route is for {file.town}, and the town is {self.name}. Set the town, or "

@@ -24,8 +24,7 @@ def town_loader(client: carla.Client, address: Address, town: str) -> Callable[[
     if not town:
         return lambda: client.reload_world(False)
     if (opendrive := read_opendrive(town)) is not None:
-        parameters = carla.OpendriveGenerationParameters(2.0, 500.0, 0.0, 0.6, True, True, False)
-        return lambda: client.generate_opendrive_world(opendrive, parameters, False)
+        return lambda: _generated_world(client, town, opendrive)
     names = sorted(path.rsplit("/", 1)[-1] for path in client.get_available_maps())
     matches = [name for name in names if name.lower() == town.rsplit("/", 1)[-1].lower()]
     if not matches:
@@ -34,6 +33,14 @@ def town_loader(client: carla.Client, address: Address, town: str) -> Callable[[
             "Town06 and Town07 come with CARLA's additional maps."
         )
     return lambda: client.load_world(matches[0], False)
+
+
+def _generated_world(client: carla.Client, town: str, opendrive: str) -> carla.World:
+    parameters = carla.OpendriveGenerationParameters(2.0, 500.0, 0.0, 0.6, True, True, False)
+    try:
+        return client.generate_opendrive_world(opendrive, parameters, False)
+    except RuntimeError as error:
+        raise KittiCarlaError(f"the server could not build the town {town}: {error}") from None
 
 
 def actors_of(world: carla.World, address: Address) -> list[carla.Actor]:

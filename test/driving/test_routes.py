@@ -143,3 +143,12 @@ def test_a_drives_identity_is_stable():
     assert load_campaign(share_file("config/campaigns/objects.yaml"))[1][1].identity == (
         "0fa0d8de422421d1"
     )
+
+
+def test_a_leaderboard_route_is_in_carlas_axes_and_suits_its_towns_file(city, tmp_path):
+    ours = planned(city, frames=100).route.points_map[[10, 60, 110]]
+    points = "".join(f'<waypoint x="{x}" y="{-y}" z="{z}"/>' for x, y, z in ours)
+    (tmp_path / "r.xml").write_text(f'<routes><route id="0" town="City">{points}</route></routes>')
+    town = Town(Map(EmbeddedTown.generated("embedded-city")), "city.xodr")
+    route = planned(town, route=str(tmp_path / "r.xml")).route
+    np.testing.assert_allclose(route.points_map[[0, -1]], ours[[0, -1]], atol=1.1)

@@ -175,3 +175,22 @@ def test_rviz_shows_every_sensor_of_the_rig(tmp_path, monkeypatch):
     assert shown["/kitti/camera/front/overlay"] and "/kitti/camera/rear/image_raw" in shown
     assert not [topic for topic in shown if "velodyne" in topic or "/left/" in topic]
     assert "/kitti/nose/points:=/car/nose/points" in arguments
+
+
+def test_a_rigs_rays_are_limited_in_all():
+    lidar = {"type": "lidar", "position_m": [0, 0, 2], "channels": 128, "columns": 15_000}
+    assert load_settings({"sensors": dict.fromkeys("ab", lidar)}).rig.rays["a"] == 1_920_000
+    with pytest.raises(KittiCarlaError, match="cast 5760000 rays a sweep"):
+        load_settings({"sensors": dict.fromkeys("abc", lidar)})
+
+
+def test_an_os1_is_as_wide_as_real_units_and_a_stored_table_stays():
+    assert LidarSettings(model="ouster-os1-128").upper_fov_deg == 21.4
+    table = np.linspace(22.5, -22.5, 64).round(4).tolist()
+    stored = {
+        "elevations_deg": table,
+        "upper_fov_deg": 22.5,
+        "lower_fov_deg": -22.5,
+        "channels": 64,
+    }
+    assert list(LidarSettings(model="ouster-os1-64", **stored).elevations_deg) == table

@@ -4,6 +4,7 @@ CARLA's own map code evaluates the geometry, so the surface lies where its waypo
 """
 
 import math
+import re
 import xml.etree.ElementTree as ET
 from collections import defaultdict
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Lane:
 
 def read_lanes(opendrive: str) -> list[Lane]:
     try:
-        roads = ET.fromstring(opendrive).findall("road")
+        roads = ET.fromstring(_strict_xml(opendrive)).findall("road")
         network = carla.Map("embedded", opendrive)
         lanes = [lane for road in roads for lane in _road_lanes(network, road)]
     except (ET.ParseError, RuntimeError, KeyError, ValueError) as error:
@@ -71,6 +72,12 @@ def read_lanes(opendrive: str) -> list[Lane]:
             f"{MAX_EXTENT_M} m; cut it down or use a real CARLA server"
         )
     return lanes
+
+
+def _strict_xml(opendrive: str) -> str:
+    """Removes what CARLA's parser tolerates: a late declaration, -- in a comment, and a bare &."""
+    text = re.sub(r"<!--.*?-->|<\?xml.*?\?>", "", opendrive, flags=re.S)
+    return re.sub(r"&(?!(amp|lt|gt|quot|apos|#\w+);)", "&amp;", text)
 
 
 def _road_lanes(network: Any, road: ET.Element) -> list[Lane]:
