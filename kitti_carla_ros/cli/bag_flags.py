@@ -38,8 +38,8 @@ def add_bag_flags(parser: argparse.ArgumentParser) -> None:
         "--rig",
         metavar="FILE",
         action="append",
-        help="calibration that the bag lacks or has wrong: our rig file, ROS's camera YAML, "
-        "Kalibr's chain or KITTI's; may be repeated",
+        help="calibration that the bag lacks or has wrong: our rig file, ROS's or OpenCV's "
+        "camera file, Kalibr's chain or KITTI's; may be repeated",
     )
     others.add_argument(
         "--time-offset",
@@ -52,6 +52,11 @@ def add_bag_flags(parser: argparse.ArgumentParser) -> None:
     )
     others.add_argument(
         "--unrectified", action="store_true", help="rectify by CameraInfo, whatever the images show"
+    )
+    others.add_argument(
+        "--trust-calibration",
+        action="store_true",
+        help="keep a focal length, lens, mount or timing that the images contradict",
     )
 
 

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert
 
-_PINHOLE_MODELS = ("", "plumb_bob", "rational_polynomial", "radtan")
-_FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt")
+PINHOLE_MODELS = ("", "plumb_bob", "rational_polynomial", "radtan")
+FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt")
 _MAX_STEREO_TURN_DEG = 20
 
 
@@ -27,7 +27,7 @@ class View:
 
     @property
     def fisheye(self) -> bool:
-        return self.model.lower() in _FISHEYE_MODELS
+        return self.model.lower() in FISHEYE_MODELS
 
     @property
     def distorted(self) -> bool:
@@ -48,7 +48,7 @@ class Rectifier:
         self.R = R = (target.T_view_lidar @ invert(source.T_view_lidar))[:3, :3]
         D = np.zeros(0) if source.D is None else source.D
         fisheye = source.fisheye
-        known = fisheye or source.model.lower() in _PINHOLE_MODELS or not D.any()
+        known = fisheye or source.model.lower() in PINHOLE_MODELS or not D.any()
         most = 4 if fisheye else 14
         if not known or D[most:].any():
             raise KittiCarlaError(

@@ -36,6 +36,7 @@ class ImportOptions(Model):
     clocks: Literal["stamps", "log"] | None = None
     image_bits: int | None = Field(default=None, ge=8, le=16)
     unrectified: bool = False
+    trust_calibration: bool = False
     start: float | None = Field(default=None, ge=0, le=1e9)
     end: float | None = Field(default=None, gt=0, le=1e9)
     every: int | None = Field(default=None, ge=1)
@@ -71,4 +72,5 @@ class ImportOptions(Model):
         """
         names = list(type(self).model_fields)
         later = names[names.index("rig") + 1 :]
-        return self.model_dump_json(exclude={"rig", *(n for n in later if not getattr(self, n))})
+        unused = (name for name in later if not getattr(self, name))
+        return self.model_dump_json(exclude={"rig", "trust_calibration", *unused})

@@ -145,14 +145,14 @@ class _ForeignBag:
     def _add_first_cameras(self) -> None:
         """Chooses KITTI's cameras."""
         bag, options, placement = self._bag, self._options, self._placement
-        self._finder = CameraFinder(bag, self._survey, self._given.lenses)
+        self._finder = CameraFinder(bag, self._survey, self._given.lenses, options)
         base_frame = placement.base_frame if placement.lidar.hypothesis else None
         known = {*self._survey.frames, options.world_frame, options.pose_frame, base_frame}
         self._given.require_joined(
             lambda: {*known, *self._finder.frames, *first_frames(bag).values()}
         )
         end_ns = int(placement.lidar.reader.spans_ns[1][-1])
-        self._images = BagImages(bag, end_ns, self._clocks, options.image_bits)
+        self._images = BagImages(bag, end_ns, self._clocks, options)
         try:
             group = settle_cameras(self._finder, placement, self._images, options)
         except SeveralCameras as error:

@@ -17,28 +17,36 @@ from kitti_carla_ros.foreign.topics import listed, sensor_names, topics_of
 from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.config_files import config_file
-from kitti_carla_ros.system.yaml_models import read_yaml
+from kitti_carla_ros.system.limited import read_limited
+from kitti_carla_ros.system.yaml_models import MAX_FILE_BYTES, read_yaml
 
 
-def is_kitti_calibration(path: Path) -> bool:
-    return path.expanduser().is_dir() or path.suffix.lower() == ".txt"
+def read_text(path: Path) -> str:
+    """A calibration file's text, with Unix line ends."""
+    try:
+        data = read_limited(path, MAX_FILE_BYTES, "a calibration file")
+    except OSError as error:
+        raise KittiCarlaError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    return "\n".join(data.decode("utf-8-sig", "replace").splitlines())
 
 
 def read_vehicle_rig(path: Path) -> RigSettings | None:
     """The rig of a settings file, or of the shipped one of that name. None for other files."""
-    if is_kitti_calibration(path):
-        return None
-    values = read_yaml(file := config_file(path))
+    try:
+        values = {} if path.expanduser().is_dir() else read_yaml(file := config_file(path))
+    except KittiCarlaError:
+        return None  # it is of another kind, whose reader reports any fault
     # A rig file of format 1 has `cameras` too, as a list.
-    if values.keys() & {"sensors", "lidar", "imu"} or isinstance(values.get("cameras"), Mapping):
+    keys = values.keys() & {"sensors", "lidar", "imu", "objects"}
+    if keys or isinstance(values.get("cameras"), Mapping):
         return load_settings(file).rig
     return None
 
 
 def match_sensors(bag: Bag, rig: RigSettings, options: ImportOptions) -> dict[str, tuple[str, str]]:
     """The topic and the frame that the bag has for each of the rig's sensors that it holds."""
-    images = {} if options.left_topic == NONE else _frames(bag, topics_of(bag, IMAGE_TYPES))
-    imus = {} if options.imu_topic == NONE else _frames(bag, topics_of(bag, {IMU}))
+    images = {} if options.left_topic == NONE else message_frames(bag, topics_of(bag, IMAGE_TYPES))
+    imus = {} if options.imu_topic == NONE else message_frames(bag, topics_of(bag, {IMU}))
     flags = {
         rig.kitti.lidar: options.lidar_topic,
         rig.kitti.left: options.left_topic,
@@ -90,7 +98,7 @@ def _topics_for(name: str, frame: str, flag: str, found: Mapping[str, str]) -> l
     return [t for t in topics if t in flagged] or topics
 
 
-def _frames(bag: Bag, topics: list[str]) -> dict[str, str]:
+def message_frames(bag: Bag, topics: list[str]) -> dict[str, str]:
     """The frame of each topic's first message. Depth and label images are passed over."""
     frames = {}
     for topic in topics:

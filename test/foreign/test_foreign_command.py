@@ -137,7 +137,7 @@ def test_an_interrupted_conversion_looks_unfinished_and_resumes(convert, tmp_pat
     bag, pixels = add_camera(drive()), ImageStream.pixels
 
     def interrupted(stream, shot):
-        if shot.stamp_ns > EPOCH_NS + 2 * SWEEP_NS:
+        if shot.stamp_ns > EPOCH_NS + 2 * SWEEP_NS and (tmp_path / "out").exists():
             raise KeyboardInterrupt
         return pixels(stream, shot)
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import Array, invert
-from kitti_carla_ros.core.rectification import View, turned
-from kitti_carla_ros.foreign.cameras.images import IMAGE_TYPES, RAW_IMAGE, is_depth, read_image
+from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert
+from kitti_carla_ros.core.rectification import FISHEYE_MODELS, View, turned
+from kitti_carla_ros.foreign.cameras.images import IMAGE_TYPES, RAW_IMAGE, holds_depth, read_image
 from kitti_carla_ros.foreign.cameras.lenses import Lens
 from kitti_carla_ros.foreign.messages import OverLimit, frame_name
+from kitti_carla_ros.foreign.options import ImportOptions
 from kitti_carla_ros.foreign.poses.links import FrameTree
 from kitti_carla_ros.foreign.survey import BagSurvey
 from kitti_carla_ros.foreign.topics import topics_of
@@ -39,6 +40,7 @@ class BagCamera:
     rectified: bool
     depth: bool
     others: tuple[Lens, ...] = ()  # every CameraInfo of the bag
+    body_frame: bool = False
 
     @property
     def offset(self) -> Array:
@@ -61,10 +63,13 @@ class LensHypothesis:
 
     rectified: bool = False  # images and frames are, although it holds the raw K, D and R
     baseline: str = "stated"  # P's last column; "negated" if positive, or "dropped"
+    other_model: bool = False  # a fisheye's coefficients are called plumb_bob, or the reverse
+    body_frame: bool = False  # the camera's TF frame has x forward, where it should have z
 
     def corrections(self, rectified_flag: bool) -> list[str]:
         """What goes into the folder's identity. Stored folders depend on this very text."""
         text = f"LensReading(rectified={self.rectified}, baseline={self.baseline!r})"
+        text += " other model" * self.other_model + " body frame" * self.body_frame
         return [text] * (self != LensHypothesis(rectified_flag))
 
     def of(self, lens: Lens) -> Lens:
@@ -73,11 +78,16 @@ class LensHypothesis:
             P[:, 3] = 0
         elif self.baseline == "negated":
             P[0, 3] = -abs(P[0, 3])
-        return replace(lens, P=P, R=np.eye(3) if self.rectified else lens.R)
+        model = lens.model
+        if self.other_model and lens.D.any():
+            model = "plumb_bob" if model.lower() in FISHEYE_MODELS else "equidistant"
+        return replace(lens, model=model, P=P, R=np.eye(3) if self.rectified else lens.R)
 
 
 class CameraFinder:
-    def __init__(self, bag: Bag, survey: BagSurvey, given: Mapping[str, Lens]) -> None:
+    def __init__(
+        self, bag: Bag, survey: BagSurvey, given: Mapping[str, Lens], options: ImportOptions
+    ) -> None:
         """`given` has the lenses of --rig, by image topic."""
         self._bag, self._survey, self._hypothesis = bag, survey, LensHypothesis()
         self._probe = functools.cache(self._first_image)
@@ -90,7 +100,7 @@ class CameraFinder:
                 not _RECTIFIED.search(topic),
             ),
         )
-        self._given = given
+        self.given, self._options = given, options
 
     def only(self, topics: Sequence[str]) -> "CameraFinder":
         finder = copy.copy(self)
@@ -105,7 +115,7 @@ class CameraFinder:
     @property
     def frames(self) -> set[str]:
         """The frames of the images, and of the cameras of --rig."""
-        frames = {lens.frame for lens in self._given.values()}
+        frames = {lens.frame for lens in self.given.values()}
         for topic in self.topics:
             with contextlib.suppress(KittiCarlaError):
                 frames.add(self._probe(topic)[0])
@@ -116,43 +126,57 @@ class CameraFinder:
 
         Raises where its calibration is unusable.
         """
-        if not self._survey.lenses and topic not in self._given:
+        if not self._survey.lenses and topic not in self.given:
             return None
         frame, size_wh, depth = self._probe(topic)
-        origin = topic if topic in self._given else self._info_topic(topic, frame)
+        origin = topic if topic in self.given else info_topic(topic, frame, self._survey)
         if origin is None:
             return None
-        lens = self._given.get(origin) or self._survey.lenses[origin]
+        lens = self.given.get(origin) or self._survey.lenses[origin]
         if origin in self._survey.changing_lenses:
             raise KittiCarlaError(f"{origin!r} changes, and KITTI has one calibration a drive")
         lens = _fitted(lens, size_wh, "the rig file" if origin == topic else repr(origin))
+        inside = ((lens.K[:2, 2] >= 0) & (lens.K[:2, 2] < size_wh)).all()
+        if origin == topic and not (inside or lens.cropped or self._options.trust_calibration):
+            raise KittiCarlaError(
+                f"the rig file has its principal point at {lens.K[0, 2]:.0f}, {lens.K[1, 2]:.0f}, "
+                f"outside the images of {size_wh} (for cropped ones, pass --trust-calibration)"
+            )
         if not np.allclose(lens.R @ lens.R.T, np.eye(3), atol=1e-2) or np.linalg.det(lens.R) < 0:
             raise KittiCarlaError(f"R of {origin!r} is no rotation")
         lens = replace(self._hypothesis.of(lens), frame=lens.frame or frame, size_wh=size_wh)
         others = tuple(map(self._hypothesis.of, self._survey.lenses.values()))
-        by_name = topic not in self._given and bool(_RECTIFIED.search(topic))
-        return BagCamera(topic, origin, lens, self._hypothesis.rectified or by_name, depth, others)
+        rectified = self._hypothesis.rectified or rectified_by_name(topic, lens)
+        return BagCamera(topic, origin, lens, rectified, depth, others, self._hypothesis.body_frame)
 
     def _first_image(self, topic: str) -> tuple[str, tuple[int, int], bool]:
         fault = KittiCarlaError("it holds no image")
         for raw in islice(self._bag.messages([topic]), _PROBED_IMAGES):
             try:
                 message = self._bag.decode(topic, raw.data)
-                height, width = read_image(message).shape[:2]
-                return frame_name(message.header.frame_id), (width, height), is_depth(message)
+                depth = holds_depth(topic, message, self._options)
+                height, width = read_image(message, depth).shape[:2]
+                return frame_name(message.header.frame_id), (width, height), depth
             except OverLimit:
                 raise
             except KittiCarlaError as error:
                 fault = error
         raise fault
 
-    def _info_topic(self, topic: str, frame: str) -> str | None:
-        base, lenses = _TRANSPORT.sub("", topic), self._survey.lenses
-        for beside in (f"{base}/camera_info", re.sub("[^/]*$", "camera_info", base, count=1)):
-            if beside in lenses:
-                return beside
-        in_frame = [name for name, lens in lenses.items() if frame and lens.frame == frame]
-        return in_frame[0] if len(in_frame) == 1 else None
+
+def info_topic(topic: str, frame: str, survey: BagSurvey) -> str | None:
+    """The calibrated CameraInfo beside an image topic, or else the only one in its frame."""
+    base, lenses = _TRANSPORT.sub("", topic), survey.lenses
+    for beside in (f"{base}/camera_info", re.sub("[^/]*$", "camera_info", base, count=1)):
+        if beside in lenses:
+            return beside
+    in_frame = [name for name, lens in lenses.items() if frame and lens.frame == frame]
+    return in_frame[0] if len(in_frame) == 1 else None
+
+
+def rectified_by_name(topic: str, lens: Lens) -> bool:
+    """Whether the topic is image_proc's output, to which a CameraInfo's K and D no longer apply."""
+    return lens.of_raw_images and bool(_RECTIFIED.search(topic))
 
 
 def _fitted(lens: Lens, size_wh: tuple[int, int], origin: str) -> Lens:
@@ -187,7 +211,8 @@ def mount_of(camera: BagCamera, tree: FrameTree) -> Array:
     frame = camera.lens.frame
     if frame not in tree.T_lidar:
         raise KittiCarlaError(tree.missing_link(frame))
-    T_rectified_lidar = turned(camera.lens.R, invert(tree.T_lidar[frame]))
+    T_lidar_optical = tree.T_lidar[frame] @ (T_BODY_OPTICAL if camera.body_frame else np.eye(4))
+    T_rectified_lidar = turned(camera.lens.R, invert(T_lidar_optical))
     if offset_applies(camera, tree):
         T_rectified_lidar[:3, 3] += camera.offset
     return T_rectified_lidar

@@ -13,6 +13,7 @@ from PIL import Image
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.foreign.messages import require_image_size
+from kitti_carla_ros.foreign.options import ImportOptions
 
 RAW_IMAGE = "sensor_msgs/msg/Image"
 IMAGE_TYPES = {RAW_IMAGE, "sensor_msgs/msg/CompressedImage"}
@@ -50,16 +51,36 @@ _DEPTH_HEADER = struct.Struct("<4xff")  # the two constants of inverse depth
 
 
 def is_depth(message: Any) -> bool:
-    described = (message.format if hasattr(message, "format") else message.encoding).lower()
+    """Whether the encoding is one that drivers use for depth."""
+    described = _encoding(message)
     return described.startswith(("16uc1", "32fc1")) or "compresseddepth" in described
 
 
-def read_image(message: Any) -> Array:
+def holds_depth(topic: str, message: Any, options: ImportOptions) -> bool:
+    """Drivers mix up mono16 and 16UC1, so for those the flag that names the topic decides."""
+
+    def named(*flags: str | None) -> bool:
+        return topic.strip("/") in [flag.strip("/") for flag in flags if flag]
+
+    if _encoding(message).startswith(("mono16", "16uc1")):
+        if named(options.depth_topic):
+            return True
+        if named(options.left_topic, options.right_topic) and "depth" not in topic.lower():
+            return False
+    return is_depth(message)
+
+
+def _encoding(message: Any) -> str:
+    return str(message.format if hasattr(message, "format") else message.encoding).lower()
+
+
+def read_image(message: Any, depth: bool | None = None) -> Array:
+    """Decodes a message. `depth` overrules what its encoding suggests."""
     try:
         pixels = _decompressed(message) if hasattr(message, "format") else _raw(message)
     except cv2.error:
         raise KittiCarlaError("an image's size does not suit its encoding") from None
-    if is_depth(message):
+    if is_depth(message) if depth is None else depth:
         if pixels.ndim != 2:
             raise KittiCarlaError("a depth image has several channels")
         metres = pixels if pixels.dtype == np.float32 else pixels / np.float32(1000)

@@ -1,6 +1,6 @@
 """Reads CameraInfo into a lens calibration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Lens:
     P: Array  # (3, 4)
     binning: tuple[int, int] = (1, 1)  # as stated, and applied to the above
     cropped: bool = False
+    # Whether it describes the camera's raw images, as CameraInfo does, and not one topic's.
+    of_raw_images: bool = field(default=False, repr=False)
 
     @classmethod
     def unrectified(
@@ -63,4 +65,5 @@ def read_lens(message: Any) -> Lens | None:
         P=window @ P,
         binning=(bin_x, bin_y),
         cropped=(roi.width, roi.height) not in ((0, 0), (message.width, message.height)),
+        of_raw_images=True,
     )

@@ -154,6 +154,8 @@ def _usable(
         try:
             camera = finder.camera(topic)
         except KittiCarlaError as error:
+            if topic in finder.given:  # the user's own word must not be dropped with a note
+                raise KittiCarlaError(f"--rig: {topic!r} cannot be used: {error}.") from None
             faults.append(f"{topic!r} cannot be used: {error}")
             continue
         if camera is None:

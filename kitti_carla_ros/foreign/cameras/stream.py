@@ -11,9 +11,10 @@ import numpy as np
 from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.foreign.cameras.images import read_image
+from kitti_carla_ros.foreign.cameras.images import holds_depth, read_image
 from kitti_carla_ros.foreign.clocks import OTHER_CLOCK_NS, Clocks, Timeline
 from kitti_carla_ros.foreign.messages import stamp_ns_of
+from kitti_carla_ros.foreign.options import ImportOptions
 from kitti_carla_ros.foreign.ordering import Nearest, by_stamp
 
 _REORDERED_IMAGES = 4
@@ -40,12 +41,12 @@ def _first_timeline(bag: Bag, topic: str) -> Timeline:
     return Timeline(*np.array(times_ns, np.int64).reshape(-1, 2).T)
 
 
-def _bits_used(bag: Bag, topic: str) -> int | None:
+def _bits_used(bag: Bag, topic: str, options: ImportOptions) -> int | None:
     """How many of 16 bits the camera uses, which no message says. None for other images."""
     brightest = None
     for _, message in _decoded(bag, topic):
         with contextlib.suppress(KittiCarlaError):
-            pixels = read_image(message)
+            pixels = read_image(message, holds_depth(topic, message, options))
             if pixels.dtype != np.uint16:
                 break
             if (brightest := max(brightest or 0, int(pixels.max()))) >= 2**14:
@@ -59,9 +60,11 @@ class ImageStream:
     `offset_ns` puts the stamps on the LiDAR's clock, whose last sweep ends at `end_ns`.
     """
 
-    def __init__(self, bag: Bag, topic: str, offset_ns: int, end_ns: int, bits: int) -> None:
+    def __init__(
+        self, bag: Bag, topic: str, offset_ns: int, end_ns: int, bits: int, options: ImportOptions
+    ) -> None:
         self.topic = topic
-        self._bits = bits
+        self._bits, self._options = bits, options
         images = (StampedImage(stamp_ns_of(m) + offset_ns, m) for _, m in _decoded(bag, topic))
         # A few stamps far in the future would otherwise hold up all that follow them.
         usable = (image for image in images if image.stamp_ns < end_ns + OTHER_CLOCK_NS)
@@ -69,7 +72,7 @@ class ImageStream:
 
     def pixels(self, image: StampedImage) -> Array:
         """Decodes an image to 8 bits, or depth to metres."""
-        pixels = read_image(image.message)
+        pixels = read_image(image.message, holds_depth(self.topic, image.message, self._options))
         if pixels.dtype == np.uint16:
             return np.asarray(np.minimum(pixels >> (self._bits - 8), 255), np.uint8)
         return pixels
@@ -78,18 +81,20 @@ class ImageStream:
 class BagImages:
     """Opens image topics on the LiDAR's clock, and at the scale of their pixels."""
 
-    def __init__(self, bag: Bag, end_ns: int, clocks: Clocks, bits: int | None) -> None:
+    def __init__(self, bag: Bag, end_ns: int, clocks: Clocks, options: ImportOptions) -> None:
         self._bag, self._end_ns = bag, end_ns
         self._clock = functools.cache(
             lambda topic: clocks.adopt(topic, _first_timeline(bag, topic))
         )
-        self._used_bits = functools.cache(lambda topic: _bits_used(bag, topic))
-        self._bits = bits
+        self._used_bits = functools.cache(lambda topic: _bits_used(bag, topic, options))
+        self._bits, self._options = options.image_bits, options
 
     def open(self, topic: str, group: Sequence[str] = ()) -> ImageStream:
         """The topics of a `group` share one bit depth, so that a pair is equally bright."""
         bits = self._bits_of([topic, *group])
-        return ImageStream(self._bag, topic, self._clock(topic)[0], self._end_ns, bits)
+        return ImageStream(
+            self._bag, topic, self._clock(topic)[0], self._end_ns, bits, self._options
+        )
 
     def notes(self, group: Sequence[str]) -> list[str]:
         lines, bits = [line for t in group for line in self._clock(t)[1]], self._bits_of(group)

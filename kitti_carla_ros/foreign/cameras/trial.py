@@ -1,27 +1,26 @@
-"""Tests a bag's CameraInfo against its images, and corrects the common mistakes."""
+"""Tests a camera's calibration against its images, and corrects the common mistakes or stops."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
-from kitti_carla_ros.check.texture import correlation, detail_of, explains
+from kitti_carla_ros.check.texture import explains
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import Array, project, transform_points
-from kitti_carla_ros.datasets.kitti.images import in_view
+from kitti_carla_ros.foreign.cameras.diagnosis import Finding
 from kitti_carla_ros.foreign.cameras.finder import CameraFinder, LensHypothesis
+from kitti_carla_ros.foreign.cameras.probes import Probes
 from kitti_carla_ros.foreign.cameras.stereo import CameraGroup, choose_cameras
-from kitti_carla_ros.foreign.cameras.stream import BagImages, ImageStream
-from kitti_carla_ros.foreign.lidar.point_times import USUAL_SWEEP_NS
-from kitti_carla_ros.foreign.lidar.stream import Scan
+from kitti_carla_ros.foreign.cameras.stream import BagImages
 from kitti_carla_ros.foreign.options import ImportOptions
 from kitti_carla_ros.foreign.poses.placement import Placement
+from kitti_carla_ros.foreign.topics import listed
 
 _MOST_BLACK = 0.2  # of a rectified image
 _NOISE = 0.005  # of a correlation
-_Picture = tuple[int, Array]  # a stamp, and grey pixels
-_Pictures = Mapping[str, list[_Picture]]  # by topic: the one of a scan, and the one after
+_HOPELESS_MISFIT = 0.5
 
 _BASELINES = {
     "negated": "P's last column has the wrong sign, and is turned round",
@@ -52,20 +51,126 @@ def settle_cameras(
             candidate = group_of(hypothesis)
         except KittiCarlaError:
             candidate = group
-        given, repaired = _agreements([group, candidate], placement, images)
+        given, repaired = probes.correlations([group, candidate])
         return candidate, given, repaired
 
+    probes, doubt = Probes(placement, images), None
     group, lines = _consistent(group_of, LensHypothesis(rectified=options.rectified))
     if group.undistorts and not (options.rectified or options.unrectified):
         candidate, given, repaired = tried(replace(group.hypothesis, rectified=True))
-        rectified, line = _is_rectified(given, repaired, group.black_share, others_rectified)
-        group, lines = candidate if rectified else group, [*lines, line]
+        try:
+            rectified, line = _is_rectified(given, repaired, group.black_share, others_rectified)
+            group, lines = candidate if rectified else group, [*lines, line]
+        except KittiCarlaError as error:
+            doubt = error  # unless the flow finds a better reason
     if group.positive_tx:
         candidate, given, repaired = tried(replace(group.hypothesis, baseline="negated"))
         if _surely_better(repaired, given) and not candidate.contradiction:
             group = candidate
             lines.append(f"  left and right do not match as stated: {_BASELINES['negated']}")
+    before = group.hypothesis
+    if group.streams and not options.trust_calibration:
+        group, line = _tested_by_flow(group, group_of, probes, options)
+        lines.append(line)
+    if doubt and group.hypothesis == before:
+        raise doubt
     return replace(group, notes=[*group.notes, *lines])
+
+
+def _tested_by_flow(
+    group: CameraGroup,
+    group_of: Callable[[LensHypothesis], CameraGroup],
+    probes: Probes,
+    options: ImportOptions,
+) -> tuple[CameraGroup, str]:
+    """The calibration that predicts the optical flow, with a note. Raises if it is none of ours."""
+    finding = _worst(probes.findings(group))
+    if finding.confirmed:
+        return group, f"  the calibration predicts {_within(finding.misfit)}"
+    for hypothesis, repair in _alternatives(group, options):
+        with contextlib.suppress(KittiCarlaError):
+            candidate = group_of(hypothesis)
+            other = _worst(probes.findings(candidate, min(finding.misfit / 2, 1)))
+            if other.confirmed and other.misfit < finding.misfit / 2:
+                return candidate, f"  {repair}: that predicts {_within(other.misfit)}"
+    if finding.cause:
+        cause = _cause_in_words(finding, group)
+        if finding.cause == "lens" and (options.rectified or options.unrectified):
+            return group, f"  warning: {cause}"
+        raise KittiCarlaError(f"{cause}, or keep it as it is with --trust-calibration.")
+    if _HOPELESS_MISFIT < finding.misfit < math.inf:
+        return group, (
+            "  warning: the calibration and the poses miss the images' optical flow by "
+            f"{finding.misfit:.0%}, and no single error explains that (see --rig)"
+        )
+    return group, "  the images neither confirm nor refute the focal length, lens model and mount"
+
+
+def _worst(findings: Iterable[Finding]) -> Finding:
+    """The first that has a cause, or else the largest misfit that could be measured."""
+    measured = []
+    for finding in findings:
+        if finding.cause:
+            return finding
+        measured += [finding] if math.isfinite(finding.misfit) else []
+    return max(measured, key=lambda finding: finding.misfit, default=Finding(math.inf))
+
+
+def _alternatives(
+    group: CameraGroup, options: ImportOptions
+) -> Iterator[tuple[LensHypothesis, str]]:
+    """Other meanings that the same numbers could have, each with its description."""
+    stated = group.hypothesis
+    yield (
+        replace(stated, body_frame=True),
+        "its frame is taken for a body frame, with x forward, and not an optical one",
+    )
+    if not options.rectified and (group.undistorts or stated.rectified):
+        yield (
+            replace(stated, other_model=True, rectified=False),
+            "its distortion is taken for the other model, of fisheye and plumb_bob, than stated",
+        )
+    if group.undistorts and not options.unrectified:
+        yield replace(stated, rectified=True), "the images are taken as rectified already"
+
+
+def _within(misfit: float) -> str:
+    return f"the images' optical flow to {misfit:.1%}"
+
+
+def _amounts(decimals: int, *axes: tuple[float, str, str]) -> str:
+    """Each axis's value with the word for its sign, as in `20 left, 3 up`."""
+    words = [(abs(value), plus if value > 0 else minus) for value, plus, minus in axes]
+    return ", ".join(f"{size:.{decimals}f} {word}" for size, word in words if round(size, decimals))
+
+
+def _cause_in_words(finding: Finding, group: CameraGroup) -> str:
+    deviation, focal_px = finding.deviation, group.calibration.P_left[0, 0]
+    right, down, ahead = np.asarray(deviation.position_m)
+    pitch, yaw, roll = np.asarray(deviation.rotvec_deg)
+    turns = (yaw, "right", "left"), (pitch, "up", "down"), (roll, "clockwise", "anticlockwise")
+    shifts = (ahead, "ahead", "back"), (right, "right", "left"), (down, "down", "up")
+    cause = {
+        "focal": f"its focal length is about {focal_px * deviation.zoom:.0f} pixels, and not "
+        f"{focal_px:.0f}",
+        "time": f"its stamps are about {abs(deviation.late_s):.2f} s "
+        f"{'late' if deviation.late_s > 0 else 'early'}",
+        "lens": "its lens model or distortion is wrong: rectified as stated, its images still "
+        f"have {'pincushion' if deviation.bend > 0 else 'barrel or fisheye'} distortion",
+        "rotation": f"it is turned about {math.hypot(pitch, yaw, roll):.0f} degrees from its mount "
+        f"({_amounts(0, *turns)})",
+        "position": f"it is about {math.hypot(right, down, ahead):.1f} m from its mount "
+        f"({_amounts(1, *shifts)})",
+        "baseline": f"its baseline is about {deviation.travel:.2f} times the stated one",
+    }[finding.cause]
+    offsets = " ".join(f"--time-offset {t}={-deviation.late_s:.2f}" for t in group.topics)
+    cure = f"Pass {offsets}" if finding.cause == "time" else "Give the right calibration with --rig"
+    stated = f"{finding.misfit:.1%} off" if math.isfinite(finding.misfit) else "not explained"
+    return (
+        f"the images contradict the calibration of {listed(group.pictures)}: {cause}. At the "
+        f"LiDAR's points, their optical flow is {stated} as stated, and "
+        f"{finding.corrected_misfit:.1%} off with that corrected. {cure}"
+    )
 
 
 def _surely_better(score: float, other: float) -> bool:
@@ -125,59 +230,3 @@ def _consistent(
         if not group.contradiction and len(group.calibration.cameras) == 2:
             return group, [f"  {cause}: {repair} (see --rig)"]
     raise error
-
-
-def _agreements(groups: list[CameraGroup], placement: Placement, images: BagImages) -> list[float]:
-    """For each group, how alike the LiDAR's points look in two images. Zero if that is unknown."""
-    topics = {group.streams[side][0] for group in groups for side in group.calibration.cameras}
-    scores = []
-    streams = {topic: images.open(topic) for topic in topics}
-    for scan in placement.probes:
-        pictures = {topic: _pictures(stream, scan) for topic, stream in streams.items()}
-        try:
-            scores.append([_agreement(group, placement, scan, pictures) for group in groups])
-        except KittiCarlaError:
-            continue  # that frame will be listed as a gap
-    told = [row for row in scores if any(row)]
-    return [float(score) for score in np.median(told or [[0.0] * len(groups)], axis=0)]
-
-
-def _pictures(stream: ImageStream, scan: Scan) -> list[_Picture]:
-    pictures = []
-    for stamp_ns in (scan.middle_ns, scan.middle_ns + USUAL_SWEEP_NS):
-        try:
-            if image := stream.take(stamp_ns, USUAL_SWEEP_NS):
-                pixels = stream.pixels(image)
-                grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
-                pictures.append((image.stamp_ns, grey))
-        except KittiCarlaError:
-            break
-    return pictures
-
-
-def _agreement(group: CameraGroup, placement: Placement, scan: Scan, pictures: _Pictures) -> float:
-    """Between left and right, or with one camera between two of its images."""
-    calibration, clouds = group.calibration, placement.lidar.hypothesis
-    stereo = len(calibration.cameras) == 2
-    wanted = (("left", 0), ("right", 0) if stereo else ("left", 1))
-    views = []
-    for (side, index), P in zip(wanted, (calibration.P_left, calibration.P_right), strict=True):
-        topic, rectifier = group.streams[side]
-        if index >= len(pictures[topic]) or not (stereo or clouds):
-            return 0.0
-        stamp_ns, grey = pictures[topic][index]
-        points = clouds.points_at(scan, stamp_ns) if clouds else scan.sweep.points
-        if points is None:
-            return 0.0
-        views.append(
-            (detail_of(rectifier(grey)), P, transform_points(calibration.T_cam0_lidar, points))
-        )
-    (first, P_first, here), (second, P_second, there) = views
-    seen = in_view(here, P_first, calibration.image_size_wh)[0]
-    # Lenses bend the rim of an image, so its middle tells little.
-    outward = np.linalg.norm(here[seen, :2], axis=1) / here[seen, 2]
-    seen = seen[(there[seen, 2] > 0) & (outward >= np.median(outward if len(seen) else 0))]
-    seen = seen[:: len(seen) // 10_000 + 1]
-    return correlation(
-        first, project(P_first, here[seen])[0], second, project(P_second, there[seen])[0]
-    )
