@@ -251,6 +251,8 @@ def load_settings(*layers: str | Path | Mapping[str, Any] | None) -> Settings:
 
 def _read(file: Path) -> dict[str, Any]:
     values = read_yaml(file)
+    if not values and file.suffix.lower() == ".json":
+        raise KittiCarlaError(f"{file} is empty; export it again.")
     if "objects" in values:
         return settings_of_objects(file, values)
     # Now, since the next file's version would hide it.

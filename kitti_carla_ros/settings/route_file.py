@@ -60,6 +60,8 @@ def is_file(route: str) -> bool:
 def read_route(path: str | Path) -> RouteFile:
     xml = _XML_ROUTE.fullmatch(str(path))
     values = _leaderboard_route(Path(xml[1]).expanduser(), xml[2]) if xml else read_yaml(path)
+    if values.get("axes", "map") is None:  # the default could mirror the route
+        raise KittiCarlaError(f"{path}: axes is empty; write map or carla.")
     return validated(RouteFile, values, f"route file {path}")
 
 

@@ -96,6 +96,15 @@ def test_objects_that_make_no_rig_are_refused(sensor, words, tmp_path):
         load_settings(objects_file(tmp_path, sensor))
 
 
+def test_what_a_failed_export_leaves_does_not_become_a_default(tmp_path):
+    (tmp_path / "objects.json").touch()
+    with pytest.raises(KittiCarlaError, match="is empty"):
+        load_settings(tmp_path / "objects.json")
+    (tmp_path / "route.yaml").write_text("spawn_points: [1, 2]\naxes:")
+    with pytest.raises(KittiCarlaError, match="axes is empty"):
+        read_route(tmp_path / "route.yaml")
+
+
 def test_opendrive_that_only_carlas_parser_allows_is_read():
     clean = Town.generated("embedded-city")
     body = clean.opendrive[clean.opendrive.index("<OpenDRIVE") :]
