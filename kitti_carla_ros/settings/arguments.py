@@ -88,7 +88,7 @@ class Options(Model):
             raise ValueError("write remap as FROM:=TO, with commas between several")
         if not re.fullmatch(r".+:\d+", self.foxglove_address) or self.host_and_port[1] > 65535:
             raise ValueError("write foxglove_address as HOST:PORT, such as 127.0.0.1:8765")
-        if self.estimate and "deskew" in self.model_fields_set and self.deskew != "own":
+        if self.estimate and "deskew" in self.model_fields_set:
             raise ValueError("`deskew` is for our KISS-ICP node, which `estimate` replaces")
         if not self.estimate and (self.pose_at != "stamp" or self.body_frame):
             raise ValueError("`pose_at` and `body_frame` describe the topic named by `estimate`")
@@ -168,7 +168,11 @@ def help_of(name: str) -> str:
     default = field.default
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else json.dumps(default)
     meaning = field.description or "see config/default.yaml"
-    return meaning if default in ("", None, ()) else f"{meaning} (default: {shown.strip(chr(34))})"
+    return (
+        meaning
+        if default in ("", None, ()) or default is False
+        else f"{meaning} (default: {shown.strip(chr(34))})"
+    )
 
 
 def launch_table() -> str:
