@@ -1,7 +1,8 @@
 """Finds the error of calibration that explains a camera's optical flow, if one does."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.foreign.cameras.flow import Deviation, FlowPair, misfit
 
 # Misfits are shares of the flow. A real KITTI pair has 0.055, and clean renderings about 0.01.
+_CLOSE_MISFIT = 0.02
 _NEAR_MISFIT = 0.07  # below it, only errors near the stated calibration are searched
 _GOOD_MISFIT = 0.12
 _RIVAL_GAIN = 1.15
@@ -21,6 +23,12 @@ class _Cause(NamedTuple):
 
     deviation: Callable[[Array], Deviation]
     starts: Array  # (N, parameters), for the search far from the stated calibration
+
+    @property
+    def directions(self) -> Array:
+        """A step of 1 in each parameter, either way."""
+        unit = np.eye(self.starts.shape[1])
+        return np.vstack([unit, -unit])
 
 
 def _on_each_axis(*sizes: float) -> Array:
@@ -50,12 +58,24 @@ class Finding(NamedTuple):
         return not self.cause and self.misfit < _GOOD_MISFIT
 
 
-def diagnose(pairs: Sequence[FlowPair], stereo: bool, has_poses: bool) -> Finding:
+def diagnose(
+    flows: Iterator[FlowPair], stereo: bool, has_poses: bool, most_misfit: float
+) -> Finding:
     """Fits each kind of error in turn. One counts if it is large, and cuts the misfit well."""
-    stated = misfit(pairs, Deviation())
     names = [name for name in _CAUSES if name not in ("poses", "" if stereo else "baseline")]
     if not has_poses:  # then the scan is skewed, and of another instant than the images
         names = [name for name in names if name not in ("time", "position")]
+    # One pair is enough if it fits closely, and better than with any error. That saves most time.
+    pairs = list(islice(flows, 1))
+    if (stated := misfit(pairs, Deviation())) < _CLOSE_MISFIT and not any(
+        misfit(pairs, cause.deviation(x)) < 0.98 * stated
+        for cause in map(_CAUSES.__getitem__, names)
+        for x in cause.directions
+    ):
+        return Finding(stated)
+    pairs += flows
+    if (stated := misfit(pairs, Deviation())) > most_misfit:
+        return Finding(stated)
     if math.isinf(stated):  # too long a focal length leaves no points in view
         names = ["focal"] if pairs else []
     fits = {name: _fit(pairs, _CAUSES[name], stated) for name in names}
@@ -85,10 +105,9 @@ def _fit(pairs: Sequence[FlowPair], cause: _Cause, stated: float) -> tuple[float
     best, x = stated, np.zeros(cause.starts.shape[1])
     if stated > _NEAR_MISFIT:
         best, x = best_of(np.vstack([x, cause.starts]))
-    directions = np.vstack([np.eye(len(x)), -np.eye(len(x))])
     for size in (1, 0.5, 0.25, 0.125):
         for _ in range(_MOST_STEPS):
-            if (step := best_of(x + size * directions))[0] >= best:
+            if (step := best_of(x + size * cause.directions))[0] >= best:
                 break
             best, x = step
         if not x.any():

@@ -14,7 +14,7 @@ from kitti_carla_ros.core.geometry import Array, invert, project, transform_poin
 from kitti_carla_ros.core.sample import SIDES
 from kitti_carla_ros.datasets.kitti.images import in_view
 from kitti_carla_ros.foreign.cameras.diagnosis import Finding, diagnose
-from kitti_carla_ros.foreign.cameras.flow import Deviation, FlowPair, Shot, misfit
+from kitti_carla_ros.foreign.cameras.flow import FlowPair, Shot
 from kitti_carla_ros.foreign.cameras.stereo import CameraGroup
 from kitti_carla_ros.foreign.cameras.stream import BagImages
 from kitti_carla_ros.foreign.lidar.point_times import USUAL_SWEEP_NS
@@ -63,14 +63,11 @@ class Probes:
         Above `most_misfit`, no cause is looked for.
         """
         for side in group.calibration.cameras:
-            pairs = self._flows(group, side)
-            if (stated := misfit(pairs, Deviation())) > most_misfit:
-                yield Finding(stated)
-            else:
-                yield diagnose(pairs, side == "right", bool(self._clouds))
+            yield diagnose(
+                self._flows(group, side), side == "right", bool(self._clouds), most_misfit
+            )
 
-    def _flows(self, group: CameraGroup, second: str) -> list[FlowPair]:
-        pairs = []
+    def _flows(self, group: CameraGroup, second: str) -> Iterator[FlowPair]:
         for probe in self._probes(group, second):
             now_ns = probe.pictures[0].stamp_ns
             if (points := self._points(probe.scan, now_ns)) is None:
@@ -84,8 +81,7 @@ class Probes:
                 for side, picture in zip(probe.sides, probe.pictures, strict=True)
             )
             if pair := FlowPair.measure(a, b, points):
-                pairs.append(pair)
-        return pairs
+                yield pair
 
     def _T_cam0_now(
         self, group: CameraGroup, now_ns: int, picture: _Picture, late_s: float
