@@ -24,6 +24,7 @@ _SPARE_M = 200.0
 _ENDLESS_M = 500_000.0
 _DROP_M = 0.3
 _DRAWN_M = 1000.0  # round the route
+_SAMPLED_M = 5.0
 _Key = tuple[int, int, int]
 
 
@@ -116,8 +117,11 @@ def _read_lanes(town: carla.Map) -> list[Lane]:
     # The client's order is arbitrary, and a seed must mean the same on every run.
     waiting = deque(sorted((first for first, _ in town.get_topology()), key=_key))
     found: dict[_Key, tuple[Array, list[_Key], bool]] = {}
-    while waiting:
-        if _key(first := waiting.popleft()) not in found:
+    # The topology can lack a lane that ends with no successor. Lanes with negative ids follow `s`.
+    samples = town.generate_waypoints(_SAMPLED_M)
+    others = deque(sorted(samples, key=lambda w: (_key(w), -w.lane_id * w.s)))
+    while waiting or others:
+        if _key(first := (waiting or others).popleft()) not in found:
             points_map, onward = _follow(first)
             found[_key(first)] = points_map, sorted({*map(_key, onward)}), first.is_junction
             waiting += sorted(onward, key=_key)

@@ -22,6 +22,7 @@ class Map:
     def __init__(self, town):
         self.network = carla.Map("a", town.opendrive)
         self.get_topology = self.network.get_topology
+        self.generate_waypoints = self.network.generate_waypoints
         self.get_spawn_points = lambda: [
             carla.Transform(carla.Location(*at), carla.Rotation(yaw=np.degrees(yaw)))
             for at, yaw in town.spawn_points
@@ -152,3 +153,16 @@ def test_a_leaderboard_route_is_in_carlas_axes_and_suits_its_towns_file(city, tm
     town = Town(Map(EmbeddedTown.generated("embedded-city")), "city.xodr")
     route = planned(town, route=str(tmp_path / "r.xml")).route
     np.testing.assert_allclose(route.points_map[[0, -1]], ours[[0, -1]], atol=1.1)
+
+
+def test_a_lane_that_the_topology_lacks_can_be_driven(tmp_path):
+    lane = '<lane id="{}" type="driving"><width sOffset="0" a="3.5" b="0" c="0" d="0"/></lane>'
+    text = (
+        '<OpenDRIVE><header/><road length="200" id="1" junction="-1"><planView>'
+        '<geometry s="0" x="0" y="0" hdg="0" length="200"><line/></geometry></planView><lanes>'
+        f'<laneSection s="0"><left>{lane.format(1)}</left><center><lane id="0" type="none"/>'
+        f"</center><right>{lane.format(-1)}</right></laneSection></lanes></road></OpenDRIVE>"
+    )
+    town = Town(Map(EmbeddedTown.from_opendrive("strip", text)), "strip")
+    route = from_text(town, tmp_path, "waypoints: [[20, -1.75], [160, -1.75]]").route
+    np.testing.assert_allclose(route.points_map[[0, -1], :2], [[20, -1.75], [160, -1.75]], atol=1)
