@@ -36,6 +36,7 @@ class ImportOptions(Model):
     clocks: Literal["stamps", "log"] | None = None
     image_bits: int | None = Field(default=None, ge=8, le=16)
     unrectified: bool = False
+    trust_calibration: bool = False
     start: float | None = Field(default=None, ge=0, le=1e9)
     end: float | None = Field(default=None, gt=0, le=1e9)
     every: int | None = Field(default=None, ge=1)
@@ -76,4 +77,6 @@ class ImportOptions(Model):
         later = names[names.index("rig") + 1 :]
         unused = [name for name in later if not getattr(self, name)]
         # Of these files, the content counts.
-        return self.model_dump_json(exclude={"rig", "velodyne_calibration", *unused})
+        return self.model_dump_json(
+            exclude={"rig", "velodyne_calibration", "trust_calibration", *unused}
+        )

@@ -1,6 +1,7 @@
 """Reads a town's lanes from the server's map, and plans the ego's route through them."""
 
 from collections import deque
+from pathlib import Path
 from typing import NamedTuple
 
 import carla
@@ -23,6 +24,7 @@ _SPARE_M = 200.0
 _ENDLESS_M = 500_000.0
 _DROP_M = 0.3
 _DRAWN_M = 1000.0  # round the route
+_SAMPLED_M = 5.0
 _Key = tuple[int, int, int]
 
 
@@ -90,7 +92,8 @@ class Town:
         )
 
     def _through(self, file: RouteFile, ego: carla.Transform | None) -> Route:
-        theirs, ours = (name.lower().removesuffix("_opt") for name in (file.town, self.name))
+        names = (Path(name.lower()).name for name in (file.town, self.name))
+        theirs, ours = (name.removesuffix(".xodr").removesuffix("_opt") for name in names)
         if theirs not in ("", ours):
             raise KittiCarlaError(
                 f"the route is for {file.town}, and the town is {self.name}. Set the town, or "
@@ -114,8 +117,11 @@ def _read_lanes(town: carla.Map) -> list[Lane]:
     # The client's order is arbitrary, and a seed must mean the same on every run.
     waiting = deque(sorted((first for first, _ in town.get_topology()), key=_key))
     found: dict[_Key, tuple[Array, list[_Key], bool]] = {}
-    while waiting:
-        if _key(first := waiting.popleft()) not in found:
+    # The topology can lack a lane that ends with no successor. Lanes with negative ids follow `s`.
+    samples = town.generate_waypoints(_SAMPLED_M)
+    others = deque(sorted(samples, key=lambda w: (_key(w), -w.lane_id * w.s)))
+    while waiting or others:
+        if _key(first := (waiting or others).popleft()) not in found:
             points_map, onward = _follow(first)
             found[_key(first)] = points_map, sorted({*map(_key, onward)}), first.is_junction
             waiting += sorted(onward, key=_key)
