@@ -101,7 +101,8 @@ def trained_on(
     samples: Sequence[ObjectSample], start: str | None, training: dict[str, float]
 ) -> Checkpoint:
     initial = load_checkpoint(model_file(start, ".pt")) if start else None
-    settings = changed(DetectorSettings(), **training)
+    shape = initial.settings.model_dump(include={"grid", "network"}) if initial else {}
+    settings = changed(DetectorSettings(**shape), **training)
     trainer = Trainer(settings, [SampleAnnotations.of(sample) for sample in samples], initial)
     for _ in range(settings.training.epochs):
         trainer.run_epoch()
