@@ -90,7 +90,9 @@ class Runtime:
         for name, parameter in node.get_parameters_by_prefix("").items():
             if name in FIELDS or is_setting(name):
                 node.undeclare_parameter(name)
-                self.given |= {} if parameter.value in (None, "") else {name: parameter.value}
+                value = parameter.value
+                value = value.strip() if isinstance(value, str) else value  # launch adds a space
+                self.given |= {} if value in (None, "") else {name: value}
 
     def options(self, *names: str) -> Options:
         """Validates the arguments, and declares those that this node uses."""

@@ -82,6 +82,7 @@ def test_nodes_started_by_hand_take_the_rig_from_a_parameter_file(tmp_path):
 def test_only_the_bridge_needs_the_settings_and_a_parameter_overrides_their_file(tmp_path):
     config = write_settings(tmp_path / "settings.yaml", small(frames=50))
     typed = f"config:={config}", "frames:=2", "lidar.channels:=8", "consumers:=recorder"
+    typed += 'rviz:="false "', 'ego.obey_lights:="false "'  # as the launch files write them
     bridge = started_by_hand(tmp_path, "bridge", *(w for p in typed for w in ("-p", p)))
     recorder = started_by_hand(tmp_path, "recorder", "-p", f"out:={tmp_path / 'out'}")
     with bridge, recorder:
