@@ -14,7 +14,7 @@ MAX_SIDE_CELLS = 4096
 
 SHIPPED_MODEL = Path(__file__).with_name("embedded_towns.onnx")
 SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
-# For the default rig with exact returns, and for real KITTI and config/kitti_car.yaml.
+# For the default rig, and for real KITTI and config/kitti_car.yaml.
 _SHIPPED = {"shipped": SHIPPED_MODEL, "kitti": SHIPPED_MODEL.with_name("kitti_car.onnx")}
 
 _Count = Annotated[int, Field(ge=1, le=32)]
