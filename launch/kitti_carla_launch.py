@@ -109,8 +109,9 @@ def _given_values(context: LaunchContext) -> dict[str, str]:
     names = known["kitti_carla_arguments"].split()
     values = {n: v for n, v in known.items() if n in names or n.startswith(_GROUPS)}
     values["run"] = known.get("kitti_carla_run", "")
-    # launch keeps only the last `config:=`. An including file may have set another altogether.
-    typed = [word.partition(":=")[2] for word in context.argv if word.startswith("config:=")]
-    if typed[-1:] == [values.get("config")]:
-        values["config"] = "\n".join(typed)
+    # Of a repeated argument launch keeps the last. An including file may have set another value.
+    for name, separator in {"config": "\n", "remap": ",", "layouts": ","}.items():
+        typed = [word.partition(":=")[2] for word in context.argv if word.startswith(f"{name}:=")]
+        if typed[-1:] == [values.get(name)]:
+            values[name] = separator.join(typed)
     return {name: value for name, value in values.items() if value}

@@ -9,6 +9,8 @@ from kitti_carla_ros.migrations.settings import SHORT_NAMES
 from kitti_carla_ros.settings.arguments import ARGUMENTS, FIELDS, help_of, is_setting
 
 _PREFIX = "argument:"  # sets them apart from a command's other flags
+# With what joins their values. A path may hold a comma.
+_REPEATABLE = {"config": "\n", "remap": ",", "layouts": ","}
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -16,8 +18,8 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     for name in names:
         field = FIELDS[name]
         options: dict[str, Any] = {"metavar": re.split("[._]", name)[-1].upper()}
-        if name == "config":
-            options = {"action": "append", "metavar": "FILE"}
+        if name in _REPEATABLE:
+            options = {"action": "append", "metavar": name.upper().replace("CONFIG", "FILE")}
         elif field.default is False and "." not in name:
             options = {"action": "store_const", "const": "true"}
         elif field.annotation in (bool, bool | None):
@@ -47,5 +49,6 @@ def _flag(name: str) -> str:
 
 
 def given_flags(args: argparse.Namespace) -> dict[str, Any]:
-    values = {name: value for name, value in vars(args).items() if name.startswith(_PREFIX)}
-    return {name.removeprefix(_PREFIX): value for name, value in values.items() if value}
+    flags = {name: value for name, value in vars(args).items() if name.startswith(_PREFIX)}
+    values = {name.removeprefix(_PREFIX): value for name, value in flags.items() if value}
+    return values | {n: joint.join(values[n]) for n, joint in _REPEATABLE.items() if n in values}

@@ -8,7 +8,7 @@ from kitti_carla_ros.sensors.base import Position
 from kitti_carla_ros.sensors.camera import FOV_DEG, ImageSettings
 from kitti_carla_ros.sensors.imu import ImuSettings
 from kitti_carla_ros.sensors.lidar import LidarSettings
-from kitti_carla_ros.system.yaml_models import Model
+from kitti_carla_ros.system.yaml_models import Model, merged
 
 # Flags, launch arguments and parameters that stand for a setting in a group.
 SHORT_NAMES = {key: f"live.{key}" for key in ("real_time_factor", "publish_tf", "lockstep_topic")}
@@ -35,21 +35,31 @@ def with_sensors(typed: Any) -> Any:
     short, values = ShortRig.taken_from(typed)
     if not isinstance(values, dict):
         return values
-    if values.get("sensors"):
+    if names_a_rig(given := values.get("sensors")):
         # Stored settings, and copies of default.yaml, have the short form's defaults beside it.
         for key, field in ShortRig.model_fields.items():
             if getattr(short, key) != field.default:
-                raise ValueError(f"sensors replaces {key}; move its keys to a sensor there")
+                raise ValueError(
+                    f"sensors replaces {key}, which describes the default rig; leave one of them "
+                    "out, or set sensors.NAME.KEY"
+                )
         return values
     x, y, z = short.cameras.position_m
     camera = short.cameras.model_dump(exclude={"baseline_m"}) | {"type": "camera"}
     right = {"position_m": (x, y - short.cameras.baseline_m, z)}
+    # The LiDAR and the IMU are as typed, since later keys may change what their short forms imply.
+    lidar, imu = (dict(typed.get(key) or {}) for key in ("lidar", "imu"))
     sensors = {
-        "velodyne": short.lidar,
+        "velodyne": lidar | {"type": "lidar", "position_m": short.lidar.position_m},
         "left": camera | {"frame": "camera_left"},
         "right": camera | {"frame": "camera_right"} | right,
-        # As typed, since its noise may depend on the drive's step.
-        "imu": dict(typed.get("imu") or {})
-        | {"type": "imu", "frame": short.imu.frame or "imu_link"},
+        "imu": imu | {"type": "imu", "frame": short.imu.frame or "imu_link"},
     }
-    return values | {"sensors": sensors}
+    return values | {"sensors": merged(sensors, given or {})}
+
+
+def names_a_rig(sensors: Any) -> bool:
+    """Whether `sensors` is a rig of its own. With no `type` in it, it changes the rig before it."""
+    if not isinstance(sensors, dict):
+        return bool(sensors)
+    return any(not isinstance(sensor, dict) or "type" in sensor for sensor in sensors.values())

@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 def open_dataset(
-    path: str | Path, *, layout: str | None = None, sequence: int | None = None
+    path: str | Path, *, layout: str | None = None, sequence: int | str | None = None
 ) -> Dataset:
     """Opens a recording's folder, its bag, or any KITTI folder as a sequence of samples.
 
@@ -42,11 +42,12 @@ def open_dataset(
     or give its number. A recording's other layouts and its bag add what that layout lacks.
     """
     path = Path(path).expanduser()
+    sequence = int(sequence) if str(sequence).isdecimal() else sequence
     if layout not in (None, *PREFERENCE, "bag"):
         raise KittiCarlaError(f"layout is {layout!r}; choose from {', '.join(PREFERENCE)}, bag.")
     found = [] if layout == "bag" or path.is_file() else find_sequences(path)
     if layout == "bag" or not (found or layout):
-        bag = path if sequence is None else path / "bags" / f"{sequence:02d}"
+        bag = path if sequence is None else path / "bags" / f"{sequence:0>2}"
         return Dataset(BagReader(bag, load_manifest(path)))
     if sequence is not None:
         found = [own for own in found if own.reader.number in (sequence, None)]

@@ -12,7 +12,7 @@ from kitti_carla_ros.core.timing import Timing, slice_ns_of
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.migrations import SETTINGS_FORMAT
-from kitti_carla_ros.migrations.settings import ShortRig, with_sensors
+from kitti_carla_ros.migrations.settings import ShortRig, names_a_rig, with_sensors
 from kitti_carla_ros.sensors.base import Sensor
 from kitti_carla_ros.sensors.gnss import GnssSettings
 from kitti_carla_ros.sensors.lidar import LidarSettings
@@ -238,7 +238,10 @@ def load_settings(*layers: str | Path | Mapping[str, Any] | None) -> Settings:
     """The defaults, and over them each layer in order: a YAML file, or changes."""
     values: dict[str, Any] = {}
     for layer in filter(None, layers):
-        values = _laid_over(values, layer if isinstance(layer, Mapping) else _read(Path(layer)))
+        changes = layer if isinstance(layer, Mapping) else _read(Path(layer))
+        if names_a_rig(changes.get("sensors")):
+            values = {key: values[key] for key in values.keys() - ShortRig.model_fields.keys()}
+        values = _laid_over(values, changes)
     files = ", ".join(str(layer) for layer in layers if layer and not isinstance(layer, Mapping))
     settings = validated(Settings, values, f"settings (with {files})" if files else "settings")
     if not is_file(settings.route):

@@ -17,7 +17,7 @@ def stream(tmp_path_factory):
     folder = tmp_path_factory.mktemp("interface")
     config = write_settings(folder / "settings.yaml", small())
     flags = "--config", config, "--namespace", "car", "--ego.speed-kmh", "20"
-    remap = "--remap", "velodyne/points:=/cloud,velodyne/slices:=/fast/slices"
+    remap = "--remap", "velodyne/points:=/cloud", "--remap", "velodyne/slices:=/fast/slices"
     with Graph() as graph, Run(folder / "log", "stream", *flags, *remap) as run:
         clouds = graph.collect("sensor_msgs/PointCloud2", "/cloud")
         run.until(lambda: clouds)

@@ -63,6 +63,22 @@ def test_every_setting_is_a_flag():
         settings_from("--ego.sped-kmh", "5")
 
 
+def test_the_default_rigs_sensors_change_by_name():
+    by_name = settings_from("--config", "kitti_car", "--sensors.velodyne.range-m", "40")
+    assert by_name.rig == settings_from("--config", "kitti_car", "--lidar.range-m", "40").rig
+    assert by_name.rig.lidars["velodyne"].range_m == 40 and len(by_name.rig.cameras) == 2
+
+
+def test_a_later_rig_replaces_a_short_one_but_not_the_reverse():
+    assert with_configs("light", "example").rig == with_configs("example").rig
+    with pytest.raises(KittiCarlaError, match=r"sensors\.NAME\.KEY"):
+        with_configs("example", "light")
+
+
+def test_repeated_layouts_add_up():
+    assert settings_from("--layouts", "raw", "--layouts", "object").layouts == ("object", "raw")
+
+
 def test_a_later_lidar_model_replaces_the_beams_of_an_earlier_file():
     assert with_configs("default", "kitti_car").rig == with_configs("kitti_car").rig
     assert with_configs("default", "light").rig == with_configs("light").rig
