@@ -36,9 +36,9 @@ def read_vehicle_rig(path: Path) -> RigSettings | None:
         values = {} if path.expanduser().is_dir() else read_yaml(file := config_file(path))
     except KittiCarlaError:
         return None  # it is of another kind, whose reader reports any fault
-    # A rig file of format 1 has `cameras` too, as a list.
-    keys = values.keys() & {"sensors", "lidar", "imu", "objects"}
-    if keys or isinstance(values.get("cameras"), Mapping):
+    # Other kinds of file have such keys too, but not as groups.
+    groups = (values.get(key) for key in ("lidar", "cameras", "imu"))
+    if values.keys() & {"sensors", "objects"} or any(isinstance(g, Mapping) for g in groups):
         return load_settings(file).rig
     return None
 

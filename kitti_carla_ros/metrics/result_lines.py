@@ -1,6 +1,7 @@
 """Counts the lines of labels and results that do not score as their author may expect."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, LEVELS, TYPES, Labe
 _KNOWN_TYPES = {name.lower() for name in (*TYPES, DONT_CARE)}
 _LOWEST_PX = min(height_px for height_px, _, _ in LEVELS.values())
 _MOST_NOTES = 10
+_MOST_RAD = 4 * math.pi  # some detectors do not wrap their angles
 
 _log = logging.getLogger(__name__)
 
@@ -27,8 +29,10 @@ class LineNotes:
         """`note` goes on from a number, as in "results have no score"."""
         self._counts[note] += lines
 
-    def check_types(self, labels: Iterable[Label], what: str) -> None:
+    def check_fields(self, labels: Iterable[Label], what: str) -> None:
         for label in labels:
+            if abs(label.rotation_y) > _MOST_RAD:
+                self.add(f"{what} have a rotation_y of over two turns; it is in radians")
             # The tracking benchmark's labels call a sitting person `Person`.
             if label.type.lower() not in _KNOWN_TYPES and (what, label.type) != (
                 "labels",

@@ -86,14 +86,14 @@ def _val_split(labels: Path, answered: Collection[str]) -> Path | None:
 
 
 def _labels(path: Path, notes: LineNotes) -> list[Label]:
-    notes.check_types(labels := read_labels(path), "labels")
+    notes.check_fields(labels := read_labels(path), "labels")
     scored = sum(label.score is not None for label in labels)
     notes.add("labels have a 16th field, which is ignored", scored)
     return labels
 
 
 def _results(path: Path, labels_path: Path, notes: LineNotes, project: bool) -> list[Label]:
-    notes.check_types(results := read_labels(path), "results")
+    notes.check_fields(results := read_labels(path), "results")
     if any(result.score is None for result in results if result.type != DONT_CARE):
         raise KittiCarlaError(
             f"{path} has a line without a score. Results have one as their 16th field; name "

@@ -98,7 +98,7 @@ def _scored_lines(
     path: Path, lines: list[TrackLabel], notes: LineNotes, what: str
 ) -> list[TrackLabel]:
     """The lines that affect a score. Refuses a track that is in two places at once."""
-    notes.check_types((line.label for line in lines), what)
+    notes.check_fields((line.label for line in lines), what)
     kept, seen = [], set()
     for line in lines:
         if (kind := _TYPES.get(line.label.type.lower())) is None:

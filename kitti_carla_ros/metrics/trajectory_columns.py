@@ -99,7 +99,7 @@ def named_columns(path: Path, line: str) -> Columns | None:
     names = names_in(line)
     groups: dict[str, list[tuple[str, int]]] = defaultdict(list)
     for column, (name, _) in enumerate(names):
-        if found := re.fullmatch(r"(.*?)[._ ]?([wxyz]|\d_?\d)", name):
+        if found := re.fullmatch(r"(.*?)[._ /]?([wxyz]|\d_?\d)", name):
             groups[found[1]].append((found[2], column))
     positions, quaternions, matrices = [], [], []
     for stem, members in groups.items():

@@ -47,7 +47,9 @@ def test_a_parameter_file_a_remapped_topic_and_the_pace(tmp_path):
         run.until(lambda: scans_in(out))
         run.until(lambda: "/imu/data" in ros2("node", "info", "/kitti/bridge"), 120)
         assert "/kitti/imu" not in ros2("node", "info", "/kitti/bridge")
-        run.until(lambda: "Integer value is: 7" in ros2("param", "get", "/kitti/bridge", "seed"), 120)
+        run.until(
+            lambda: "Integer value is: 7" in ros2("param", "get", "/kitti/bridge", "seed"), 120
+        )
         pace = "/kitti/bridge", "live.real_time_factor"
         run.until(lambda: "successful" in ros2("param", "set", *pace, "0.5"), 120)
         run.ctrl_c()

@@ -44,7 +44,9 @@ def read_lines(path: Path) -> list[str]:
     except FileNotFoundError:
         raise KittiCarlaError(f"{path}: is missing; copy or convert it again.") from None
     except UnicodeDecodeError:
-        raise KittiCarlaError(f"{path} is not UTF-8 text; save it as that, or name another.") from None
+        raise KittiCarlaError(
+            f"{path} is not UTF-8 text; save it as that, or name another."
+        ) from None
     except IsADirectoryError:
         raise KittiCarlaError(f"{path} is a folder; name a text file in its place.") from None
 
