@@ -42,12 +42,14 @@ def open_dataset(
     or give its number. A recording's other layouts and its bag add what that layout lacks.
     """
     path = Path(path).expanduser()
-    sequence = int(sequence) if str(sequence).isdecimal() else sequence
+    if sequence is not None and not str(sequence).isdecimal():
+        raise KittiCarlaError(f"sequence is {sequence!r}; give its number, or name its folder.")
+    sequence = None if sequence is None else int(sequence)
     if layout not in (None, *PREFERENCE, "bag"):
         raise KittiCarlaError(f"layout is {layout!r}; choose from {', '.join(PREFERENCE)}, bag.")
     found = [] if layout == "bag" or path.is_file() else find_sequences(path)
     if layout == "bag" or not (found or layout):
-        bag = path if sequence is None else path / "bags" / f"{sequence:0>2}"
+        bag = path if sequence is None else path / "bags" / f"{sequence:02d}"
         return Dataset(BagReader(bag, load_manifest(path)))
     if sequence is not None:
         found = [own for own in found if own.reader.number in (sequence, None)]
