@@ -30,6 +30,17 @@ rosbag2_bagfile_information:
       type: nav_msgs/msg/Odometry
       type_description_hash: 
         RIHS01_3cc97dc7fb7502f8714462c526d369e35b603cfc34d946e3f2eda2766dfec6e0
+  - message_count: 2
+    topic_metadata:
+      name: /kitti/ground_truth/frames
+      offered_qos_profiles: "- avoid_ros_namespace_conventions: false\n  deadline:
+        {nsec: 0, sec: 0}\n  depth: 5\n  durability: 1\n  history: 1\n  lifespan:
+        {nsec: 0, sec: 0}\n  liveliness: 1\n  liveliness_lease_duration: {nsec: 0,
+        sec: 0}\n  reliability: 1"
+      serialization_format: cdr
+      type: std_msgs/msg/String
+      type_description_hash: 
+        RIHS01_df668c740482bbd48fb39d76a70dfd4bd59db1288021743503259e948f6b1a18
   - message_count: 200
     topic_metadata:
       name: /kitti/velodyne/slices
@@ -52,17 +63,6 @@ rosbag2_bagfile_information:
       type: sensor_msgs/msg/PointCloud2
       type_description_hash: 
         RIHS01_9198cabf7da3796ae6fe19c4cb3bdd3525492988c70522628af5daa124bae2b5
-  - message_count: 2
-    topic_metadata:
-      name: /kitti/ground_truth/frames
-      offered_qos_profiles: "- avoid_ros_namespace_conventions: false\n  deadline:
-        {nsec: 0, sec: 0}\n  depth: 5\n  durability: 1\n  history: 1\n  lifespan:
-        {nsec: 0, sec: 0}\n  liveliness: 1\n  liveliness_lease_duration: {nsec: 0,
-        sec: 0}\n  reliability: 1"
-      serialization_format: cdr
-      type: std_msgs/msg/String
-      type_description_hash: 
-        RIHS01_df668c740482bbd48fb39d76a70dfd4bd59db1288021743503259e948f6b1a18
   - message_count: 2
     topic_metadata:
       name: /kitti/camera/front/image_raw
