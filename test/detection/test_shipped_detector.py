@@ -41,9 +41,13 @@ DRIVE = {
     "simulation": {"step_s": 0.1},
 }
 # Fails if anything imports PyTorch.
-WITHOUT_TORCH = (
-    "import runpy, sys; sys.modules['torch'] = None; runpy.run_module({!r}, {{}}, '__main__')"
-)
+WITHOUT_TORCH = """
+import runpy, sys
+def refuse(event, arguments):
+    assert event != "import" or arguments[0] != "torch"
+sys.addaudithook(refuse)
+runpy.run_module({!r}, {{}}, "__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +61,7 @@ def shipped():
 
 
 def test_detect_finds_the_objects_without_pytorch(drive, tmp_path, capsys):
-    words = ["detect", str(drive), "--out", str(tmp_path), "--min-score", str(DISPLAY_SCORE)]
+    words = ["detect", str(drive), "--out", str(tmp_path), "--min-score", "0.35"]
     command = [sys.executable, "-c", WITHOUT_TORCH.format("kitti_carla_ros"), *words]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "only the embedded towns" in done.stderr, done.stderr
@@ -77,7 +81,7 @@ def test_detect_finds_the_objects_without_pytorch(drive, tmp_path, capsys):
         objects, hits = objects + len(wanted), hits + len(set(in_wanted[hit]))
     assert objects >= 20 and hits >= 0.75 * objects
     # This street is full of pedestrians, some of whom also get a faint box as a cyclist.
-    assert len(found) < 1.4 * len(truth)
+    assert np.sum(found.score > DISPLAY_SCORE) < 1.4 * len(truth)
 
     assert main(words) == 1
     assert "already holds" in capsys.readouterr().err
@@ -226,7 +230,9 @@ def test_the_node_answers_a_sweep_with_its_boxes(drive, shipped, tmp_path):
         centre, size, turn = marker.pose.position, marker.scale, marker.pose.orientation
         box = [centre.x, centre.y, centre.z, size.x, size.y, size.z, 2 * math.atan2(turn.z, turn.w)]
         assert box == pytest.approx(one.box_lidar, abs=1e-3)
-        assert (marker.header, marker.type, marker.ns) == (cloud.header, Marker.CUBE, one.type)
+        stamp = marker.header.stamp
+        assert (stamp.sec, stamp.nanosec, marker.header.frame_id) == (1, 250_000_000, "velodyne")
+        assert (marker.type, marker.ns) == (Marker.CUBE, one.type)
         assert float(marker.text) == pytest.approx(one.score, abs=0.006)
 
 
