@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import yaml
 from foreign_bags import packed, xyz
 from foreign_room import (
     EPOCH_NS,
@@ -81,7 +82,8 @@ def test_gnss_and_imu_give_poses_and_real_oxts(unit, tmp_path):
     assert_real_oxts(oxts_of(converted), np.eye(4))
     (table,) = converted.root.glob("raw/*/*/imu/imu/data.csv")
     assert np.allclose(np.loadtxt(table, delimiter=",")[:, 4:], ACCEL @ T_BASE_IMU[:3, :3])
-    assert "noise" not in table.with_name("imu.yaml").read_text()
+    stated = yaml.safe_load(table.with_name("imu.yaml").read_text())
+    assert "rostopic" in stated and not [key for key in stated if "noise" in key or "walk" in key]
 
 
 def test_odometry_is_laid_onto_the_fixes(tmp_path):
