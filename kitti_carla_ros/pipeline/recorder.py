@@ -153,6 +153,8 @@ class Recorder:
             self._bag.flush()
             if isinstance(frame, Gap):
                 log.warning("No frame at %.3f s: %s.", frame.stamp_ns / 1e9, frame.reason)
+            elif self._conversion.layouts:  # the bag alone needs no sensor model
+                frame = self._recording.sensors.measure(frame)
             self._conversion.add(frame)
             any_frame = True
         return any_frame

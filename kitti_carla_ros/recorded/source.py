@@ -32,12 +32,12 @@ _EARLIER_MODEL = (
 
 
 class Recording:
-    """Turns one run's messages into frames, and keeps the facts for its manifest."""
+    """Turns one run's messages into frames of exact hits, and keeps the facts for its manifest."""
 
     def __init__(
         self, start: StartRecord, part: Part = WHOLE, sensor_model: int = SENSOR_MODEL
     ) -> None:
-        self._sensors = SensorModel(start, sensor_model)
+        self.sensors = SensorModel(start, sensor_model)
         self.settings = settings = start.settings
         self.timing = start.timing
         self.streams, between_frames = Streams(start, with_images=True), ReadingStreams(start)
@@ -92,7 +92,6 @@ class Recording:
             if sweep in self._sweeps:
                 if isinstance(frame, Sample):
                     self._note(frame)
-                    frame = self._sensors.measure(frame)
                 yield frame
 
     def _note_distance(self, sample: Sample) -> None:
@@ -161,11 +160,10 @@ def open_recording(
     recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
     recorded = bag.topics[full_name(namespace, topics.FRAMES)].count
     wanted = part.sweeps(start.timing.sweep_ns)
+    exact = _frames(bag.around(part.span_ns(START_NS)) if part.cuts else bag, namespace, recording)
     source = Source(
         rig=start.rig.geometry,
-        frames=_frames(
-            bag.around(part.span_ns(START_NS)) if part.cuts else bag, namespace, recording
-        ),
+        frames=(recording.sensors.measure(f) if isinstance(f, Sample) else f for f in exact),
         frames_expected=recorded and sum(n in wanted for n in range(recorded)),
         identity=start.run + ("" if part == WHOLE else repr(part)),
         plan=[
