@@ -84,12 +84,14 @@ crossing_share: 0.2           # of the pedestrians, those who cross the road now
 ego:
   model: vehicle.tesla.model3
   speed_kmh: 30.0             # what the driver aims for on a straight; 0 stays parked
-  obey_lights: true
+  obey_lights: true           # and stop and yield signs
+  light_priority: true        # shortens the other roads' green as the ego nears a junction
 
 simulation:
   step_s: 0.001               # must divide the LiDAR's period; quick.yaml has the step for slow servers
   tick_every_step: false      # true is plain world.tick() on every step; see docs/carla.md
   draw_spectator: true        # with cameras; false saves a real server much drawing; see docs/carla.md
+  trust_version: false        # true accepts a server that reports a commit; see docs/carla.md
   settle_s: 2.0               # simulated time for the vehicles to come to rest before the drive
   timeout_s: 60.0             # wall time after which a silent server counts as hung
   image_timeout_s: 20.0       # wall time after which an image counts as absent

@@ -49,6 +49,7 @@ class EgoSettings(Model):
     model: str = "vehicle.tesla.model3"
     speed_kmh: float = Field(default=30.0, ge=0, le=200)
     obey_lights: bool = True
+    light_priority: bool = True
 
 
 class SimulationSettings(Model):
@@ -57,6 +58,7 @@ class SimulationSettings(Model):
     )
     tick_every_step: bool = False
     draw_spectator: bool = True
+    trust_version: bool = False
     settle_s: float = Field(default=2.0, ge=0, le=60)
     timeout_s: float = Field(default=60.0, gt=0, le=3600)
     image_timeout_s: float = Field(default=20.0, gt=0, le=3600)

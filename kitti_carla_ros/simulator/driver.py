@@ -10,8 +10,8 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.driving.controls import STOP, Controller, EgoState, Setpoint, setpoint_of_twist
 from kitti_carla_ros.driving.follower import RouteFollower
 from kitti_carla_ros.driving.route import Route
-from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.axes import carla_steer, spin_of, vector_of, yaw_deg_of
+from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.truth import Truth
 
 SILENCE_S = 0.5
@@ -23,7 +23,8 @@ _STOP_LIGHTS = (carla.TrafficLightState.Red, carla.TrafficLightState.Yellow)
 class Driver(abc.ABC):
     """Sets the ego's pedals and steering 20 times a second."""
 
-    def __init__(self, settings: Settings, ego: carla.Actor) -> None:
+    def __init__(self, session: Session, ego: carla.Actor) -> None:
+        settings = session.settings
         self._settings, self._ego, self._tick_s = settings, ego, settings.timing.tick_ns / 1e9
         self._period = max(1, round(_CONTROL_STEP_S / self._tick_s))
         self._halves_m = abs(ego.bounding_box.extent.x), abs(ego.bounding_box.extent.y)
@@ -55,8 +56,9 @@ class Driver(abc.ABC):
 
 
 class RouteDriver(Driver):
-    def __init__(self, settings: Settings, ego: carla.Actor, route: Route, truth: Truth) -> None:
-        super().__init__(settings, ego)
+    def __init__(self, session: Session, ego: carla.Actor, route: Route, truth: Truth) -> None:
+        super().__init__(session, ego)
+        settings = session.settings
         self.follower = RouteFollower(route, settings.ego.speed_kmh / 3.6, self._halves_m)
         self._truth = truth
         self.blocked_s = 0.0  # how long the ego has stood behind `follower.blocker`

@@ -40,9 +40,9 @@ class Scene:
 
         self.driver: Driver | None = None
         if settings.control == "topic":
-            self.driver = CommandDriver(settings, self.ego)
+            self.driver = CommandDriver(session, self.ego)
         elif self.planned and settings.ego.speed_kmh:
-            self.driver = RouteDriver(settings, self.ego, self.planned.route, self.truth)
+            self.driver = RouteDriver(session, self.ego, self.planned.route, self.truth)
         if self.driver and existing is not None:
             session.borrow(existing)
         self._route_driver = self.driver if isinstance(self.driver, RouteDriver) else None

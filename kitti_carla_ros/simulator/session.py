@@ -88,7 +88,8 @@ class Session:
                 f"something listens at {address} but does not answer as CARLA does. If the server "
                 "is still starting, wait for it; otherwise check the port."
             ) from None
-        if warning := check_versions(self.client.get_client_version(), self.version):
+        trusted = settings.simulation.trust_version
+        if warning := check_versions(self.client.get_client_version(), self.version, trusted):
             self.warn(warning)
         # Longer than the watchdog's: when this one ends, the Traffic Manager aborts the process.
         self.client.set_timeout(max(_MIN_LOAD_TIMEOUT_S, 2 * settings.simulation.timeout_s))

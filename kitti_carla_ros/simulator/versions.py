@@ -11,7 +11,7 @@ _FAULTS_OF_OLDEST = (
 )
 
 
-def check_versions(client: str, server: str) -> str:
+def check_versions(client: str, server: str, trusted: bool = False) -> str:
     """Raises unless the server can be used. Returns a warning about it, or an empty text."""
     ours, theirs = _numbers(client), _numbers(server)
     if theirs is None:
