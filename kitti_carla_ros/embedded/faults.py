@@ -32,6 +32,7 @@ class Faults:
     wrong_headers: bool = False
     phantom_yaw_rate: bool = False
     frozen_walkers: bool = False
+    frozen_limbs: bool = False
     stuck_vehicles: bool = False
     blind_lidar: bool = False
     black_images: bool = False

@@ -4,9 +4,10 @@ import numpy as np
 
 from kitti_carla_ros.embedded.rendering import embree, scan
 from kitti_carla_ros.embedded.rendering.renderer import Renderer, SceneState
-from kitti_carla_ros.embedded.world import bodies, mesh, physics
+from kitti_carla_ros.embedded.world import bodies, contacts, mesh, physics
 from kitti_carla_ros.embedded.world.mesh import Look, Material, Tag
 from kitti_carla_ros.embedded.world.sensors import DEPTH, RGB, Viewport
+from kitti_carla_ros.embedded.world.signal_control import SignalControl
 from kitti_carla_ros.embedded.world.weather import Weather
 
 
@@ -14,9 +15,12 @@ def compile_kernels() -> None:
     block = mesh.box((2, -1, -1), (3, 1, 1), Look(Tag.BUILDING, Material.PLAIN, (0, 0, 0)))
     scene, packet = embree.Scene(block, mesh.TAG), embree.new_packet()
     probe = embree.INTERSECT, scene.handle, packet, packet.view(np.int32)
-    table, lights = np.zeros(1, bodies.BODY), np.zeros(0, np.uint8)
-    physics.step(table, probe, np.zeros((0, 3)), lights, 30.0, 0.001)
-    bodies.report(table, np.zeros(1, bodies.RECORD), 0.001)
+    table, lights = np.zeros(1, bodies.BODY), np.zeros(0, np.int64)
+    records = np.zeros(1, bodies.RECORD)
+    physics.step(table, probe, 0.001)
+    SignalControl([]).step(table, records, 0.001)
+    contacts.touched_actor(table[0], table, True)
+    bodies.report(table, records, 0.001)
     scan.cast(probe, table, np.zeros(6), np.ones((1, 2)), np.zeros(1), 1.0)
     renderer = Renderer(block)
     renderer.stage(SceneState(table, [block], lights, Weather(), 0))

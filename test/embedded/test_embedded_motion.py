@@ -70,7 +70,8 @@ def test_rates_integrate_to_the_pose_on_a_hill(embedded_port):
         states = []
         for tick in range(2500):
             if tick % 500 == 1:  # A weave over the centre line, clear of the kerbs.
-                ego.apply_control(carla.VehicleControl(0.9, 0.02 if tick // 500 % 2 else -0.03))
+                steer = 0.02 if tick // 500 % 2 else -0.03
+                ego.apply_control(carla.VehicleControl(0.6, steer, manual_gear_shift=True, gear=1))
             stage.tick()
             states.append(stage.world.get_snapshot().find(ego.id))
     poses = np.array([state.get_transform().get_matrix() for state in states])
@@ -107,7 +108,7 @@ def test_actors_rest_until_told_to_move(embedded_port, step):
         walker.apply_control(carla.WalkerControl(forward, 1.5))
         for _ in range(round(1 / step)):
             stage.tick()
-        assert ego.get_location().distance(start[0].location) == pytest.approx(9.7, abs=0.1)
+        assert ego.get_location().distance(start[0].location) == pytest.approx(9.97, abs=0.02)
         # As in Unreal, it gains half its speed a second, in whole float32 steps of its position:
         # here 8 of 2^-10 cm in each of 100 substeps. At a step of 1 ms it never starts.
         speed = 100 * 8 * 2**-10 if step > 0.001 else 0
@@ -130,15 +131,16 @@ def test_a_red_light_shows_and_holds_traffic_until_green(embedded_port):
         camera = stage.listen("camera.rgb", stage.ahead(0, z=4), **lens)
         for _ in range(220):
             stage.tick()
-        stage.autopilot([])  # Seeding resets the lights, so this one is red from 11 s to 26 s.
-        for tick in range(620):
-            if tick == 230:
+        stage.autopilot([])  # Seeding resets the lights, so this one is red from 13 s to 45 s.
+        for tick in range(1000):
+            if tick == 270:
                 ego.set_autopilot(True, stage.manager.get_port())
             stage.tick()
-            if tick == 510:
+            if tick == 890:
+                assert ego.is_at_traffic_light()
                 assert ego.get_traffic_light_state() == carla.TrafficLightState.Red
                 assert ego.get_velocity().length() == 0
-                assert 8 < ego.get_location().distance(stage.spawn_points[0].location) < 14
+                assert 10 < ego.get_location().distance(stage.spawn_points[0].location) < 14.5
         assert ego.get_location().distance(stage.spawn_points[0].location) > 25
         assert [lamp(camera()) for _ in range(3)] == ["green", "green", "red"]
 

@@ -84,6 +84,7 @@ SENSORS: dict[str, Defaults] = {
     "sensor.camera.depth": _CAMERA,
     "sensor.camera.semantic_segmentation": _CAMERA,
     "sensor.camera.instance_segmentation": _CAMERA,
+    "sensor.other.collision": {},
 }
 MODELS: dict[str, VehicleModel | WalkerModel] = {
     **{model.id: model for model in VEHICLES},

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.embedded.names import MAP_PREFIX, TOWNS
-from kitti_carla_ros.embedded.protocol.blueprints import MODELS, definitions
+from kitti_carla_ros.embedded.protocol.blueprints import definitions
 from kitti_carla_ros.embedded.world.actors import SPECTATOR, Actors, Wire, finite
 from kitti_carla_ros.embedded.world.mesh import Tag
 from kitti_carla_ros.embedded.world.scenery import Fixture
+from kitti_carla_ros.embedded.world.signals import GREEN, RED, YELLOW
 from kitti_carla_ros.embedded.world.simulation import World
 from kitti_carla_ros.embedded.world.town import Town
 from kitti_carla_ros.embedded.world.weather import Weather
@@ -19,7 +21,7 @@ WITHHELD = object()  # In place of a result: the caller gets no answer.
 _DEFAULT_SETTINGS = [False, False, [False], True, 0.01, 10, 0, True, 3000, 2000, True]
 _ANY_TAG = 255
 _SPAWN_HEIGHT_M = 0.3
-_SPAWN, _DESTROY = 0, 1
+_SPAWN, _DESTROY, _SET_LIGHT = 0, 1, 21
 
 
 def _accept(actors: Actors, actor_id: int, *_: Any) -> None:
@@ -60,6 +62,12 @@ class Calls:
             "copy_opendrive_to_file": self._upload,
             "set_weather_parameters": self._set_weather,
             "reset_all_traffic_lights": world.restart_clock,
+            "reset_traffic_light_group": lambda light: world.signals.reset(light),
+            "freeze_all_traffic_lights": lambda frozen: world.signals.freeze(frozen),
+            "set_traffic_light_state": lambda light, state: world.signals.set_state(light, state),
+            "set_traffic_light_green_time": partial(self._set_light_time, GREEN),
+            "set_traffic_light_yellow_time": partial(self._set_light_time, YELLOW),
+            "set_traffic_light_red_time": partial(self._set_light_time, RED),
         }
         self._valued = self._world_calls() | self._actor_calls()
 
@@ -78,6 +86,7 @@ class Calls:
             "get_required_files": lambda _folder: [],
             "query_lights_state": lambda _client: [],
             "get_weather_parameters": lambda: world.weather,
+            "project_point": self._project,
             "get_environment_objects": self._environment,
             "get_all_level_BBs": lambda tag: [entry[1] for entry in self._environment(tag)],
             "is_traffic_manager_running": lambda port: port in self._managers,
@@ -95,6 +104,9 @@ class Calls:
                 world.actors.get(i).wire() for i in ids if i in world.actors.by_id
             ],
             "get_actor_bounding_box": lambda actor_id: world.actors.get(actor_id).box,
+            "get_physics_control": lambda actor_id: world.actors.physics_control(actor_id),
+            "get_bones_transform": lambda actor_id: world.actors.bones(actor_id),
+            "get_group_traffic_lights": lambda light: world.signals.group_of(light),
             "spawn_actor": self._spawn,
             "spawn_actor_with_parent": self._spawn,
             "destroy_actor": self._destroy,
@@ -134,6 +146,8 @@ class Calls:
                 return [[1, actor_id]]
             if number == _DESTROY:
                 self._destroy(*fields)
+            elif number == _SET_LIGHT:
+                self._world.signals.set_state(*fields)
             elif number in _ORDERS_BY_NUMBER:
                 _ORDERS_BY_NUMBER[number](self._world.actors, *fields)
             else:
@@ -147,8 +161,15 @@ class Calls:
         return self._world.request_tick()
 
     def _spawn(self, description: Wire, transform: Wire, parent: int = 0, *_: Any) -> Wire:
-        fixtures = self._world.town.scenery.fixtures if description[1] in MODELS else []
-        return self._world.actors.spawn(description, transform, parent, fixtures).wire()
+        return self._world.actors.spawn(description, transform, parent).wire()
+
+    def _project(self, start: Wire, direction: Wire, reach_m: float) -> Wire:
+        origin, along = finite(start), finite(direction) / (math.hypot(*direction) or 1)
+        metres, tag = (hit := self._world.first_hit(origin, along, reach_m)) or (0.0, 0)
+        return [hit is not None, [(origin + metres * along).tolist(), tag]]
+
+    def _set_light_time(self, state: int, light_id: int, seconds: float) -> None:
+        self._world.signals.set_time(state, light_id, seconds)
 
     def _destroy(self, actor_id: int) -> bool:
         self._world.actors.destroy(actor_id)

@@ -13,24 +13,19 @@ from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.protocol.blueprints import MODELS
 from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering.embree import Scene
-from kitti_carla_ros.embedded.world.bodies import BODY, OTHER, RECORD, VEHICLE, WALKER
+from kitti_carla_ros.embedded.world import drive_train
+from kitti_carla_ros.embedded.world.bodies import BODY, OTHER, RECORD, VEHICLE, WALKER, rotation
 from kitti_carla_ros.embedded.world.catalogue import PAINTS, VehicleModel, WalkerModel
-from kitti_carla_ros.embedded.world.mesh import TAG, Tag
-from kitti_carla_ros.embedded.world.people import walker_meshes
-from kitti_carla_ros.embedded.world.scenery import Fixture
-from kitti_carla_ros.embedded.world.sensors import (
-    KINDS,
-    LIDAR,
-    SEMANTIC_LIDAR,
-    RayCastLidar,
-    SceneCamera,
-    Sensor,
-)
+from kitti_carla_ros.embedded.world.contacts import first_touched, touched_actor
+from kitti_carla_ros.embedded.world.mesh import TAG
+from kitti_carla_ros.embedded.world.people import GAIT_POSES, walker_meshes
+from kitti_carla_ros.embedded.world.sensors import KINDS, Sensor, new_sensor
+from kitti_carla_ros.embedded.world.signal_control import signal_actors
+from kitti_carla_ros.embedded.world.town import Town
 from kitti_carla_ros.embedded.world.vehicles import vehicle_mesh
 
 Wire = list[Any]  # A structure as msgpack carries it.
 SPECTATOR = 1
-_POWER = {"bicycle": 1.6, "truck": 2.8, "bus": 2.4}  # m/s^2 at full throttle; others have 4.
 
 
 @dataclass
@@ -73,13 +68,18 @@ class Actors:
     Row n of `bodies` and `records` belongs to the nth actor, and a parent precedes its child.
     """
 
-    def __init__(self, streams: Streams, faults: Faults) -> None:
-        self._streams, self._faults = streams, faults
+    def __init__(self, town: Town, streams: Streams, faults: Faults) -> None:
+        self._town, self._streams, self._faults = town, streams, faults
         self.by_id: dict[int, Actor] = {}
         self.bodies: Array = np.zeros(0, BODY)
         self.records: Array = np.zeros(0, RECORD)
         self._last_id = 0
         self._add(Actor(SPECTATOR, [0, "spectator", []]), np.zeros(1, BODY))
+        for type_id, pose, box in signal_actors(town):
+            row, actor_id = np.zeros(1, BODY), self._last_id + 1
+            row["position"], row["angles"], row["resting"] = pose[:3], pose[3:], True
+            self._add(Actor(actor_id, [0, type_id, []], box=[*box, actor_id]), row)
+        self._last_fixed_id = self._last_id
 
     def get(self, actor_id: int) -> Actor:
         if actor_id not in self.by_id:
@@ -93,24 +93,22 @@ class Actors:
             raise KittiCarlaError(f"actor {actor_id} is not of the kind that this call is for")
         return body
 
-    def spawn(
-        self, description: Wire, transform: Wire, parent: int, fixtures: list[Fixture]
-    ) -> Actor:
+    def spawn(self, description: Wire, transform: Wire, parent: int) -> Actor:
         name, attributes = description[1], {key: value for key, _, value in description[2]}
         actor = Actor(self._last_id + 1, description, self.get(parent).id if parent else 0)
         row, pose = np.zeros(1, BODY), _pose(transform)
         row["position"], row["angles"], row["mount"] = pose[:3], pose[3:], pose
         if name in KINDS:
-            build = RayCastLidar if KINDS[name] in (LIDAR, SEMANTIC_LIDAR) else SceneCamera
             stream = self._streams.create()
             try:
-                actor.sensor = build(KINDS[name], attributes, stream, self._faults)
+                actor.sensor = new_sensor(KINDS[name], attributes, stream, self._faults)
             except KittiCarlaError:
                 self._streams.remove(stream)
                 raise
         elif name in MODELS and not parent:
             self._embody(actor, row[0], MODELS[name], attributes)
-            if self._collides(row[0], fixtures):
+            parked = first_touched(row[0], self._town.parked_boxes) >= 0
+            if parked or touched_actor(row[0], self.bodies, True):
                 raise KittiCarlaError("Spawn failed because of collision at spawn position")
         else:
             raise KittiCarlaError(
@@ -135,30 +133,14 @@ class Actors:
             centre_z, extent = half_height - extent[2], [radius, radius, half_height]
         else:
             body["kind"], body["centre_z"] = VEHICLE, extent[2]
-            body["two_wheeler"], body["power"] = model.wheels == 2, _POWER.get(model.base_type, 4)
-            centre_z = extent[2]
-            body["power"] *= not self._faults.stuck_vehicles
+            body["two_wheeler"], centre_z = model.wheels == 2, extent[2]
+            drive_train.install(body, drive_train.drive_train_of(model))
+            body["torques"] *= not self._faults.stuck_vehicles
+            body["speed_limit_kmh"] = self._town.style.speed_limit_kmh
             body["colour"] = attributes["color"].split(",") if "color" in attributes else PAINTS[0]
             if self._faults.zero_width_bikes and model.wheels == 2:
                 extent[1] = 0.0
         actor.box = [[0, 0, centre_z], extent, [0, 0, 0], actor.id]
-
-    def _collides(self, body: Any, fixtures: list[Fixture]) -> bool:
-        """Whether its upright box overlaps that of an actor or a parked car."""
-        solid = self.bodies[self.bodies["kind"] != OTHER]
-        middles = solid["position"] + solid["centre_z"][:, None] * (0, 0, 1)
-        boxes = np.column_stack([middles, solid["extent"], solid["angles"][:, 1]])
-        parked = [(*f.centre, *f.extent, f.yaw) for f in fixtures if f.tag == Tag.CAR]
-        x, y, z, length, width, height, yaw = np.vstack([boxes, *parked]).T
-        own_yaw, (own_length, own_width, own_height) = body["angles"][1], body["extent"]
-        dx, dy = x - body["position"][0], y - body["position"][1]
-        overlap = np.abs(z - body["position"][2] - body["centre_z"]) < height + own_height
-        for axis in yaw, yaw + math.pi / 2, own_yaw, own_yaw + math.pi / 2:
-            reach = length * np.abs(np.cos(yaw - axis)) + width * np.abs(np.sin(yaw - axis))
-            reach += own_length * np.abs(np.cos(own_yaw - axis))
-            reach += own_width * np.abs(np.sin(own_yaw - axis))
-            overlap &= np.abs(dx * np.cos(axis) + dy * np.sin(axis)) < reach
-        return bool(overlap.any())
 
     def _add(self, actor: Actor, row: Array) -> None:
         self._last_id = row["id"] = actor.id
@@ -167,8 +149,8 @@ class Actors:
 
     def destroy(self, actor_id: int) -> None:
         sensor = self.get(actor_id).sensor
-        if actor_id == SPECTATOR:
-            raise KittiCarlaError("the spectator cannot be destroyed")
+        if actor_id <= self._last_fixed_id:
+            raise KittiCarlaError("the spectator and the signals cannot be destroyed")
         if sensor:
             self._streams.remove(sensor.stream)
         del self.by_id[actor_id]
@@ -185,6 +167,7 @@ class Actors:
         self.sensors = [
             (a.sensor, records["pose"][row]) for row, a in enumerate(actors) if a.sensor
         ]
+        self.owners = {actor.sensor: actor.parent for actor in actors if actor.sensor}
         self.solid = [actor for actor in actors if actor.meshes]
 
     def set_transform(self, actor_id: int, transform: Wire) -> None:
@@ -193,7 +176,7 @@ class Actors:
         if self._faults.frozen_walkers and body["kind"] == WALKER:
             return
         body["position"], body["angles"], body["mount"] = pose[:3], pose[3:], pose
-        body["dropped"], body["held"], body["rates"] = True, False, 0
+        body["dropped"], body["rates"] = True, 0
         if body["kind"] == VEHICLE:
             body["velocity"] = body["speed"] * np.array([math.cos(pose[4]), math.sin(pose[4]), 0])
 
@@ -206,7 +189,7 @@ class Actors:
         body, (x, y, _) = self.body(actor_id), finite(velocity)
         if body["simulated"]:
             c, s = math.cos(body["angles"][1]), math.sin(body["angles"][1])
-            body["speed"], body["slide"], body["push"] = x * c + y * s, y * c - x * s, 0
+            body["speed"], body["slide"] = x * c + y * s, y * c - x * s
             body["velocity"][:2] = x, y
 
     def set_spin(self, actor_id: int, spin_deg: Wire) -> None:
@@ -214,7 +197,7 @@ class Actors:
         if finite(spin_deg).any():
             raise KittiCarlaError("the embedded server takes only a zero angular velocity")
         body = self.body(actor_id)
-        body["rates"] = body["column_angle"] = body["wheel_angle"] = 0
+        body["rates"] = body["steer_now"] = body["wheel_angle"] = 0
 
     def set_cruise(self, actor_id: int, local_velocity: Wire | None = None) -> None:
         body = self.body(actor_id, VEHICLE)
@@ -226,7 +209,7 @@ class Actors:
         body = self.body(actor_id)
         if body["kind"] != OTHER and body["simulated"] != simulated:
             body["simulated"], body["dropped"] = simulated, True
-            for name in "velocity", "rates", "speed", "slide", "push":
+            for name in "velocity", "rates", "speed", "slide", "omega":
                 body[name] = 0
 
     def drive(self, actor_id: int, control: Wire) -> None:
@@ -234,7 +217,26 @@ class Actors:
         # In this order min and max also turn a NaN into the lower limit.
         body["throttle"], body["brake"] = min(1, max(0, control[0])), min(1, max(0, control[2]))
         body["steer"] = min(1, max(-1, control[1]))
-        body["hand_brake"], body["reverse"] = control[3:5]
+        if body["reverse"] != control[4]:
+            body["gear"] = body["next_gear"] = -1 if control[4] else 1
+        elif control[5]:
+            body["gear"] = body["next_gear"] = min(max(control[6], -1), body["top_gear"])
+        body["hand_brake"], body["reverse"], body["manual"] = control[3:6]
+
+    def physics_control(self, actor_id: int) -> Wire:
+        body, model = self.body(actor_id, VEHICLE), MODELS[self.get(actor_id).description[1]]
+        assert isinstance(model, VehicleModel)
+        return drive_train.physics_control(body, drive_train.drive_train_of(model))
+
+    def bones(self, actor_id: int) -> Wire:
+        """A walker's feet alone: in the world, on the walker, and on their parent bones."""
+        body, feet = self.body(actor_id, WALKER), []
+        swing = 0.35 * math.sin(math.tau * body["pose"] / GAIT_POSES)
+        for name, side in ("crl_foot__L", -1), ("crl_foot__R", 1):
+            own = [side * swing * (not self._faults.frozen_limbs), side * 0.1, -body["extent"][2]]
+            world = body["position"] + rotation(*body["angles"]) @ own
+            feet.append([name, *([np.array(at).tolist(), [0, 0, 0]] for at in (world, own, own))])
+        return [feet]
 
     def walk(self, actor_id: int, control: Wire) -> None:
         body = self.body(actor_id, WALKER)

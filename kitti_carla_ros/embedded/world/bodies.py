@@ -32,25 +32,45 @@ BODY = np.dtype(
         ("cruising", "?"),
         ("resting", "?"),
         ("two_wheeler", "?"),
-        ("power", "f8"),  # Acceleration at full throttle.
+        # The controls as they were sent.
         ("throttle", "f8"),
         ("steer", "f8"),
         ("brake", "f8"),
         ("hand_brake", "?"),
         ("reverse", "?"),
+        ("manual", "?"),
+        # The drive train's figures.
+        ("mass", "f8"),
+        ("inertia", "f8"),
+        ("torques", "f8", 3),
+        ("top_omega", "f8"),
+        ("leverage", "f8", 7),  # The engine's radians for each metre, by gear from reverse.
+        ("top_gear", "i8"),
+        ("shift_s", "f8"),
+        ("full_braking", "f8"),
+        ("wheelbase", "f8"),
+        ("track", "f8"),
+        # Its state.
+        ("throttle_now", "f8"),
+        ("steer_now", "f8"),
+        ("brake_now", "f8"),
+        ("braking", "f8"),
+        ("omega", "f8"),
+        ("gear", "i8"),
+        ("next_gear", "i8"),
+        ("since_shift_s", "f8"),
+        ("wheel_angle", "f8"),
         ("speed", "f8"),
         ("slide", "f8"),  # Sideways speed, which only a target velocity causes.
-        ("push", "f8"),  # The pedals' acceleration, after their lag.
-        ("column_angle", "f8"),  # The steering after one lag, and then after two.
-        ("wheel_angle", "f8"),
+        ("slope", "f8"),
         ("tread", "f8", 3),  # Height, pitch and roll for the springs' feet, smoothed once.
         ("support", "f8", 3),  # The same, smoothed twice.
         ("direction", "f8", 3),
         ("pace", "f8"),
         ("walked", "f8"),
-        ("zone", "i8"),
-        ("held", "?"),
+        ("in_box_s", "f8"),  # How long it has been in a trigger box.
         ("light", "i8"),
+        ("light_id", "i8"),
         ("speed_limit_kmh", "f8"),
     ],
     align=True,
@@ -67,9 +87,18 @@ _RECORD_FIELDS = [
     ("pace", "<f4", 77),  # A walker's, in the bytes of a vehicle's next two fields.
     ("hand_brake", "u1", 77),
     ("reverse", "u1", 78),
+    ("manual", "u1", 79),
+    ("gear", "<i4", 80),
     ("speed_limit_kmh", "<f4", 84),
     ("light", "u1", 88),
     ("at_light", "u1", 89),
+    ("light_id", "<u4", 90),
+    # A signal's.
+    ("sign_id", "(32,)u1", 65),
+    ("times_s", "(3,)<f4", 97),  # Of green, yellow and red.
+    ("elapsed_s", "<f4", 109),
+    ("frozen", "u1", 117),
+    ("light_state", "u1", 118),
 ]
 _NAMES, _FORMATS, _OFFSETS = zip(*_RECORD_FIELDS, strict=True)
 RECORD = np.dtype({"names": _NAMES, "formats": _FORMATS, "offsets": _OFFSETS, "itemsize": 119})
@@ -133,6 +162,8 @@ def report(bodies: Array, records: Array, step_s: float) -> None:
         body, record = bodies[row], records[row]
         if body["parent"] >= 0:
             _follow(body, bodies[body["parent"]])
+        elif body["resting"] and body["kind"] == OTHER and record["state"]:
+            continue  # A signal, which never moves.
         record["id"], record["state"] = body["id"], 1
         # The world-frame vector w for which dR/dt = w x R.
         pitch, yaw, rates = body["angles"][0], body["angles"][1], body["rates"]
@@ -155,7 +186,9 @@ def report(bodies: Array, records: Array, step_s: float) -> None:
             control[0], control[1], control[2] = body["throttle"], body["steer"], body["brake"]
             record["hand_brake"], record["reverse"] = body["hand_brake"], body["reverse"]
             record["speed_limit_kmh"] = body["speed_limit_kmh"]
-            record["light"], record["at_light"] = body["light"], body["held"]
+            record["manual"], record["gear"] = body["manual"], body["gear"]
+            record["light"], record["light_id"] = body["light"], body["light_id"]
+            record["at_light"] = body["light_id"] != 0
         elif body["kind"] == WALKER:
             for axis in range(3):
                 record["control"][axis] = body["direction"][axis]

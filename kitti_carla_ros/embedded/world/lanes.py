@@ -56,7 +56,7 @@ class Lane:
 
 def read_lanes(opendrive: str) -> list[Lane]:
     try:
-        roads = ET.fromstring(_strict_xml(opendrive)).findall("road")
+        roads = parse(opendrive).findall("road")
         network = carla.Map("embedded", opendrive)
         lanes = [lane for road in roads for lane in _road_lanes(network, road)]
     except (ET.ParseError, RuntimeError, KeyError, ValueError) as error:
@@ -74,10 +74,10 @@ def read_lanes(opendrive: str) -> list[Lane]:
     return lanes
 
 
-def _strict_xml(opendrive: str) -> str:
-    """Removes what CARLA's parser tolerates: a late declaration, -- in a comment, and a bare &."""
+def parse(opendrive: str) -> ET.Element:
+    """Reads the XML. Like CARLA, it allows a late declaration, -- in a comment, and a bare &."""
     text = re.sub(r"<!--.*?-->|<\?xml.*?\?>", "", opendrive, flags=re.S)
-    return re.sub(r"&(?!(amp|lt|gt|quot|apos|#\w+);)", "&amp;", text)
+    return ET.fromstring(re.sub(r"&(?!(amp|lt|gt|quot|apos|#\w+);)", "&amp;", text))
 
 
 def _road_lanes(network: Any, road: ET.Element) -> list[Lane]:

@@ -66,6 +66,9 @@ def to_opendrive(plan: RoadPlan) -> str:
             _add(road[0], kind, elementType="junction", elementId=junction)
         _two_way_lanes(road, plan.lanes)
     junctions = [_junction(root, plan, 1000 + i, *node) for i, node in enumerate(arms.items())]
+    for element, own in zip(junctions, arms.values(), strict=True):
+        for arm in own:
+            _light(root, plan, element, arm)
     root.extend(junctions)
     ET.indent(root)
     return ET.tostring(root, encoding="unicode")
@@ -151,6 +154,22 @@ def _two_way_lanes(road: ET.Element, lanes: Lanes) -> None:
             rank = abs(number)
             mark = "broken" if rank < driving else "solid" if rank == driving else "none"
             _lane(side, number, *lanes[rank - 1], mark)
+
+
+def _light(root: ET.Element, plan: RoadPlan, junction: ET.Element, arm: Arm) -> None:
+    """Adds a traffic light with a phase of its own, 3 m before the junction: behind a crossing."""
+    road, side = root.findall("road")[arm.road], arm.arriving_side
+    name = 2 * arm.road + (arm.contact == "end") + 1
+    s = float(road.attrib["length"]) - 3 if arm.contact == "end" else 3
+    t = side * (sum(width for _, width in plan.lanes) + 1)
+    signals = road[-1] if road[-1].tag == "signals" else _add(road, "signals")
+    facing = "+" if side < 0 else "-"
+    signal = _add(signals, "signal", id=name, s=s, t=t, type=1000001, orientation=facing)
+    driving = sum(kind == "driving" for kind, _ in plan.lanes)
+    low, high = sorted((side, side * driving))
+    _add(signal, "validity", fromLane=low, toLane=high)
+    _add(_add(root, "controller", id=name), "control", signalId=name)
+    _add(junction, "controller", id=name)
 
 
 def _junction(

@@ -1,4 +1,4 @@
-"""Motion: a kinematic bicycle under a sprung body, and walkers. Nothing collides.
+"""Motion: a kinematic bicycle under a sprung body, and walkers. Nothing stops at a contact.
 
 A vehicle advances by the mean of its old and new rates, so that integrating them gives back its
 pose. Whatever stands still is not touched at all.
@@ -11,19 +11,15 @@ import numpy as np
 from kitti_carla_ros.embedded.jit import Array, kernel
 from kitti_carla_ros.embedded.rendering import embree
 from kitti_carla_ros.embedded.rendering.embree import DIRECTION, FAR, GROUP, LANES, ORIGIN, VALID
+from kitti_carla_ros.embedded.world import drive_train
 from kitti_carla_ros.embedded.world.bodies import VEHICLE, WALKER
 from kitti_carla_ros.embedded.world.people import GAIT_POSES
-from kitti_carla_ros.embedded.world.roads import FIRST_SIGNAL, OPEN_ROAD
-from kitti_carla_ros.embedded.world.signals import GREEN
 
 _MAX_SUBSTEP_S = 0.0101
-_MAX_STEER = math.radians(70)
-_BRAKING = 8.0  # m/s^2.
-_DRAG = 0.05  # 1/s.
-_PEDAL_LAG_S, _STEERING_LAG_S, _TYRE_LAG_S, _WALKER_LAG_S = 0.08, 0.1, 0.06, 0.12
+_UNDERSTEER_MPS = 22.0
+_TYRE_LAG_S, _WALKER_LAG_S = 0.06, 0.12
 _SPRING, _DAMPING = 9.0, 0.7  # Natural frequency in rad/s, and share of critical damping.
 _SQUAT, _SWAY, _LEAN = 0.0035, 0.006, 0.05  # Radians for each m/s^2.
-_JUNCTION_LIMIT_KMH = 40.0
 # CARLA scales Unreal's acceleration of 20.48 m/s^2 by the speed asked for over 40.96 m/s.
 _WALKER_GAIN, _LEAST_MOVE_M = 0.5, 4e-6
 
@@ -46,7 +42,7 @@ def _ground_heights(probe: Probe, count: int, top: float) -> None:
 
 @kernel
 def _road_under(body: Array, probe: Probe) -> tuple[float, float, float]:
-    """Height, pitch and roll of the plane through the four wheels. Also notes the zone."""
+    """Height, pitch and roll of the plane through the four wheels."""
     packet, position, yaw = probe[2], body["position"], body["angles"][1]
     c, s = math.cos(yaw), math.sin(yaw)
     axle, track = 0.61 * body["extent"][0], 0.7 * body["extent"][1]
@@ -63,7 +59,6 @@ def _road_under(body: Array, probe: Probe) -> tuple[float, float, float]:
     for wheel in range(4):
         if z[wheel] < highest - 0.5 - 0.4 * axle:  # A crack in a bridge, or its edge.
             z[wheel] = highest
-    body["zone"] = max(probe[3][GROUP, 1], OPEN_ROAD)
     pitch = math.atan((z[0] - z[2] + z[1] - z[3]) / (4 * axle))
     roll = 0.0 if body["two_wheeler"] else math.atan((z[0] - z[1] + z[2] - z[3]) / (4 * track))
     return 0.25 * (np.float64(z[0]) + z[1] + z[2] + z[3]), pitch, roll
@@ -88,30 +83,9 @@ def _advance(values: Array, rates: Array, new: tuple[float, float, float], dt: f
 
 
 @kernel
-def _accelerate(body: Array, dt: float) -> float:
-    """Update the speed, and return the acceleration."""
-    speed = float(body["speed"])
-    if body["cruising"]:
-        return 0.0
-    sense = math.copysign(1.0, speed) if speed != 0 else -1.0 if body["reverse"] else 1.0
-    braking = _BRAKING * (1.0 if body["hand_brake"] else float(body["brake"]))
-    # Brakes ease off in the last metre a second, as a driver's do.
-    braking = (braking + 0.1) * min(1.0, 0.15 + abs(speed))
-    driving = body["power"] * body["throttle"] * (-1.0 if body["reverse"] else 1.0)
-    if body["hand_brake"] or body["brake"] > body["throttle"]:
-        driving = 0.0
-    body["push"] += (driving - sense * braking - body["push"]) * dt / _PEDAL_LAG_S
-    new = speed + (body["push"] - _DRAG * speed) * dt
-    if new * sense <= 0:
-        new = body["push"] = 0.0
-    body["speed"] = new
-    return float((new - speed) / dt)
-
-
-@kernel
 def _drive(body: Array, probe: Probe, dt: float) -> None:
     position, angles, rates = body["position"], body["angles"], body["rates"]
-    acceleration = _accelerate(body, dt)
+    acceleration = drive_train.accelerate(body, dt)
     speed = body["speed"]
     if not body["cruising"]:
         body["slide"] = body["slide"] * (1 - 4 * dt) if abs(body["slide"]) > 1e-3 else 0.0
@@ -119,15 +93,11 @@ def _drive(body: Array, probe: Probe, dt: float) -> None:
         body["resting"] = False
     if body["resting"]:
         return
-    blend = dt / (_STEERING_LAG_S / 2)
-    body["column_angle"] += (body["steer"] * _MAX_STEER - body["column_angle"]) * blend
-    body["wheel_angle"] += (body["column_angle"] - body["wheel_angle"]) * blend
-    # The Traffic Manager's gains suit a car, so others steer much like one. All understeer.
-    wheelbase = min(max(1.22 * body["extent"][0], 2.4), 3.6)
-    slip = math.atan(0.5 * math.tan(body["wheel_angle"]) / (1 + (speed / 22) ** 2))
-    turning = 2 * speed * math.sin(slip) / wheelbase
+    slip = math.atan(0.5 * drive_train.steer(body, dt) / (1 + (speed / _UNDERSTEER_MPS) ** 2))
+    turning = 2 * speed * math.sin(slip) / body["wheelbase"]
     z, pitch, roll = _road_under(body, probe)
     lateral = min(max(speed * turning, -7.0), 7.0)
+    body["slope"] += (pitch - body["slope"]) * dt / _TYRE_LAG_S
     pitch += _SQUAT * acceleration
     roll += lateral * (_LEAN if body["two_wheeler"] else -_SWAY)
     nodding = _spring(body, 1, pitch, angles[0], rates[0], dt)
@@ -202,30 +172,13 @@ def _set_on_ground(body: Array, probe: Probe) -> None:
         body["position"][2], body["angles"][0], body["angles"][2] = z, pitch, roll
         for state in body["tread"], body["support"]:
             state[0], state[1], state[2] = z, pitch, roll
+    body["slope"] = body["angles"][0]
     body["velocity"][2] = body["speed"] * math.tan(body["angles"][0])
     body["resting"] = True
 
 
 @kernel
-def _report_light(body: Array, stop_lines: Array, lights: Array, limit_kmh: float) -> None:
-    """Reports a red light from braking distance on, since the Traffic Manager then brakes hard."""
-    slow = body["zone"] != OPEN_ROAD
-    body["speed_limit_kmh"] = min(limit_kmh, _JUNCTION_LIMIT_KMH) if slow else limit_kmh
-    signal, held = body["zone"] - FIRST_SIGNAL, False
-    if signal >= 0 and lights[signal] != GREEN:
-        x, y, heading = stop_lines[signal, 0], stop_lines[signal, 1], stop_lines[signal, 2]
-        ahead = (x - body["position"][0]) * math.cos(heading)
-        ahead += (y - body["position"][1]) * math.sin(heading) - body["extent"][0]
-        needed = body["speed"] ** 2 / (2 * _BRAKING) + 0.2 * body["speed"]
-        facing = math.cos(body["angles"][1] - heading) > 0.7
-        held = facing and bool(body["held"] or needed - 3 < ahead < needed + 1)
-    body["held"], body["light"] = held, lights[signal] if held else GREEN
-
-
-@kernel
-def step(
-    bodies: Array, probe: Probe, stop_lines: Array, lights: Array, limit_kmh: float, step_s: float
-) -> None:
+def step(bodies: Array, probe: Probe, step_s: float) -> None:
     substeps = math.ceil(step_s / _MAX_SUBSTEP_S)
     for row in range(len(bodies)):
         body = bodies[row]
@@ -239,5 +192,3 @@ def step(
                     _walk(body, probe, step_s / substeps)
         elif body["kind"] == WALKER:  # With physics off, its control still moves its limbs.
             _stride(body, body["pace"] * step_s)
-        if body["kind"] == VEHICLE:
-            _report_light(body, stop_lines, lights, limit_kmh)

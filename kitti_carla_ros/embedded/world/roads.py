@@ -8,13 +8,10 @@ from scipy.spatial import ConvexHull, KDTree
 from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.world import mesh
 from kitti_carla_ros.embedded.world.lanes import Lane
-from kitti_carla_ros.embedded.world.mesh import OWNER, Look, Material, Tag
-from kitti_carla_ros.embedded.world.signals import STOP_LINE_M, Signal
+from kitti_carla_ros.embedded.world.mesh import Look, Material, Tag
+from kitti_carla_ros.embedded.world.signals import BOX_HALF_M, LIGHT, STOP, Gate, Signal
 
 KERB_M = 0.14
-# What a wheel learns from the surface under it. Signal n's approach is zone FIRST_SIGNAL + n.
-OPEN_ROAD, JUNCTION, FIRST_SIGNAL = 0, 1, 2
-APPROACH_M = 70.0
 
 _ASPHALT = Look(Tag.ROAD, Material.ASPHALT, (104, 104, 108))
 _PAVING = Look(Tag.SIDEWALK, Material.PAVING, (168, 162, 152))
@@ -25,9 +22,8 @@ _PAINT_M = 0.003
 _DOWN = np.array([0, 0, -1.0])
 
 
-def surfaces(lanes: list[Lane], signals: list[Signal]) -> Array:
-    """All that can be driven or walked on, with each triangle's zone in the owner column."""
-    lit = {(s.lanes[0].road, s.lanes[0].number > 0): n for n, s in enumerate(signals)}
+def surfaces(lanes: list[Lane]) -> Array:
+    """All that can be driven or walked on."""
     traffic = KDTree(np.concatenate([lane.centre for lane in lanes if lane.kind == "driving"]))
     parts = _junction_floors(lanes)
     for lane in lanes:
@@ -36,14 +32,7 @@ def surfaces(lanes: list[Lane], signals: list[Signal]) -> Array:
         elif lane.width.max() > 0.02:
             # Neighbours overlap a little, or rays would slip between them.
             left, right = _lengthened(lane, -0.5, -0.03), _lengthened(lane, 0.5, 0.03)
-            part = mesh.strip(left, right, _ASPHALT)
-            number = lit.get((lane.road, lane.number > 0))
-            if lane.junction >= 0:
-                part[:, OWNER] = JUNCTION
-            elif number is not None:
-                distance = np.linalg.norm(part[:, :3] - signals[number].lanes[0].centre[-1], axis=1)
-                part[distance < APPROACH_M, OWNER] = FIRST_SIGNAL + number
-            parts.append(part)
+            parts.append(mesh.strip(left, right, _ASPHALT))
             if lane.outermost and lane.junction < 0:
                 parts.append(mesh.strip(right, right + _DOWN, _ASPHALT))
     return mesh.join(parts)
@@ -89,7 +78,6 @@ def _junction_floors(lanes: list[Lane]) -> list[Array]:
             rim[:, 2] = points[:, 2].min() - 0.002
             hub = np.broadcast_to(rim.mean(axis=0), rim.shape)
             floors.append(mesh.triangles(np.stack([hub, rim, np.roll(rim, 1, 0)], 1), _ASPHALT))
-            floors[-1][:, OWNER] = JUNCTION
     return floors
 
 
@@ -105,8 +93,8 @@ def markings(lanes: list[Lane], signals: list[Signal]) -> Array:
                     parts += _lines(lane, side, str(mark.type), str(mark.color))
     with_sidewalk = {lane.road for lane in lanes if lane.kind == "sidewalk"}
     for signal in signals:
-        long_enough = [lane for lane in signal.lanes if lane.length > 2 * STOP_LINE_M]
-        parts += [_crossing(lane, lane.road in with_sidewalk) for lane in long_enough]
+        if signal.kind in (LIGHT, STOP):
+            parts += [_crossing(gate, gate.lane.road in with_sidewalk) for gate in signal.gates]
     return mesh.join(parts)
 
 
@@ -121,14 +109,15 @@ def _lines(lane: Lane, side: int, kind: str, colour: str) -> list[Array]:
     return [_pieces(left, right, keep, _YELLOW if colour == "Yellow" else _WHITE)]
 
 
-def _crossing(lane: Lane, zebra: bool) -> Array:
-    """A stop line across one lane, and zebra stripes over it and its mirror image."""
-    width = lane.width[-1]
-    bars = [(-width / 2, width / 2, STOP_LINE_M - 0.4, STOP_LINE_M)]
+def _crossing(gate: Gate, zebra: bool) -> Array:
+    """A stop line across one lane, and zebra stripes over it and its mirror image if they fit."""
+    lane, width = gate.lane, gate.lane.width[-1]
+    line_m = lane.length - gate.along_m - BOX_HALF_M  # before the lane's end
+    bars = [(-width / 2, width / 2, line_m - 0.4, line_m)]
     stripes = np.arange(
         -width * (1.5 if abs(lane.number) == 1 else 0.5), width / 2 - 0.1, width / 4
     )
-    bars += [(y + 0.2, y + 0.68, 0.4, 3.2) for y in stripes if zebra]
+    bars += [(y + 0.2, y + 0.68, 0.4, 3.2) for y in stripes if zebra and 4 < line_m < 5]
     parts = []
     for left, right, near, far in bars:
         lines = [lane.offset(0, metres, 2 * _PAINT_M) for metres in (left, right)]

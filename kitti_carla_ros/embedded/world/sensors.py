@@ -13,7 +13,7 @@ from kitti_carla_ros.embedded.protocol.streams import Bytes, Stream
 from kitti_carla_ros.embedded.rendering import scan
 from kitti_carla_ros.embedded.world.physics import Probe
 
-RGB, DEPTH, SEMANTIC, INSTANCE, SEMANTIC_LIDAR, LIDAR = 13, 1, 14, 15, 10, 11
+RGB, DEPTH, SEMANTIC, INSTANCE, SEMANTIC_LIDAR, LIDAR, COLLISION = 13, 1, 14, 15, 10, 11, 0
 KINDS = {
     "sensor.camera.rgb": RGB,
     "sensor.camera.depth": DEPTH,
@@ -21,6 +21,7 @@ KINDS = {
     "sensor.camera.instance_segmentation": INSTANCE,
     "sensor.lidar.ray_cast_semantic": SEMANTIC_LIDAR,
     "sensor.lidar.ray_cast": LIDAR,
+    "sensor.other.collision": COLLISION,
 }
 
 _SLIPS = (0, 0, 0, 1, 0, -1, 0)  # Ticks by which successive images miss, under `slipping-tick`.
@@ -156,6 +157,11 @@ class RayCastLidar(Sensor):
             if canned:
                 self._canned[place] = data
         return [struct.pack("<fI", self._angle, self._channels), *data]
+
+
+def new_sensor(kind: int, attributes: Mapping[str, str], stream: Stream, faults: Faults) -> Sensor:
+    classes = {COLLISION: Sensor, LIDAR: RayCastLidar, SEMANTIC_LIDAR: RayCastLidar}
+    return classes.get(kind, SceneCamera)(kind, attributes, stream, faults)
 
 
 class _Returns:

@@ -4,6 +4,7 @@ import os
 import struct
 import time
 
+import msgpack
 import numpy as np
 
 from kitti_carla_ros.embedded.faults import Faults
@@ -12,10 +13,11 @@ from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering import embree
 from kitti_carla_ros.embedded.rendering.render_thread import RenderJob, RenderThread
 from kitti_carla_ros.embedded.rendering.renderer import Renderer, SceneState
-from kitti_carla_ros.embedded.world import bodies, physics, signals
-from kitti_carla_ros.embedded.world.actors import Actors
+from kitti_carla_ros.embedded.world import bodies, contacts, physics
+from kitti_carla_ros.embedded.world.actors import Actor, Actors
 from kitti_carla_ros.embedded.world.mesh import Tag
-from kitti_carla_ros.embedded.world.sensors import RGB, RayCastLidar, SceneCamera
+from kitti_carla_ros.embedded.world.sensors import COLLISION, RGB, RayCastLidar, SceneCamera, Sensor
+from kitti_carla_ros.embedded.world.signal_control import SignalControl
 from kitti_carla_ros.embedded.world.town import Town
 from kitti_carla_ros.embedded.world.weather import Weather
 
@@ -25,7 +27,6 @@ _FREE_STEP_S = 0.05
 _SHORTEST_STEP_S = 0.0005  # Unreal's, which it applies without a word.
 _PHANTOM_DEG_PER_S, _PHANTOM_FROM_S = 0.9, 0.004
 _TILE_M = 2000.0
-_LIGHTS_EVERY_NS = 50_000_000
 
 
 class World:
@@ -38,7 +39,7 @@ class World:
         self.frame = 0
         self.episode = time.time_ns() % 2**48  # So that a client notices a restarted server.
         self.town = town
-        self.actors = Actors(streams, faults)
+        self.actors = Actors(town, streams, faults)
         self._renderer: Renderer | None = None
         self._render_thread = RenderThread(faults, canned, lambda: self.frame)
         self._wheels, self._beams = (
@@ -51,7 +52,8 @@ class World:
             self.streams.remove(sensor.stream)
         if town is not self.town:
             self.town, self._renderer = town, None
-        self.actors = Actors(self.streams, self.faults)
+        self.actors = Actors(town, self.streams, self.faults)
+        self.signals = SignalControl(town.signals)
         self.episode += 1
         self.weather = Weather()
         self._seconds = 0.0
@@ -64,8 +66,8 @@ class World:
 
     def restart_clock(self) -> None:
         """Restarts the lights and sensors, so that nothing depends on the world's age."""
-        self._clock_ns = self._ticks = 0
-        self._lights_period = -1
+        self._ticks = 0
+        self.signals.reset()
         for sensor, _ in self.actors.sensors:
             sensor.restart(self.step_s)
 
@@ -87,13 +89,11 @@ class World:
         actors, step_s = self.actors, self.step_s
         step_ns = round(step_s * 1e7) * 100  # The same for a step that was rounded to float32.
         self._seconds += float(np.float32(step_s))
-        self._clock_ns += step_ns
         self._ticks += 1
         if actors.solid:
-            town = self.town
-            probe = (embree.INTERSECT, town.ground_scene.handle, *self._wheels)
-            limit = float(town.style.speed_limit_kmh)
-            physics.step(actors.bodies, probe, town.stop_lines, self._lights(), limit, step_s)
+            probe = (embree.INTERSECT, self.town.ground_scene.handle, *self._wheels)
+            physics.step(actors.bodies, probe, step_s)
+        self.signals.step(actors.bodies, actors.records, step_s)
         bodies.report(actors.bodies, actors.records, step_s)
         if self.faults.phantom_yaw_rate and min(step_s, self.longest_substep_s) > _PHANTOM_FROM_S:
             actors.records["spin_deg"][actors.bodies["speed"] > 1, 2] += _PHANTOM_DEG_PER_S
@@ -107,18 +107,37 @@ class World:
                 continue
             if isinstance(sensor, RayCastLidar):
                 self._scan(sensor, pose)
+            elif sensor.kind == COLLISION:
+                self._feel(sensor, pose)
             elif isinstance(sensor, SceneCamera) and not self._withholds(sensor):
                 cameras.append((sensor, pose.copy(), sensor.expose(step_s)))
         if cameras:
             self._submit_images(cameras)
 
-    def _lights(self) -> Array:
-        period = self._clock_ns // _LIGHTS_EVERY_NS
-        if period != self._lights_period:
-            self._lights_period = period
-            clock_s = period * _LIGHTS_EVERY_NS / 1e9
-            self._light_states = signals.states(self.town.signal_offsets_s, clock_s)
-        return self._light_states
+    def first_hit(self, start: Array, direction: Array, reach_m: float) -> tuple[float, int] | None:
+        """The distance and tag at which a ray meets the scenery."""
+        packet, words = self._beams
+        words[embree.VALID] = [-1] + [0] * (embree.LANES - 1)
+        packet[embree.ORIGIN : embree.ORIGIN + 3, 0], packet[embree.FAR, 0] = start, reach_m
+        packet[embree.DIRECTION : embree.DIRECTION + 3, 0] = direction
+        embree.trace(embree.INTERSECT, self.town.lidar_scene(-1).handle, packet, words)
+        tag = int(words[embree.GROUP, 0])
+        return (float(packet[embree.FAR, 0]), tag) if tag >= 0 else None
+
+    def _feel(self, sensor: Sensor, pose: Array) -> None:
+        """Reports a contact on each tick that it lasts. As in CARLA, walkers give none."""
+        actors = self.actors
+        if (owner := actors.by_id.get(actors.owners[sensor])) is None:
+            return
+        body = actors.body(owner.id)
+        if other_id := contacts.touched_actor(body, actors.bodies, False):
+            other = actors.get(other_id)
+        elif contacts.first_touched(body, self.town.parked_boxes) >= 0:
+            other = Actor(0, [0, "static.car", []])
+        else:
+            return
+        event = msgpack.packb([owner.wire(), other.wire(), [0, 0, 0]])
+        sensor.stream.send(sensor.kind, self.frame, self._seconds, pose.tobytes(), event)
 
     def _scan(self, lidar: RayCastLidar, pose: Array) -> None:
         scene = self.town.lidar_scene(Tag.BUILDING if self.faults.lidar_misses_buildings else -1)
@@ -148,7 +167,7 @@ class World:
         self._renderer = self._renderer or Renderer(self.town.triangles)
         solid = self.actors.bodies[self.actors.bodies["kind"] != bodies.OTHER]
         meshes = [a.meshes[pose] for a, pose in zip(self.actors.solid, solid["pose"], strict=True)]
-        instant = SceneState(solid, meshes, self._lights(), self.weather, self._ticks)
+        instant = SceneState(solid, meshes, self.signals.states, self.weather, self._ticks)
         self._render_thread.submit(
             RenderJob(self.frame, self._seconds, self._renderer, instant, cameras)
         )

@@ -8,7 +8,7 @@ from kitti_carla_ros.embedded.jit import Array
 from kitti_carla_ros.embedded.rendering.embree import Scene
 from kitti_carla_ros.embedded.world import mesh, roads, signals
 from kitti_carla_ros.embedded.world.lanes import Lane, read_lanes, spawn_points
-from kitti_carla_ros.embedded.world.mesh import OWNER, TAG
+from kitti_carla_ros.embedded.world.mesh import TAG, Tag
 from kitti_carla_ros.embedded.world.opendrive import to_opendrive
 from kitti_carla_ros.embedded.world.scenery import Scenery
 from kitti_carla_ros.embedded.world.terrain import Terrain
@@ -43,15 +43,12 @@ class Town:
     @cached_property
     def signals(self) -> list[signals.Signal]:
         first = self.spawn_points[0][0] if self.spawn_points else np.zeros(3)
-        return signals.find_signals(self.lanes, first)
+        return signals.read_signals(self.opendrive, self.lanes, first)
 
     @cached_property
-    def signal_offsets_s(self) -> Array:
-        return np.array([signal.offset_s for signal in self.signals])
-
-    @cached_property
-    def stop_lines(self) -> Array:
-        return signals.stop_lines(self.signals)
+    def parked_boxes(self) -> Array:
+        cars = [(*f.centre, *f.extent, f.yaw) for f in self.scenery.fixtures if f.tag == Tag.CAR]
+        return np.array(cars, float).reshape(-1, 7)
 
     @cached_property
     def _terrain(self) -> Terrain:
@@ -59,12 +56,12 @@ class Town:
 
     @cached_property
     def _ground(self) -> Array:
-        return mesh.join([roads.surfaces(self.lanes, self.signals), self._terrain.surface()])
+        return mesh.join([roads.surfaces(self.lanes), self._terrain.surface()])
 
     @cached_property
     def ground_scene(self) -> Scene:
-        """What wheels and feet stand on. A hit gives the zone."""
-        return Scene(self._ground, OWNER)
+        """What wheels and feet stand on."""
+        return Scene(self._ground, TAG)
 
     @cached_property
     def scenery(self) -> Scenery:
@@ -75,9 +72,7 @@ class Town:
         """All that stands still, for LiDAR and cameras alike."""
         masts = [signals.mast(signal, n, self.lanes) for n, signal in enumerate(self.signals)]
         paint = roads.markings(self.lanes, self.signals)
-        everything = mesh.join([self._ground, paint, *masts, *self.scenery.parts])
-        everything[: len(self._ground), OWNER] = 0
-        return everything
+        return mesh.join([self._ground, paint, *masts, *self.scenery.parts])
 
     def lidar_scene(self, missing_tag: int) -> Scene:
         """The static scene for LiDAR rays, in which a hit gives the semantic tag."""
