@@ -1,4 +1,4 @@
-"""True objects at one camera instant."""
+"""True objects, traffic lights and collisions."""
 
 import itertools
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from kitti_carla_ros.core.geometry import Array, pose_matrix, transform_points
 
 Kind = Literal["car", "van", "truck", "bus", "tram", "motorcycle", "bicycle", "pedestrian"]
+LightState = Literal["red", "yellow", "green", "off"]
 Vector = tuple[float, float, float]
 
 # Corner i lies on the positive side of x, y and z by bits 2, 1 and 0 of i.
@@ -46,3 +47,20 @@ class TrueObject:
 
     def corners_map(self) -> Array:
         return transform_points(self.T_map_box, UNIT_CORNERS * self.size_lwh)
+
+
+@dataclass(frozen=True)
+class TrueLight:
+    id: str  # in the town's OpenDRIVE file
+    state: LightState
+    position_map: Vector  # of its mast's foot
+    for_ego: bool  # it is the next on a route that we drive
+
+
+@dataclass(frozen=True)
+class Collision:
+    """The beginning of a contact."""
+
+    stamp_ns: int
+    instances: tuple[int, int]  # 0 for the ego, and for what has no box
+    kinds: tuple[str, str]  # a `Kind`, "ego", or CARLA's name for a thing

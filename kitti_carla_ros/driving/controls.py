@@ -1,18 +1,21 @@
-"""Pedals and steering for a desired acceleration and curvature, on a vehicle that we do not know.
+"""Pedals and steering for a desired acceleration and curvature.
 
-Two integrators correct the nominal values below for slope, drag, understeer, a weak engine.
+The vehicle's own physics give the inputs. Two integrators correct them for drag and understeer.
 """
 
 import math
 from typing import NamedTuple
 
 from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.driving.vehicle import Vehicle
 
-_FULL_THROTTLE_MPS2, _FULL_BRAKE_MPS2 = 4.0, 8.0
-_FULL_LOCK_RAD = math.radians(70)
-_GAIN_PER_S, _SPEEDING_UP_MPS2, _SLOWING_MPS2 = 1.5, 2.0, 4.0
-_PEDAL_LEARNING, _STEERING_LEARNING_PER_S = 0.2, 0.7
-_STANDING_MPS, _ROLLING_MPS = 0.2, 1.0
+_GAIN_PER_S, _SPEEDING_UP_MPS2, _SLOWING_MPS2 = 1.5, 2.0, 3.0
+_RISING_MPS3 = 4.0
+_PEDAL_LEARNING_PER_S, _STEERING_LEARNING_PER_S = 1.0, 0.7
+# Wide, since CARLA does not tell the ratio of the reverse gear.
+_LEARNT_MPS2 = (-2.0, 6.0)
+_HELD_MPS, _STANDING_MPS, _ROLLING_MPS = 0.03, 0.2, 1.0
+_GRAVITY_MPS2 = 9.81
 
 
 class EgoState(NamedTuple):
@@ -20,6 +23,8 @@ class EgoState(NamedTuple):
     yaw_rad: float
     speed_mps: float  # negative in reverse
     yaw_rate_radps: float
+    climb: float  # the sine of the nose's angle above the horizon
+    gear: int  # 0 is neutral, also during a change
 
 
 class Setpoint(NamedTuple):
@@ -33,6 +38,7 @@ class Controls(NamedTuple):
     brake: float
     steer_left: float
     reverse: bool
+    first_gear: bool  # or else the automatic gearbox chooses
 
 
 STOP = Setpoint(-_SLOWING_MPS2, 0.0)
@@ -52,32 +58,38 @@ def setpoint_of_twist(speed_mps: float, yaw_rate_radps: float, ego: EgoState) ->
 
 
 class Controller:
-    def __init__(self, length_m: float, step_s: float) -> None:
-        self._wheelbase_m, self._step_s = 0.61 * length_m, step_s
-        self._pedal_offset = self._curvature_offset = self._last_mps = 0.0
+    def __init__(self, vehicle: Vehicle, step_s: float) -> None:
+        self._vehicle, self._step_s = vehicle, step_s
+        self._learnt_mps2 = self._learnt_per_m = 0.0
+        self._asked_mps2, self._expected_mps, self._gear = 0.0, math.nan, 1
 
     def controls(self, setpoint: Setpoint, ego: EgoState) -> Controls:
-        speed = -ego.speed_mps if setpoint.reverse else ego.speed_mps
-        gained, self._last_mps = speed - self._last_mps, speed
-        if speed > _ROLLING_MPS:
+        sign = -1 if setpoint.reverse else 1
+        speed, steer = sign * ego.speed_mps, self._steering(setpoint, ego)
+        # An automatic gearbox would wait in neutral until the engine races.
+        first_gear = abs(speed) < _ROLLING_MPS and not setpoint.reverse
+        self._gear = 1 if first_gear else ego.gear or self._gear
+        if speed < _HELD_MPS and setpoint.acceleration_mps2 <= 0:
+            self._asked_mps2, self._expected_mps = 0.0, math.nan
+            return Controls(0.0, 1.0, steer, setpoint.reverse, first_gear)
+        if ego.gear and not math.isnan(self._expected_mps):
+            learnt = self._learnt_mps2 + _PEDAL_LEARNING_PER_S * (self._expected_mps - speed)
+            self._learnt_mps2 = min(max(learnt, _LEARNT_MPS2[0]), _LEARNT_MPS2[1])
+        asked = min(setpoint.acceleration_mps2, self._asked_mps2 + _RISING_MPS3 * self._step_s)
+        self._asked_mps2 = max(asked, -_SLOWING_MPS2)
+        # What was learnt must never weaken hard braking.
+        learnt = min(self._learnt_mps2, 0) if asked < -_SLOWING_MPS2 else self._learnt_mps2
+        wanted = asked + learnt + sign * _GRAVITY_MPS2 * ego.climb
+        throttle, brake = self._vehicle.pedals(wanted, max(speed, 0), self._gear)
+        possible = max(throttle, brake) < 1 and asked >= -_SLOWING_MPS2
+        self._expected_mps = speed + asked * self._step_s if possible else math.nan
+        return Controls(min(throttle, 1.0), min(brake, 1.0), steer, setpoint.reverse, first_gear)
+
+    def _steering(self, setpoint: Setpoint, ego: EgoState) -> float:
+        if abs(ego.speed_mps) > _ROLLING_MPS:
             error = setpoint.curvature_per_m - ego.yaw_rate_radps / ego.speed_mps
-            learnt = self._curvature_offset + _STEERING_LEARNING_PER_S * error * self._step_s
+            learnt = self._learnt_per_m + _STEERING_LEARNING_PER_S * error * self._step_s
             most = 0.002 + abs(setpoint.curvature_per_m)
-            self._curvature_offset = min(max(learnt, -most), most)
-        wheels_rad = math.atan(
-            self._wheelbase_m * (setpoint.curvature_per_m + self._curvature_offset)
-        )
-        steer = min(max(wheels_rad / _FULL_LOCK_RAD, -0.8), 0.8)
-        if speed < _STANDING_MPS and setpoint.acceleration_mps2 < 0.1:
-            return Controls(0.0, 1.0, steer, setpoint.reverse)
-        # Hard braking says nothing of the engine.
-        if setpoint.acceleration_mps2 > -_SLOWING_MPS2 / 2:
-            missed_mps = setpoint.acceleration_mps2 * self._step_s - gained
-            self._pedal_offset = min(
-                max(self._pedal_offset + _PEDAL_LEARNING * missed_mps, -0.3), 0.7
-            )
-        pedal = setpoint.acceleration_mps2 / _FULL_THROTTLE_MPS2 + self._pedal_offset
-        brake = -pedal * _FULL_THROTTLE_MPS2 / _FULL_BRAKE_MPS2
-        return Controls(
-            min(max(pedal, 0.0), 1.0), min(max(brake, 0.0), 1.0), steer, setpoint.reverse
-        )
+            self._learnt_per_m = min(max(learnt, -most), most)
+        steer = self._vehicle.steering(setpoint.curvature_per_m + self._learnt_per_m, ego.speed_mps)
+        return min(max(steer, -1.0), 1.0)

@@ -1,18 +1,24 @@
 """Follows a route as a careful driver would: slow in corners, and behind whatever is in the way."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import LightState
 from kitti_carla_ros.driving.controls import EgoState, Setpoint, acceleration_towards
 from kitti_carla_ros.driving.route import SPACING_M, Route
+from kitti_carla_ros.driving.stop_lines import Mark, StopLine, StopLines
 
 CORNERING_MPS2 = 2.5
 _BRAKING_MPS2, _HARD_BRAKING_MPS2, _FOLLOWING_MPS2 = 2.0, 8.0, 2.5
-_REACTION_S, _HEADWAY_S, _GAP_M = 0.7, 1.0, 2.5
-_SIGNAL_MPS = 40 / 3.6  # a red light is reported only just before its line
+_REACTION_S, _HEADWAY_S, _GAP_M = 0.7, 1.5, 2.5
+_JUNCTION_MPS = 40 / 3.6
+# A junction is clear if nothing comes this near the ego's way through it in that time.
+_CONFLICT_M, _CONFLICT_S, _THROUGH_M = 4.0, 5.0, 30.0
+_INDICATING_M = 30.0
 _BEND_POINTS = 3  # curvature is taken over this many points to either side
 _CLEARANCE_M = 0.3
 _FORESIGHT_S = (1.0, 2.0)
@@ -39,8 +45,16 @@ class Blocker(NamedTuple):
 class RouteFollower:
     """Pure pursuit for the steering, and the intelligent driver model for the gap."""
 
-    def __init__(self, route: Route, speed_mps: float, halves_m: tuple[float, float]) -> None:
-        """`halves_m` is half the ego's length and width."""
+    def __init__(
+        self,
+        route: Route,
+        speed_mps: float,
+        halves_m: tuple[float, float],
+        marks: list[Mark] | None,
+    ) -> None:
+        """`halves_m` is half the ego's length and width. Without `marks` it heeds no junction."""
+        self._careful, self._lines = marks is not None, StopLines(route, marks or ())
+        self.front_m = 0.0  # how far along the route the ego's front is
         self.route, self._speed_mps, self._halves_m = route, speed_mps, halves_m
         self.index = 0  # of the nearest point; it counts on over the laps of a closed route
         self.off_route_m = 0.0
@@ -58,34 +72,63 @@ class RouteFollower:
     def ahead_map(self, length_m: float) -> Array:
         return self.route.points_map[self.route.indices(self.index, round(length_m / SPACING_M))]
 
-    def setpoint(self, ego: EgoState, obstacles: Array, *, signals: bool, red: bool) -> Setpoint:
-        """`signals` says that junctions may have lights to obey, and `red` that one says stop."""
+    @property
+    def next_light(self) -> StopLine | None:
+        return next((n for n in self._lines.ahead(self.front_m) if n.mark.kind == "light"), None)
+
+    @property
+    def turn(self) -> int:
+        """1 in or just before a left turn at a junction, -1 for a right one, and otherwise 0."""
+        indices = self.route.indices(self.index, round(_INDICATING_M / SPACING_M))
+        steps = np.diff(self.route.points_map[indices, :2] @ (1, 1j))
+        turned = np.angle(steps[1:] * steps[:-1].conj())[self.route.in_junction[indices[1:-1]]]
+        return int(np.sign(turned.sum())) if abs(turned.sum()) > 0.35 else 0
+
+    def setpoint(
+        self, ego: EgoState, obstacles: Array, state_of: Callable[[str], LightState], step_s: float
+    ) -> Setpoint:
         offsets_m = np.linalg.norm(self.ahead_map(15)[:, :2] - ego.position_map[:2], axis=1)
         self.index, self.off_route_m = self.index + int(offsets_m.argmin()), float(offsets_m.min())
+        dx, dy, _ = ego.position_map - self.ahead_map(SPACING_M)[0]
+        past_m = dx * math.cos(ego.yaw_rad) + dy * math.sin(ego.yaw_rad)
+        self.front_m = self.index * SPACING_M + past_m + self._halves_m[0]
         speed = max(ego.speed_mps, 0.0)
         count = round((30 + 2 * speed + speed**2 / (2 * _BRAKING_MPS2)) / SPACING_M)
         indices = self.route.indices(self.index, count)
 
-        target_mps = self._speed_for(indices, speed, signals)
-        acceleration = acceleration_towards(target_mps, speed)
+        target_mps = min(self._speed_for(indices, speed), self._lines.speed_limit_mps(self.front_m))
+        at_lines = self._lines.acceleration(
+            self.front_m, speed, step_s, state_of, lambda line: self._is_clear(line, obstacles)
+        )
+        acceleration = min(acceleration_towards(target_mps, speed), at_lines)
         self.blocker = self._blocker(ego, indices, obstacles)
         if self.blocker:
             closing = speed * (speed - self.blocker.speed_mps)
             wanted_m = _GAP_M + max(0.0, speed * _HEADWAY_S + closing / (2 * _FOLLOWING_MPS2))
             crowding = (wanted_m / max(self.blocker.gap_m, 0.1)) ** 2
             acceleration = min(acceleration, _FOLLOWING_MPS2 * (1 - crowding))
-        acceleration = -_HARD_BRAKING_MPS2 if red else max(acceleration, -_HARD_BRAKING_MPS2)
-        return Setpoint(acceleration, self._curvature(ego, speed))
+        return Setpoint(max(acceleration, -_HARD_BRAKING_MPS2), self._curvature(ego, speed))
 
-    def _speed_for(self, indices: Array, speed_mps: float, signals: bool) -> float:
+    def _is_clear(self, line: StopLine, obstacles: Array) -> bool:
+        """Whether no traffic from another road is about to use the junction behind a line."""
+        indices = self.route.indices(round(line.along_m / SPACING_M), round(_THROUGH_M / SPACING_M))
+        way = self.route.points_map[indices[self.route.in_junction[indices]], :2] @ (1, 1j)
+        velocities = obstacles["velocity"] @ (1, 1j)
+        other_road = np.cos(obstacles["yaw_rad"] - line.mark.yaw_rad) < 0.9
+        traffic = other_road & (np.abs(velocities) > 0.3) & (obstacles["halves_m"][:, 0] > 0.6)
+        soon = np.outer(velocities[traffic], np.arange(0, _CONFLICT_S, 0.25))
+        soon += obstacles["position"][traffic, :2] @ [[1], [1j]]
+        return not (np.abs(soon[..., None] - way) < _CONFLICT_M).any()
+
+    def _speed_for(self, indices: Array, speed_mps: float) -> float:
         """The speed from which every bend, junction and end ahead can be reached slowly enough."""
         route, reach = self.route, _BEND_POINTS
         line = route.points_map[route.indices(self.index - reach, len(indices) + 2 * reach), :2]
         chords = (line[reach:] - line[:-reach]) @ (1, 1j)
         turns = np.abs(np.angle(chords[reach:] * chords[:-reach].conj()))
         limits = np.sqrt(CORNERING_MPS2 * reach * SPACING_M / np.maximum(turns, 1e-6))
-        if signals:
-            limits = np.where(route.in_junction[indices], np.minimum(limits, _SIGNAL_MPS), limits)
+        if self._careful:
+            limits = np.where(route.in_junction[indices], np.minimum(limits, _JUNCTION_MPS), limits)
         if not route.closed:
             limits[indices == len(route.points_map) - 1] = 0.0
         room_m = np.maximum(np.arange(len(indices)) * SPACING_M - speed_mps * _REACTION_S, 0)
@@ -130,7 +173,7 @@ class RouteFollower:
             if touched[front:].any() and not behind:
                 at = front + int(touched[front:].argmax())
                 way = np.exp(1j * np.angle(line[at] - line[at - 1]))
-                gap_m = at * SPACING_M - self._halves_m[0] + self._halves_m[1] - SPACING_M / 2
+                gap_m = (self.index + at - 0.5) * SPACING_M - self.front_m + self._halves_m[1]
                 along_mps = max((velocity / way).real, 0.0)
                 found.append(Blocker(int(item["id"]), gap_m, along_mps, (heading / way).real > 0.8))
         return min(found, key=lambda blocker: blocker.gap_m, default=None)

@@ -42,8 +42,8 @@ class Places:
         braking_m: Array,
         allowed: Array | None,
         random: np.random.Generator,
-    ) -> int | None:
-        """A free place in a ring round the ego; in front of it, if there is one.
+    ) -> list[int]:
+        """The free places in a ring round the ego, shuffled, with those in front of it first.
 
         `braking_m` is the further room that each of `taken` needs.
         """
@@ -54,8 +54,8 @@ class Places:
         free = ring[
             (cdist(self.points_map[ring], taken) - braking_m).min(axis=1) > self._clearance_m
         ]
-        ahead = free[offsets[free] @ vector_of(ego.get_forward_vector()) > 0]
-        return int(random.choice(ahead if len(ahead) else free)) if len(free) else None
+        behind = offsets[free] @ vector_of(ego.get_forward_vector()) < 0
+        return list(free[np.argsort(behind + random.random(len(free)))].tolist())
 
     def transform(self, index: int, lift_m: float) -> carla.Transform:
         transform = self.waypoints[index].transform

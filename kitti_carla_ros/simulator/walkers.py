@@ -24,7 +24,9 @@ from kitti_carla_ros.simulator.truth import Truth
 
 _STRIDE_M = 2.0
 _REACHED_M = 1.0
-_KEEP_RIGHT_M = 0.35  # nothing stops them from walking through each other
+_KEEP_RIGHT_M = 0.45  # so that those who meet can pass
+_LEAST_MPS, _PACE_STEP_MPS = 0.2, 0.1
+_PATIENCE_S = (2.0, 10.0)  # before one who is held up turns back, on a sidewalk and on a crossing
 _TURN_RADPS = 5.0
 _KERB_S = 0.15
 # Limits of a crossing.
@@ -73,6 +75,9 @@ class Walker:
     velocity: Vector = (0.0, 0.0, 0.0)
     heading_rad: float = 0.0
     _goal: Vector = (0.0, 0.0, 0.0)
+    _has_way: bool = True
+    _waited_s: float = 0.0
+    _shown_mps: float = 0.0
 
     def put(self, waypoint: carla.Waypoint) -> None:
         self.target, self.velocity = waypoint, (0.0, 0.0, 0.0)
@@ -92,28 +97,47 @@ class Walker:
     def transform(self, after_s: float) -> carla.Transform:
         return carla_level_transform(self.position(after_s), math.degrees(self.heading_rad))
 
-    def control(self) -> carla.WalkerControl:
-        """The control for this stretch. With physics off, this only drives the animation."""
+    def new_control(self) -> carla.WalkerControl | None:
+        """A control if the pace has changed. With physics off, it only drives the animation."""
+        pace_mps = round(math.hypot(*self.velocity[:2]) / _PACE_STEP_MPS) * _PACE_STEP_MPS
+        if pace_mps == self._shown_mps:
+            return None
+        self._shown_mps = pace_mps
         direction = carla_location((math.cos(self.heading_rad), math.sin(self.heading_rad), 0))
-        return carla.WalkerControl(direction, math.hypot(*self.velocity[:2]))
+        return carla.WalkerControl(direction, pace_mps)
 
-    def steer(self, sweep_s: float) -> None:
-        """Begins the next sweep's stretch where the last one ends."""
-        self.start = x, y, z = self.position(sweep_s)
-        if math.dist(self._goal[:2], (x, y)) < _REACHED_M and not self._choose_goal():
-            self.velocity = 0.0, 0.0, 0.0
-            return
-        dx, dy, dz = self._goal[0] - x, self._goal[1] - y, self._goal[2] - z
-        turn, most = math.atan2(dy, dx) - self.heading_rad, _TURN_RADPS * sweep_s
-        self.heading_rad += min(max(math.remainder(turn, math.tau), -most), most)
-        self.heading_rad = heading = math.remainder(self.heading_rad, math.tau)
-        speed, slope = self.speed_mps, dz / max(math.hypot(dx, dy), _REACHED_M)
+    def turn(self, sweep_s: float) -> None:
+        """Begins the next sweep's stretch where the last one ends, and turns towards the goal."""
+        self.start = x, y, _ = self.position(sweep_s)
+        if self._waited_s > _PATIENCE_S[self.crossing is not None]:
+            self._turn_back()
+        self._has_way = math.dist(self._goal[:2], (x, y)) >= _REACHED_M or self._choose_goal()
+        if self._has_way:
+            turn = math.atan2(self._goal[1] - y, self._goal[0] - x) - self.heading_rad
+            most = _TURN_RADPS * sweep_s
+            turned = self.heading_rad + min(max(math.remainder(turn, math.tau), -most), most)
+            self.heading_rad = math.remainder(turned, math.tau)
+
+    def walk(self, most_mps: float, sweep_s: float) -> None:
+        """Sets the velocity for the stretch that `turn` began."""
+        speed = min(self.speed_mps, most_mps) if self._has_way and most_mps > _LEAST_MPS else 0.0
+        self._waited_s = 0.0 if speed else self._waited_s + sweep_s
+        (x, y, z), heading = self.start, self.heading_rad
+        slope = (self._goal[2] - z) / max(math.dist(self._goal[:2], (x, y)), _REACHED_M)
         vx, vy, vz = speed * math.cos(heading), speed * math.sin(heading), speed * slope
-        if self.crossing:  # down the kerb and up again, each within a step
+        if self.crossing and speed:  # down the kerb and up again, each within a step
             down = self.crossing.on_the_road(x + vx * sweep_s, y + vy * sweep_s)
             level = self.crossing.road_z + self.origin_height_m if down else self._goal[2]
             vz = (level - z) / max(sweep_s, _KERB_S)
         self.velocity = vx, vy, vz
+
+    def _turn_back(self) -> None:
+        self._waited_s = 0.0
+        if way := self.crossing:
+            self.cross(way._replace(first=way.last, last=way.first))
+        else:
+            self.forwards = not self.forwards
+            self._choose_goal()
 
     def _choose_goal(self) -> bool:
         """Picks the next point to walk to. False on a stub of sidewalk that leads nowhere."""

@@ -59,6 +59,7 @@ BODY = np.dtype(
         ("gear", "i8"),
         ("next_gear", "i8"),
         ("since_shift_s", "f8"),
+        ("column_angle", "f8"),
         ("wheel_angle", "f8"),
         ("speed", "f8"),
         ("slide", "f8"),  # Sideways speed, which only a target velocity causes.

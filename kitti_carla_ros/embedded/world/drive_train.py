@@ -23,7 +23,7 @@ _LOCK_DEG = 70.0
 _STEERING_KMH, _STEERING_SHARES = (0.0, 20.0, 60.0, 120.0), (1.0, 0.9, 0.8, 0.7)
 # Unreal's limits on how fast an input grows and shrinks, in 1/s.
 _PEDAL_RATES, _STEERING_RATES = (6.0, 10.0), (2.5, 5.0)
-_BRAKE_LAG_S, _STEERING_LAG_S = 0.03, 0.03
+_BRAKE_LAG_S, _STEERING_LAG_S = 0.03, 0.05
 _DRAG_COEFFICIENT, _ROLLING_MPS2, _HAND_BRAKE_MPS2 = 0.15, 0.05, 4.0
 _MASSES_KG = {"bicycle": 100, "motorcycle": 280, "van": 2500, "truck": 6000, "bus": 7000}
 _STRENGTHS = {"bicycle": 0.4, "truck": 0.6, "bus": 0.6}
@@ -166,6 +166,8 @@ def steer(body: Any, dt: float) -> float:
     body["steer_now"] = _towards(body["steer_now"], body["steer"], _STEERING_RATES, dt)
     share = _on_curve(3.6 * abs(body["speed"]), _STEERING_KMH, _STEERING_SHARES)
     goal = body["steer_now"] * share * math.radians(_LOCK_DEG)
-    body["wheel_angle"] += (goal - body["wheel_angle"]) * dt / _STEERING_LAG_S
+    # Two lags in a row keep the sideways acceleration continuous.
+    body["column_angle"] += (goal - body["column_angle"]) * dt / _STEERING_LAG_S
+    body["wheel_angle"] += (body["column_angle"] - body["wheel_angle"]) * dt / _STEERING_LAG_S
     inner = math.tan(body["wheel_angle"])
     return float(inner / (1 + abs(inner) * body["track"] / (2 * body["wheelbase"])))

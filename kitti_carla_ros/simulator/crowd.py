@@ -1,0 +1,75 @@
+"""Steers all pedestrians, who keep clear of each other and wait for the traffic."""
+
+import math
+from collections.abc import Iterator
+
+import carla
+import numpy as np
+
+from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.driving.on_foot import must_wait, road_is_clear, speeds_among_others
+from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.truth import Truth
+from kitti_carla_ros.simulator.walkers import Walker, find_crossing
+
+_CROSSINGS_PER_S = 1 / 4  # looks at the road, by one who crosses at all
+_CROSSINGS_APART_M = 4.0
+_WALK_PERIOD_NS = 20_000_000  # 3 cm of walking; each move is a command for the server
+# Of a walker's origin above the sidewalk. One outside these has fallen, or stands on something.
+_LIFTS_M, _USUAL_LIFT_M = (0.4, 1.3), 1.08
+
+
+class Crowd:
+    def __init__(self, session: Session, truth: Truth, random: np.random.Generator) -> None:
+        self.walkers: dict[int, Walker] = {}
+        self._town, self._truth, self._random = session.map, truth, random
+        self._timing = session.settings.timing
+        self._period = max(1, _WALK_PERIOD_NS // self._timing.tick_ns)
+
+    def take_over(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
+        """Turns the walkers' physics off, after it has shown how high their origins rest."""
+        for actor_id, walker in self.walkers.items():
+            if (state := snapshot.find(actor_id)) is not None:
+                lift_m = state.get_transform().location.z - walker.target.transform.location.z
+                walker.lift_m = lift_m if _LIFTS_M[0] < lift_m < _LIFTS_M[1] else _USUAL_LIFT_M
+            walker.put(walker.target)
+            yield carla.command.SetSimulatePhysics(actor_id, False)
+
+    def steer(self, vehicles: Array) -> Iterator[object]:
+        """Plans the next sweep's steps. `vehicles` are of `OBSTACLE`."""
+        walkers, sweep_s = list(self.walkers.values()), self._timing.sweep_ns / 1e9
+        for walker in walkers:
+            self._maybe_cross(walker, vehicles)
+            walker.turn(sweep_s)
+        places = np.array([complex(*walker.start[:2]) for walker in walkers])
+        headings = np.exp(1j * np.array([walker.heading_rad for walker in walkers]))
+        crossing = np.array([walker.crossing is not None for walker in walkers], bool)
+        most_mps = speeds_among_others(places, headings)
+        most_mps[must_wait(places, headings, crossing, vehicles)] = 0
+        for (actor_id, walker), limit_mps in zip(self.walkers.items(), most_mps, strict=True):
+            walker.walk(float(limit_mps), sweep_s)
+            if (control := walker.new_control()) is not None:
+                yield carla.command.ApplyWalkerControl(actor_id, control)
+
+    def moves(self, tick: int, at_once: bool) -> list[object]:
+        """Puts the walkers in place, in step with the cameras, which so see each on its path."""
+        if (tick - self._timing.camera_tick) % self._period and not at_once:
+            return []
+        after_s = tick * self._timing.tick_ns / 1e9
+        return [
+            carla.command.ApplyTransform(actor_id, walker.transform(after_s))
+            for actor_id, walker in self.walkers.items()
+        ]
+
+    def _maybe_cross(self, walker: Walker, vehicles: Array) -> None:
+        if not walker.crosses or walker.crossing:
+            return
+        if self._random.random() > _CROSSINGS_PER_S * self._timing.sweep_ns / 1e9:
+            return
+        if (crossing := find_crossing(self._town, walker, self._truth)) is None:
+            return
+        middle = crossing.middle
+        taken = (other.crossing.middle for other in self.walkers.values() if other.crossing)
+        alone = all(math.dist(middle, other) > _CROSSINGS_APART_M for other in taken)
+        if alone and road_is_clear(complex(*middle[:2]), vehicles):
+            walker.cross(crossing)
