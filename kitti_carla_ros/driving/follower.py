@@ -1,7 +1,7 @@
 """Follows a route as a careful driver would: slow in corners, and behind whatever is in the way."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ class Blocker(NamedTuple):
     id: int
     gap_m: float
     speed_mps: float  # along the route
-    same_way: bool
+    later_s: float  # when it will be there
 
 
 class RouteFollower:
@@ -96,17 +96,15 @@ class RouteFollower:
         count = round((30 + 2 * speed + speed**2 / (2 * _BRAKING_MPS2)) / SPACING_M)
         indices = self.route.indices(self.index, count)
 
-        target_mps = min(self._speed_for(indices, speed), self._lines.speed_limit_mps(self.front_m))
+        limit_mps = self._lines.speed_limit_mps(self.front_m, speed * _REACTION_S)
+        target_mps = min(self._speed_for(indices, speed), limit_mps)
         at_lines = self._lines.acceleration(
             self.front_m, speed, step_s, state_of, lambda line: self._is_clear(line, obstacles)
         )
         acceleration = min(acceleration_towards(target_mps, speed), at_lines)
-        self.blocker = self._blocker(ego, indices, obstacles)
-        if self.blocker:
-            closing = speed * (speed - self.blocker.speed_mps)
-            wanted_m = _GAP_M + max(0.0, speed * _HEADWAY_S + closing / (2 * _FOLLOWING_MPS2))
-            crowding = (wanted_m / max(self.blocker.gap_m, 0.1)) ** 2
-            acceleration = min(acceleration, _FOLLOWING_MPS2 * (1 - crowding))
+        blockers = list(self._blockers(ego, indices, obstacles))
+        self.blocker = min(blockers, key=lambda blocker: blocker.gap_m, default=None)
+        acceleration = min([acceleration, *(_following(blocker, speed) for blocker in blockers)])
         return Setpoint(max(acceleration, -_HARD_BRAKING_MPS2), self._curvature(ego, speed))
 
     def _is_clear(self, line: StopLine, obstacles: Array) -> bool:
@@ -144,36 +142,43 @@ class RouteFollower:
         goal = complex(*(np.interp(reach_m, apart_m, part) for part in (goals.real, goals.imag)))
         return 2 * goal.imag / max(abs(goal), 1.0) ** 2
 
-    def _blocker(self, ego: EgoState, indices: Array, obstacles: Array) -> Blocker | None:
-        """The nearest obstacle that is on the route, or about to cross it."""
-        front = math.ceil(self._halves_m[0] / SPACING_M)
-        path, junction = self.route.points_map[indices], self.route.in_junction[indices]
-        line = path[:, :2] @ (1, 1j)
-        found = []
+    def _blockers(self, ego: EgoState, indices: Array, obstacles: Array) -> Iterator[Blocker]:
+        """The obstacles that are on the route, or will cross it before the ego has passed."""
+        (half_m, aside_m), line = self._halves_m, self.route.points_map[indices, :2] @ (1, 1j)
+        heights_m, junction = self.route.points_map[indices, 2], self.route.in_junction[indices]
+        along_m = np.arange(len(line)) * SPACING_M
         for item in obstacles:
             place, velocity = complex(*item["position"][:2]), complex(*item["velocity"])
             heading, (length_m, width_m) = np.exp(1j * item["yaw_rad"]), item["halves_m"]
-            walker = length_m < 0.6
             if (nearest_m := np.abs(line - place).min()) > length_m + 3 + 2 * abs(velocity):
                 continue
+            if ((place - line[0]) / np.exp(1j * ego.yaw_rad)).real < 0:
+                continue
             # What follows us is not about to cross, and outside a junction only walkers are.
-            follows = math.cos(item["yaw_rad"] - ego.yaw_rad) > 0.5
+            walker, follows = length_m < 0.6, math.cos(item["yaw_rad"] - ego.yaw_rad) > 0.5
             foresight_s = () if (follows and not walker) or nearest_m < 0.5 else _FORESIGHT_S
-            touched = np.zeros(len(line), bool)
+            level = np.abs(heights_m - item["position"][2]) < 3
             for later_s in (0.0, *foresight_s):
                 local = (line - place - velocity * later_s) / heading
-                outside = np.hypot(
+                room_m = np.hypot(
                     np.maximum(np.abs(local.real) - length_m, 0),
                     np.maximum(np.abs(local.imag) - width_m, 0),
-                )
-                near = outside < self._halves_m[1] + _CLEARANCE_M
-                touched |= near & (junction | walker | (later_s == 0))
-            touched &= np.abs(path[:, 2] - item["position"][2]) < 3
-            behind = ((place - line[0]) / np.exp(1j * ego.yaw_rad)).real < 0
-            if touched[front:].any() and not behind:
-                at = front + int(touched[front:].argmax())
-                way = np.exp(1j * np.angle(line[at] - line[at - 1]))
-                gap_m = (self.index + at - 0.5) * SPACING_M - self.front_m + self._halves_m[1]
-                along_mps = max((velocity / way).real, 0.0)
-                found.append(Blocker(int(item["id"]), gap_m, along_mps, (heading / way).real > 0.8))
-        return min(found, key=lambda blocker: blocker.gap_m, default=None)
+                ) - (aside_m + _CLEARANCE_M)
+                passed_m = ego.speed_mps * (later_s - _REACTION_S) - half_m
+                matters = (along_m > max(half_m, passed_m)) & (junction | walker | (later_s == 0))
+                if at := int(((room_m < 0) & level & matters).argmax()):
+                    way = np.exp(1j * np.angle(line[at] - line[at - 1]))
+                    edge = at + room_m[at] / (max(room_m[at - 1], 0) - room_m[at])
+                    gap_m = (self.index + edge) * SPACING_M - self.front_m + aside_m
+                    yield Blocker(int(item["id"]), gap_m, max((velocity / way).real, 0), later_s)
+
+
+def _following(blocker: Blocker, speed_mps: float) -> float:
+    """The acceleration that keeps the gap. It is below a firm one only to avoid a crash."""
+    closing = speed_mps * (speed_mps - blocker.speed_mps)
+    wanted_m = _GAP_M + max(0.0, speed_mps * _HEADWAY_S + closing / (2 * _FOLLOWING_MPS2))
+    crowding = (wanted_m / max(blocker.gap_m, 0.1)) ** 2
+    room_m = blocker.gap_m - 1 + blocker.speed_mps**2 / (2 * _HARD_BRAKING_MPS2)
+    # What is still far off may well stop at its own light.
+    needed = speed_mps**2 / (2 * max(room_m, 0.1)) * (blocker.later_s < _FORESIGHT_S[-1])
+    return max(_FOLLOWING_MPS2 * (1 - crowding), -max(_FOLLOWING_MPS2, 1.2 * needed))

@@ -4,7 +4,7 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 
-_SHOULDERS_M, _GAP_M, _CLOSING_S = 0.8, 1.1, 0.5
+_SHOULDERS_M, _GAP_M, _CLOSING_S = 1.05, 1.1, 0.5  # two boxes clear each other, however turned
 # The margin beside a vehicle is wider than the one at which its driver would stop for a pedestrian.
 _BESIDE_M, _BUMPER_M, _STEP_M = 0.9, 0.7, 0.3
 _CROSSING_A_LANE_S = 4.5

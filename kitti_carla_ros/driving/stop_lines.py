@@ -79,10 +79,13 @@ class StopLines:
             lines.append(line)
         return lines
 
-    def speed_limit_mps(self, front_m: float) -> float:
+    def speed_limit_mps(self, front_m: float, lag_m: float) -> float:
+        """`lag_m` is how far the ego goes before its speed has followed."""
+
         def limit_mps(line: StopLine) -> float:
             there_mps = _AT_LIGHT_MPS if line.mark.kind == "light" else _AT_SIGN_MPS
-            return math.sqrt(there_mps**2 + 2 * _APPROACH_MPS2 * max(line.along_m - front_m, 0))
+            room_m = max(line.along_m - front_m - lag_m, 0)
+            return math.sqrt(there_mps**2 + 2 * _APPROACH_MPS2 * room_m)
 
         return min(map(limit_mps, self.ahead(front_m)), default=math.inf)
 

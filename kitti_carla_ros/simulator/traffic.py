@@ -83,6 +83,7 @@ class Traffic:
         for vehicle, kind in self._vehicles.values():
             if kind == "bicycle":
                 manager.set_desired_speed(vehicle, self._random.uniform(*_CYCLIST_KMH))
+            manager.auto_lane_change(vehicle, False)  # it cuts in on those beside it
             manager.update_vehicle_lights(vehicle, True)
             vehicle.set_autopilot(True, manager.get_port())
         snapshot = self._session.world.get_snapshot()

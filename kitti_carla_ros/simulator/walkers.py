@@ -24,7 +24,7 @@ from kitti_carla_ros.simulator.truth import Truth
 
 _STRIDE_M = 2.0
 _REACHED_M = 1.0
-_KEEP_RIGHT_M = 0.45  # so that those who meet can pass
+_KEEP_RIGHT_M = 0.6  # so that those who meet can pass
 _LEAST_MPS, _PACE_STEP_MPS = 0.2, 0.1
 _PATIENCE_S = (2.0, 10.0)  # before one who is held up turns back, on a sidewalk and on a crossing
 _TURN_RADPS = 5.0
