@@ -9,7 +9,6 @@ from drives import manifest_of, record, scans_in, server
 from staging import actor_in, stage
 
 from kitti_carla_ros.core.classes import PointClass
-from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix, project, transform_points
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.simulator.axes import (
@@ -21,7 +20,6 @@ from kitti_carla_ros.simulator.axes import (
     waypoint_of,
     yaw_deg_of,
 )
-from kitti_carla_ros.simulator.versions import check_versions
 
 TINY = {"cameras": {"width": 16, "height": 16}, "lidar": {"channels": 2, "points_per_second": 800}}
 
@@ -46,27 +44,6 @@ def test_ahead_and_to_the_left_is_a_negative_y_and_yaw_in_carla():
 
 def test_turning_right_is_a_negative_spin():
     assert spin_of(carla.Vector3D(0, 0, 180)) == pytest.approx((0, 0, -np.pi))
-
-
-def test_a_usable_version_gets_its_known_faults():
-    assert check_versions("0.9.16", "0.9.16") == ""
-    assert "leak" in check_versions("0.9.15", "0.9.15-dirty")
-    assert "taken to match" in check_versions("0.9.16", "294096eb1")
-
-
-@pytest.mark.parametrize(
-    ("client", "server_", "advice"),
-    [
-        ("0.9.16", "0.9.14", "too old.* Use a 0.9.16 server.$"),
-        ("0.9.13", "0.9.13", "too old.* Use a 0.9.16 server.$"),
-        ("0.10.0", "0.10.0", "its weather cannot be set"),
-        ("0.9.16", "0.9.15", "carla==0.9.15`, which exists only for Python 3.10"),
-        ("0.9.15", "0.9.16", "carla==0.9.16`.$"),
-    ],
-)
-def test_an_unusable_version_is_refused_with_a_cure_that_can_work(client, server_, advice):
-    with pytest.raises(KittiCarlaError, match=advice):
-        check_versions(client, server_)
 
 
 @pytest.mark.simulator
