@@ -13,7 +13,9 @@ from kitti_carla_ros.campaign.estimate import estimate
 from kitti_carla_ros.campaign.merge import merge
 from kitti_carla_ros.campaign.notices import bags_notices, split_notices
 from kitti_carla_ros.campaign.plan import Campaign, DriveSpec, data_settings, samples_a_drive
+from kitti_carla_ros.campaign.rota import Rota
 from kitti_carla_ros.campaign.scheduler import record_all
+from kitti_carla_ros.campaign.servers import servers_by_town
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, missing_drives
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.conversion import claim, require_unused
@@ -56,11 +58,12 @@ def generate(
         if not _finished(root, campaign, drives):
             missing = missing_drives(root, drives)
             log.info(_overview(drives, missing))
+            servers = servers_by_town(campaign, missing)
             write_manifest(root, _manifest(campaign, drives, finished=False))
             for name in (STAGING, LOGS):
                 (root / name).mkdir(exist_ok=True)
             if missing:
-                _record(campaign, missing, root, address)
+                _record(campaign, missing, servers, root, address)
             write_manifest(root, _manifest(campaign, drives, finished=True) | merge(root, drives))
         # Only now, so that an interrupted merge can be done again.
         shutil.rmtree(root / STAGING, ignore_errors=True)
@@ -68,14 +71,18 @@ def generate(
 
 
 def _record(
-    campaign: Campaign, missing: Sequence[DriveSpec], root: Path, address: str | None
+    campaign: Campaign,
+    missing: Sequence[DriveSpec],
+    servers: dict[str, list[str]],
+    root: Path,
+    address: str | None,
 ) -> None:
     if not campaign.servers:
         log.warning(EMBEDDED_NOTICE)
     with connected(address) as ray:
         for line in estimate(campaign, missing, root, ray.cluster_resources().get("CPU", 0)):
             log.info(line)
-        record_all(ray, root, campaign, missing)
+        record_all(ray, root, campaign, Rota(missing, servers, campaign.retries))
 
 
 def _finished(root: Path, campaign: Campaign, drives: Sequence[DriveSpec]) -> bool:

@@ -146,7 +146,7 @@ def data_settings(settings: Settings) -> str:
     # The caller hashes the content of a town's or a route's file, and not its path.
     others = {"town": True, "route": is_file(settings.route), "bag": True, "format_version": True}
     excluded: Any = {key: True for key in others if others[key]}
-    excluded["simulation"] = {"timeout_s", "image_timeout_s"}
+    excluded["simulation"] = {"timeout_s", "image_timeout_s", "trust_version"}
     changed = settings.model_dump(mode="json", exclude=excluded, exclude_defaults=True)
     kept = {key: value for key, value in changed.items() if value != {}}
     # The sensors' order decides their noise, and which of them KITTI shows.

@@ -1,16 +1,16 @@
-"""Hands drives to Ray, leases servers to them, and retries what fails."""
+"""Runs a rota's attempts as Ray tasks."""
 
 import logging
 import time
-from collections import Counter, deque
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.campaign.plan import Campaign, DriveSpec
+from kitti_carla_ros.campaign.rota import Rota
 from kitti_carla_ros.campaign.staging import LOGS
-from kitti_carla_ros.campaign.task import ServerDown, record_drive
+from kitti_carla_ros.campaign.task import record_drive
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.simulator.inspection import UnusableServer
 
 log = logging.getLogger(__name__)
 
@@ -18,47 +18,31 @@ log = logging.getLogger(__name__)
 _HAND_OVER_S = 10.0
 
 
-def record_all(ray: Any, root: Path, campaign: Campaign, drives: Sequence[DriveSpec]) -> None:
+def record_all(ray: Any, root: Path, campaign: Campaign, rota: Rota) -> None:
     """Records all that it can, and then raises if any drive is missing."""
     largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
     # A task that fits on no node would wait for ever. Retries are ours, as they change the server.
     cpus = min(campaign.cpus_per_drive, largest or campaign.cpus_per_drive)
     task = ray.remote(num_cpus=cpus, max_retries=0, scheduling_strategy="SPREAD")(record_drive)
-    waiting, free = deque(drives), deque(campaign.servers or ["embedded"] * len(drives))
-    running: dict[Any, tuple[DriveSpec, str]] = {}
-    failures: Counter[str] = Counter()
-    problems, done = [], 0
+    running: dict[Any, DriveSpec] = {}
     log.info("Recording; each drive's progress is in %s.", root / LOGS)
-    while running or (waiting and free):
-        while waiting and free:
-            drive, server = waiting.popleft(), free.popleft()
-            running[task.remote(root, drive, server)] = drive, server
+    while True:
+        running |= {task.remote(root, drive, server): drive for drive, server in rota.assign()}
+        if not running:
+            break
         (result,), _ = ray.wait(list(running))
-        drive, server = running.pop(result)
-        error = _error_of(ray, result)
-        if isinstance(error, ServerDown):
-            log.warning("Going on without a server: %s", error)
-            waiting.appendleft(drive)
-            continue
-        free.append(server)
+        drive, error = running.pop(result), _error_of(ray, result)
         if error is None:
-            done += 1
-            log.info("Recorded %s: %d of %d.", drive, done, len(drives))
-            continue
-        failures[drive.name] += 1
-        if failures[drive.name] <= campaign.retries:
-            log.warning("Will retry %s: %s", drive, error)
-            waiting.append(drive)
+            rota.succeeded(drive)
+        elif isinstance(error, UnusableServer):
+            rota.lost_server(drive, str(error))
         else:
-            log.warning("Giving up %s: %s", drive, error)
-            problems.append(f"{drive}: {error}")
-        if campaign.servers and isinstance(error, ray.exceptions.RayError):
-            time.sleep(_HAND_OVER_S)
-    if waiting:
-        problems.append(f"no server is left of {', '.join(campaign.servers)}; start them.")
-    if problems:
+            rota.failed(drive, str(error))
+            if campaign.servers and isinstance(error, ray.exceptions.RayError):
+                time.sleep(_HAND_OVER_S)
+    if problems := rota.problems():
         raise KittiCarlaError(
-            f"{len(drives) - done} drive(s) are missing, so the dataset is unfinished. Remove the "
+            f"{len(problems)} drive(s) are missing, so the dataset is unfinished. Remove the "
             "cause and run the same command again; what is recorded is kept.\n  "
             + "\n  ".join(problems[:20])
         )

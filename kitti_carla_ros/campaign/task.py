@@ -7,21 +7,17 @@ import signal
 import socket
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from kitti_carla_ros.campaign.plan import DriveSpec
+from kitti_carla_ros.campaign.servers import EMBEDDED, maps_of
 from kitti_carla_ros.campaign.staging import LOGS, STAGING, done_folder
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.system.child import start_child
 
 
-class ServerDown(KittiCarlaError):
-    """The server does not answer, which does not count as a failed attempt at the drive."""
-
-
 def record_drive(root: Path, drive: DriveSpec, server: str) -> None:
+    """Records the drive into its folder. Raises `UnusableServer` if the server fails its test."""
     staging = root / STAGING
     if not staging.is_dir():
         raise KittiCarlaError(
@@ -32,8 +28,8 @@ def record_drive(root: Path, drive: DriveSpec, server: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if done_folder(root, drive).exists():
             return
-        if server != "embedded":
-            _wait_for(server, drive.settings.simulation.timeout_s)
+        if server != EMBEDDED:
+            maps_of(server, drive.settings.simulation)  # it may have crashed or hung meanwhile
         for stale in staging.glob(f"attempt_{drive.name}_*"):
             shutil.rmtree(stale, ignore_errors=True)
         # A name of its own, since a killed attempt may write for a moment longer.
@@ -79,12 +75,3 @@ def _record(attempt: Path, log: Path, drive: DriveSpec, server: str, lock: int) 
             *_, why = f"the drive ended with status {status}.", *reason.read().splitlines()
             print(f"error: {why}", file=file)
             raise KittiCarlaError(f"{why} See {log}")
-
-
-def _wait_for(server: str, timeout_s: float) -> None:
-    """A server that has crashed is often restarted by its supervisor."""
-    deadline = time.monotonic() + timeout_s
-    while not parse_address(server).answers():
-        if time.monotonic() > deadline:
-            raise ServerDown(f"no CARLA server has answered at {server} for {timeout_s:g} s.")
-        time.sleep(1)

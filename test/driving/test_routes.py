@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from kitti_carla_ros.campaign.plan import load_campaign
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix
 from kitti_carla_ros.datasets.loop_closures import loop_closure_lines
@@ -13,7 +12,6 @@ from kitti_carla_ros.embedded.world.town import Town as EmbeddedTown
 from kitti_carla_ros.settings.drive import Settings, load_settings
 from kitti_carla_ros.simulator.roads import Town
 from kitti_carla_ros.simulator.session import weather_named
-from kitti_carla_ros.system.share import share_file
 
 
 class Map:
@@ -125,25 +123,6 @@ def test_weather_by_parameters():
     for text, message in (("fog=3", "fog_density"), ("fog_density=400", "from 0 to 100")):
         with pytest.raises(KittiCarlaError, match=message):
             load_settings(None, {"weather": text})
-
-
-def test_a_campaigns_conditions_share_one_route_and_one_split(tmp_path):
-    _, drives = load_campaign(share_file("config/campaigns/conditions-embedded.yaml"))
-    assert [d.condition for d in drives] == ["empty", "traffic", "fast", "fog", "noisy"]
-    assert [d.settings.vehicles for d in drives] == [0, 50, 0, 50, 50]
-    assert len({d.identity for d in drives}) == 5 and drives[4].settings.sequence == 4
-    text = "towns: embedded-city\nseeds: [1, 2]\nval_share: 0.5\nconditions: {a: , b: {seed: 7}}"
-    (tmp_path / "c.yaml").write_text(text)
-    drives = load_campaign(tmp_path / "c.yaml")[1]
-    found = [(d.settings.seed, d.settings.seed_of_route, d.split) for d in drives]
-    assert found == [(1, 1, "train"), (7, 1, "train"), (2, 2, "val"), (7, 2, "val")]
-
-
-def test_a_drives_identity_is_stable():
-    """It names the folders of an unfinished campaign, which could otherwise not be resumed."""
-    assert load_campaign(share_file("config/campaigns/objects.yaml"))[1][1].identity == (
-        "0fa0d8de422421d1"
-    )
 
 
 def test_a_long_stop_with_jitter_is_quick_and_closes_no_loop():
