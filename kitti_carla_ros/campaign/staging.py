@@ -6,7 +6,7 @@ from pathlib import Path
 from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import read_manifest
-from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, sensor_model_of
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, latest_alike, sensor_model_of
 
 # Hidden, so that no tool takes a part for the dataset.
 STAGING = ".drives"
@@ -21,7 +21,11 @@ def missing_drives(root: Path, drives: Sequence[DriveSpec]) -> list[DriveSpec]:
     """The drives still to record. The campaign may change, if it keeps those that are done."""
     done = set((root / STAGING).glob("done_*"))
     missing = [drive for drive in drives if done_folder(root, drive) not in done]
-    models = {sensor_model_of(manifest) for path in done if (manifest := read_manifest(path))}
+    # Only a condition can change the rig.
+    kinds = {drive.condition: drive.settings for drive in drives}.values()
+    lidars = [lidar for settings in kinds for lidar in settings.rig.lidars.values()]
+    manifests = filter(None, map(read_manifest, done))
+    models = {latest_alike(sensor_model_of(manifest), lidars) for manifest in manifests}
     if len(models | ({SENSOR_MODEL} if missing else set())) > 1:
         raise KittiCarlaError(
             f"the finished drives in {root} were recorded with another sensor model than this "

@@ -1,6 +1,6 @@
 """Turns a recording's exact hits into what its LiDARs measure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,18 @@ from kitti_carla_ros.sensors.lidar_returns import CLEAR_FOG_DENSITY, ReturnModel
 from kitti_carla_ros.settings.weather import PRESET_FOGS, parse_weather
 
 # Raise it when the same bag would give other points.
-SENSOR_MODEL = 2
+SENSOR_MODEL = 3
 
 
 def sensor_model_of(manifest: Mapping[str, Any]) -> int:
     """The version that a dataset's scans were made with. Version 1 left no note."""
     version: int = manifest.get("sensor_model", 1)
     return version
+
+
+def latest_alike(version: int, lidars: Iterable[LidarSettings]) -> int:
+    """The latest version that is sure to give these LiDARs the same points."""
+    return 3 if version == 2 and not any("glass" in own.effects for own in lidars) else version
 
 
 class SensorModel:
@@ -30,7 +35,7 @@ class SensorModel:
         for number, (name, lidar) in enumerate(start.rig.lidars.items()):
             if version == 1 and not lidar.effects:
                 continue  # such a dataset has the hits and intensities that its bag stores
-            if version != SENSOR_MODEL and not (version == 1 and _as_in_version_1(lidar, start)):
+            if version > SENSOR_MODEL or (version == 1 and not _as_in_version_1(lidar, start)):
                 raise KittiCarlaError(
                     f"the output folder's scans were made with sensor model {version}, and this "
                     f"release's model {SENSOR_MODEL} gives {name} other points. One dataset never "
@@ -41,6 +46,7 @@ class SensorModel:
                 lidar.T_base_sensor,
                 {} if lidar.weatherproof else weather,
                 (start.settings.sensor_seed, number),
+                solid_cargo=version >= 3,
             )
 
     def measure(self, exact: Sample) -> Sample:

@@ -21,6 +21,7 @@ _FAINT, _LOST = 1.1e-4, 2.6e-5
 _SPECKLE = 0.5  # standard deviation of the signal's logarithm
 _DARK = 0.06  # a reflectance below this reads as 0 at any range
 _WINDOWS = (0.66, 0.92)  # shares of a vehicle's height
+_CAB_SHARE = 0.25  # of the length of a van or truck, whose rest has no windows
 _LEAF_DEPTH_M = 0.35
 _TRUNK_WIDTH_M, _PLANT_GAP_M = 0.7, 0.5
 CLEAR_FOG_DENSITY = 2.0  # of CARLA's clear presets
@@ -36,6 +37,7 @@ class _Bodies(NamedTuple):
     points: Array  # their indices
     place: Array  # (N, 3) in the vehicle's box, from -0.5 to 0.5
     ray: Array  # (N, 3): how a metre along the ray changes `place`
+    cargo: Array  # whether they lie behind the cab of a van or truck
 
 
 class ReturnModel:
@@ -47,8 +49,11 @@ class ReturnModel:
         T_base_lidar: Array,
         weather: Mapping[str, float],
         seed: Sequence[int],
+        *,
+        solid_cargo: bool = True,
     ) -> None:
         """`weather` has CARLA's parameters, as far as they reach the LiDAR."""
+        self._solid_cargo = solid_cargo
         self._effects, self._T_base_lidar, self._seed = effects, T_base_lidar, seed
         self._salt = int(np.random.default_rng(seed).integers(2**20))
         # Each laser has its own offset, which shows as stripes in real scans.
@@ -87,7 +92,7 @@ class ReturnModel:
         # Without `losses` the weakest hits return too, until the weather takes half their light.
         kept = (signal if "losses" in effects else signal.clip(2 * _LOST)) * weathered > _LOST
         if "glass" in effects:
-            _through_windows(bodies, random, kept, deeper_m)
+            _through_windows(bodies, bodies.cargo & self._solid_cargo, random, kept, deeper_m)
         if "foliage" in effects:
             leaves = _leaves(points, sweep.instant, points_map)
             above_road_m = points_map[leaves, 2] - trajectory.at(stamp_ns)[0][2, 3]
@@ -136,7 +141,7 @@ def _bodies(
 ) -> _Bodies:
     things = [thing for thing in objects if thing.kind in ("car", "van", "truck", "bus")]
     if not things or sweep.instances is None:
-        return _Bodies(np.empty(0, int), np.empty((0, 3)), np.empty((0, 3)))
+        return _Bodies(np.empty(0, int), np.empty((0, 3)), np.empty((0, 3)), np.empty(0, bool))
     row_of = np.full(2**16, -1)
     row_of[[thing.instance for thing in things]] = range(len(things))
     index = np.flatnonzero(row_of[sweep.instances] >= 0)
@@ -150,15 +155,16 @@ def _bodies(
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     vectors = (points_map[index] - centres[rows] - moved, rays)
     place, ray = (np.einsum("nij,nj->ni", A_place_map, vector) for vector in vectors)
-    return _Bodies(index, place, ray)
+    has_cab = np.array([thing.kind in ("van", "truck") for thing in things])[rows]
+    return _Bodies(index, place, ray, has_cab & (place[:, 0] < 0.5 - _CAB_SHARE))
 
 
 def _through_windows(
-    bodies: _Bodies, random: np.random.Generator, kept: Array, deeper_m: Array
+    bodies: _Bodies, solid: Array, random: np.random.Generator, kept: Array, deeper_m: Array
 ) -> None:
     """Lets rays through windows, which the server makes opaque, to a seat or to nothing."""
     height, luck = bodies.place[:, 2] + 0.5, random.random(len(bodies.points))
-    window = (height > _WINDOWS[0]) & (height < _WINDOWS[1]) & (luck > 0.3)
+    window = (height > _WINDOWS[0]) & (height < _WINDOWS[1]) & (luck > 0.3) & ~solid
     depth_m = random.uniform(0.3, 1.3, len(luck))
     inside = (np.abs(bodies.place + depth_m[:, None] * bodies.ray) < (0.35, 0.35, 0.5)).all(axis=1)
     seat = window & inside & (luck < 0.6)

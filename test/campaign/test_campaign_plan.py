@@ -109,6 +109,30 @@ def test_the_shipped_campaigns_are_as_large_as_they_say():
         assert own.boxes == car.boxes
 
 
+def test_a_campaigns_conditions_share_one_route_and_one_split(tmp_path):
+    _, drives = load_campaign(SHIPPED / "conditions-embedded.yaml")
+    assert [d.condition for d in drives] == ["empty", "traffic", "fast", "fog", "noisy"]
+    assert [d.settings.vehicles for d in drives] == [0, 50, 0, 50, 50]
+    assert len({d.identity for d in drives}) == 5 and drives[4].settings.sequence == 4
+    text = "towns: embedded-city\nseeds: [1, 2]\nval_share: 0.5\nconditions: {a: , b: {seed: 7}}"
+    (tmp_path / "c.yaml").write_text(text)
+    drives = load_campaign(tmp_path / "c.yaml")[1]
+    found = [(d.settings.seed, d.settings.seed_of_route, d.split) for d in drives]
+    assert found == [(1, 1, "train"), (7, 1, "train"), (2, 2, "val"), (7, 2, "val")]
+
+
+def test_a_drives_identity_is_stable(tmp_path):
+    """It names the folders of an unfinished campaign, which could otherwise not be resumed."""
+    assert load_campaign(SHIPPED / "objects.yaml")[1][1].identity == "0fa0d8de422421d1"
+    plain = drives_of(tmp_path)[0].identity
+    for settings, same in (
+        ({"ego": {"light_priority": True}}, True),
+        ({"ego": {"light_priority": False}}, False),
+        ({"simulation": {"trust_version": True, "timeout_s": 5}}, True),
+    ):
+        assert (drives_of(tmp_path, settings=settings)[0].identity == plain) == same
+
+
 def dry_run(folder, capsys, **campaign):
     file = write_settings(folder / "c.yaml", {"towns": TOWNS} | campaign)
     status = main(["generate", str(file), "--dry-run", "--out", str(folder / "out")])
@@ -133,10 +157,10 @@ def test_bags_stay_if_either_place_asks_or_a_sensor_is_in_no_layout(tmp_path, ca
     assert "only copy of left_depth, right_depth" in dry_run(tmp_path, capsys, settings=deep)[1]
 
 
-def stage_first_drive(folder, **facts):
+def stage_first_drive(folder, settings=None, **facts):
     out, manifest = folder / "out", {"status": "unfinished", "source": "", "layouts": {}}
     write_manifest(out, manifest | {"campaign": {}})
-    write_manifest(done_folder(out, drives_of(folder)[0]), manifest | facts)
+    write_manifest(done_folder(out, drives_of(folder, settings=settings)[0]), manifest | facts)
 
 
 def test_bags_that_an_earlier_run_deleted_are_named(tmp_path, capsys):
@@ -150,6 +174,16 @@ def test_drives_of_an_earlier_sensor_model_are_not_joined_by_new_ones(tmp_path, 
     status, said = dry_run(tmp_path, capsys)
     assert status == 1 and "another sensor model" in said
     assert dry_run(tmp_path, capsys, towns=TOWNS[:1])[0] == 0
+
+
+@pytest.mark.parametrize(("effects", "status"), [("losses", 0), ("all", 1)])
+def test_drives_of_the_second_model_are_joined_unless_glass_tells_them_apart(
+    tmp_path, capsys, effects, status
+):
+    settings = {"lidar": {"effects": effects}}
+    stage_first_drive(tmp_path, settings, sensor_model=2)
+    found, said = dry_run(tmp_path, capsys, settings=settings)
+    assert found == status and ("another sensor model" if status else "1 drive(s) still") in said
 
 
 def test_a_dry_run_needs_no_ray_and_writes_nothing(tmp_path, capsys, monkeypatch):

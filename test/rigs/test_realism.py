@@ -1,5 +1,6 @@
 """The LiDAR's effects and KITTI's manner of boxes, against one drive's exact hits."""
 
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from kitti_carla_ros.check.folder import check_folder
 from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.geometry import transform_points
+from kitti_carla_ros.core.geometry import invert, transform_points
+from kitti_carla_ros.core.objects import TrueObject
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.datasets.kitti.box_styles import kitti_style_label
 from kitti_carla_ros.datasets.kitti.labels import Label
@@ -130,6 +132,35 @@ def test_each_effect_does_its_own_part(exact):
 
     moved = ranges_m(modelled(exact, ["foliage"])) - ranges_m(plain) > 1e-4
     assert set(plain.classes[moved]) == {PointClass.VEGETATION}
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "holed"),
+    [
+        ("car", 3, [True, True]),
+        ("bus", 3, [True, True]),
+        ("van", 3, [False, True]),
+        ("truck", 3, [False, True]),
+        ("truck", 2, [True, True]),
+    ],
+)
+def test_a_cargo_box_has_no_windows_but_in_an_earlier_models_dataset(exact, kind, version, holed):
+    """Points on the side, at a window's height: 100 on the rear 4 m, and 100 on the front 1 m."""
+    start, sample = start_in("ClearNoon", effects="glass"), exact[1]
+    T_map_lidar = (
+        sample.trajectory.at(sample.stamp_ns)[0] @ start.rig.lidars["velodyne"].T_base_sensor
+    )
+    centre = tuple(T_map_lidar[:3, 3] + (0, 8, 0))
+    thing = TrueObject(1, kind, False, centre, (0, 0, 0, 1), (6, 2, 3), (0.0, 0.0, 0.0))
+    along = np.r_[np.linspace(-3, 1, 100), np.linspace(2, 3, 100)]
+    side = np.column_stack([along, np.full(200, -1), np.full(200, 0.9)])
+    points = np.zeros(200, SLICE_POINT)
+    xyz_of(points)[:] = transform_points(invert(T_map_lidar) @ thing.T_map_box, side)
+    points["instance"], points["cos_incidence"], points["ring"] = 1, 1, along > 1.5
+    sweep = Sweep.of_points(points, np.array([sample.stamp_ns]), np.zeros(200, np.int32))
+    staged = dataclasses.replace(sample, sweeps={"velodyne": sweep}, objects=(thing,))
+    kept = np.bincount(SensorModel(start, version).measure(staged).sweeps["velodyne"].ring)
+    assert [n < 75 for n in kept] == holed and [n < 100 for n in kept] == holed
 
 
 def test_leaves_let_rays_in_and_trunks_do_not(exact):
