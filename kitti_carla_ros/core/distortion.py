@@ -11,6 +11,7 @@ from kitti_carla_ros.core.rectification import View, remap
 from kitti_carla_ros.core.sample import MAX_IMAGE_SIDE_PX
 
 _WIDEST_DEG = 80.0  # off the axis. A pinhole that sees further needs ever more pixels
+_DETAILED_DEG = 130.0  # Unreal chooses a model's detail by its share of the rendered image
 _MOST_RENDERED_PIXELS = 4  # for each of the camera's own
 _TABLE_STEPS = 20_000
 _ROUNDS = 12
@@ -51,7 +52,7 @@ class Distorter:
         return math.degrees(2 * math.atan(self.pinhole.size_wh[0] / 2 / self.pinhole.K[0, 0]))
 
     def check(self, camera: str) -> list[str]:
-        """Warns of black or blurred pixels, and raises if most are black."""
+        """Warns of black, blurred or coarse pixels, and raises if most are black."""
         why = f"more than {_WIDEST_DEG:g} degrees off its axis, or beyond its distortion's range"
         if self.black_share > 0.5:
             raise KittiCarlaError(
@@ -65,6 +66,12 @@ class Distorter:
             warnings.append(
                 f"{camera}: its lens is so wide that the image's middle is magnified "
                 f"{self.magnification:.1f} times from what is rendered."
+            )
+        if self.fov_deg > _DETAILED_DEG:
+            warnings.append(
+                f"{camera}: it is rendered {self.fov_deg:.0f} degrees wide. Over "
+                f"{_DETAILED_DEG:g}, a real CARLA server may draw coarse models nearby, and expose "
+                "for the rim. Look at its images, or use several narrower cameras."
             )
         return warnings
 

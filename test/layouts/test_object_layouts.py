@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import numpy as np
@@ -60,6 +61,15 @@ def test_every_point_of_an_object_lies_in_its_box(tmp_path, yaw, roll, pitch):
 def test_occlusion_follows_the_visible_share(tmp_path, blocked, own, expected):
     write(tmp_path, [sample(0, [thing(visibility=Visibility(100, blocked, own))])], "object")
     assert [[w[0], w[2]] for w in label_rows(tmp_path)] == ([expected] if expected else [])
+
+
+@pytest.mark.parametrize(("own_px", "expected"), [(70, ["DontCare"]), (0, [])])
+def test_a_parked_car_that_stops_no_ray_gets_no_box(tmp_path, own_px, expected):
+    """Some of CARLA's are only drawn, and it still lists those that a user has hidden."""
+    parked = thing(scenery=True, visibility=Visibility(100, 0, own_px))
+    write(tmp_path, [sample(0, [parked], unhit=[1])], "object,nuscenes")
+    assert [w[0] for w in label_rows(tmp_path)] == expected
+    assert json.loads(next(tmp_path.glob("nuscenes/*val/sample_annotation.json")).read_text()) == []
 
 
 def test_every_visible_vehicle_has_a_box_or_a_region_and_regions_come_last(tmp_path):

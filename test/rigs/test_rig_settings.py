@@ -139,6 +139,20 @@ def test_distortion_is_opencvs_to_a_twentieth_of_a_pixel(model, D):
     np.testing.assert_allclose(pixels, np.dstack(np.meshgrid(range(320), range(240))), atol=0.05)
 
 
+@pytest.mark.parametrize(
+    ("model", "fov_deg", "warned"),
+    [("equidistant", 100, False), ("equidistant", 150, True), ("plumb_bob", 140, True)],
+)
+def test_a_very_wide_rendering_is_warned_of(model, fov_deg, warned):
+    lens = {"width": 160, "height": 120, "fov_deg": fov_deg, "distortion_model": model}
+    sensors = {
+        "top": {"type": "lidar", "position_m": [0, 0, 2]},
+        "wide": {"type": "camera", "position_m": [0, 0, 1.8]} | lens,
+    }
+    view = Settings(sensors=sensors).rig.geometry.cameras["wide"]
+    assert any("coarse models" in line for line in Distorter(view).check("wide")) == warned
+
+
 def spinning(imu, seconds, rate=2.0):
     """The readings of a vehicle that turns on the spot."""
     model, period_ns = ImuModel(imu.model, [0]), imu.model.period_ns
