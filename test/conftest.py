@@ -18,6 +18,7 @@ LOOPBACK_ONLY = 'ip link set lo up; mount -t tmpfs -o size=4g tmpfs /dev/shm; ex
 
 # A test is slow if it is marked so, or if it or a fixture of it reaches one of these helpers.
 SLOW_HELPERS = {"drives.Run", "drives.server", "embedded_stage.serving", "staging.stage"}
+SLOW_HELPERS |= {"in_process.record_here"}
 
 
 def pytest_addoption(parser):

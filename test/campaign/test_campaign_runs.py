@@ -3,11 +3,10 @@
 import os
 import re
 import shutil
-import socket
 import sys
 import tempfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -198,10 +197,9 @@ def test_listed_servers_a_failing_drive_and_an_interrupted_merge(
     undisturbed, tmp_path, env, capsys
 ):
     out = tmp_path / "out"
-    with server() as alive, socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
+    with server() as alive, ExitStack() as doomed:
         campaign = CAMPAIGN | {
-            "servers": [f"127.0.0.1:{closed.getsockname()[1]}", alive],
+            "servers": [lost := doomed.enter_context(server()), alive],
             "seeds": [0, 1],
             "spawn_points": {"embedded-suburb": [0, 9999]},
             "retries": 0,
@@ -209,8 +207,10 @@ def test_listed_servers_a_failing_drive_and_an_interrupted_merge(
             "settings": SETTINGS | {"simulation": SETTINGS["simulation"] | {"timeout_s": 15}},
         }
         with generate(out, campaign, env) as run:
+            run.until((out / "manifest.json").exists)  # both have passed their first test
+            doomed.close()
             assert run.wait(PATIENCE_S) == 1
-    assert "Going on without a server" in run.output
+    assert f"Going on without the server {lost}: it has not answered" in run.output
     assert re.search(r"1 drive\(s\) are missing.*\n.*drive 01.*no spawn point 9999", run.output)
     assert len(done_in(out)) == 1 and manifest_of(out)["status"] == "unfinished"
 

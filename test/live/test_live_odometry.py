@@ -5,7 +5,8 @@ import time
 
 import numpy as np
 import pytest
-from drives import Run, record, small, write_settings
+from drives import Run, small, write_settings
+from in_process import record_here
 from live_graph import FRAMES, stamp_ms, type_named
 from live_motion import integrated_error_m
 from scipy.linalg import expm, logm
@@ -38,7 +39,7 @@ def long_drive(tmp_path_factory):
         cameras={"enabled": False},
         ego={"speed_kmh": 45, "obey_lights": False},
     )
-    return record(tmp_path_factory.mktemp("long") / "drive", settings)
+    return record_here(tmp_path_factory.mktemp("long") / "drive", settings)
 
 
 def motions_of(drive):

@@ -8,17 +8,31 @@ import time
 
 import pykitti
 import pytest
-from drives import kitti_digests, manifest_of, record, scans_in, small, start_recording
+from drives import kitti_digests, manifest_of, scans_in, small, start_recording
+from in_process import record_here
 
 from kitti_carla_ros import KittiCarlaError, convert_bag
 from kitti_carla_ros.datasets.conversion import claim
 
 ENDLESS = small(frames=5000)
+ISOLATED = "KITTI_CARLA_TEST_ISOLATED" in os.environ
 
 
 @pytest.fixture(scope="module")
-def reference(tmp_path_factory):
-    return record(tmp_path_factory.mktemp("reference") / "out", small(frames=40))
+def reference(tmp_path_factory, carla_address):
+    out = tmp_path_factory.mktemp("reference") / "out"
+    return record_here(out, small(frames=40, carla=carla_address))
+
+
+@pytest.fixture(scope="module")
+def interrupted(tmp_path_factory):
+    """The folder and the output of a drive that Ctrl-C ended."""
+    out = tmp_path_factory.mktemp("interrupted") / "my: drive #1"
+    with start_recording(out, ENDLESS | {"carla": "auto" if ISOLATED else "embedded"}) as run:
+        run.until(lambda: len(scans_in(out)) >= 5)
+        run.ctrl_c()
+        assert run.wait() == 130 and not run.strays()
+    return out, run.output
 
 
 def assert_whole(out, reference, at_least):
@@ -39,9 +53,6 @@ def assert_whole(out, reference, at_least):
     ("flags", "message"),
     [
         (["--carla", "127.0.0.1:1"], "no CARLA server answers at 127.0.0.1:1. Start it"),
-        (["--town", "Town01"], "CARLA's own maps need a real server"),
-        (["--town", "nowhere.xodr"], "cannot read the town nowhere.xodr"),
-        (["--weather", "clearnon"], "Did you mean ClearNoon?"),
         (["--frames", "0"], "frames: Input should be greater than or equal to 1"),
         (["--spawn-point", "99999"], "there is no spawn point 99999"),
     ],
@@ -53,25 +64,34 @@ def test_a_refusal_names_its_cause_and_leaves_nothing(tmp_path, flags, message):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.skipif(
-    "KITTI_CARLA_TEST_ISOLATED" not in os.environ, reason="port 2000 may be a user's"
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"town": "Town01"}, "CARLA's own maps need a real server"),
+        ({"town": "nowhere.xodr"}, "cannot read the town nowhere.xodr"),
+        ({"weather": "clearnon"}, "Did you mean ClearNoon?"),
+    ],
 )
-def test_auto_falls_back_aloud_but_never_for_a_carla_map(tmp_path):
-    with start_recording(tmp_path / "a", small(carla="auto", town="town01")) as run:
-        assert run.wait() == 1 and "the map 'town01' needs one" in run.output
-    with start_recording(tmp_path / "my: drive #1", small(carla="auto", frames=1)) as run:
-        assert run.wait() == 0 and run.output.count("EMBEDDED SIMULATOR") == 2
-    assert "EMBEDDED SIMULATOR" in manifest_of(tmp_path / "my: drive #1")["warnings"][-1]
+def test_so_does_each_other_refusal_before_the_server_is_asked(tmp_path, changes, message):
+    with pytest.raises(KittiCarlaError) as refusal:
+        record_here(tmp_path / "out", small(**changes))
+    assert message in str(refusal.value) and not (tmp_path / "out").exists()
 
 
-def test_the_bag_is_dropped_only_once_the_layouts_are_whole(tmp_path, reference):
-    out = record(tmp_path / "out", small(frames=40), "--drop-bag")
+@pytest.mark.skipif(not ISOLATED, reason="port 2000 may be a user's")
+def test_auto_falls_back_aloud_but_never_for_a_carla_map(tmp_path, interrupted):
+    with pytest.raises(KittiCarlaError, match="the map 'town01' needs one"):
+        record_here(tmp_path / "a", small(carla="auto", town="town01"))
+    out, output = interrupted
+    assert output.count("EMBEDDED SIMULATOR") == 2
+    assert "EMBEDDED SIMULATOR" in manifest_of(out)["warnings"][-1]
+
+
+def test_the_bag_is_dropped_only_once_the_layouts_are_whole(tmp_path, reference, carla_address):
+    """test_real_server_faults.py has the drive that fails, and so keeps it."""
+    out = record_here(tmp_path / "out", small(frames=40, carla=carla_address, bag={"keep": False}))
     kitti = {name: digest for name, digest in kitti_digests(out).items() if "motion/" not in name}
     assert not (out / "bag").exists() and kitti == kitti_digests(reference)
-    with start_recording(tmp_path / "failed", ENDLESS, "--drop-bag") as run:
-        run.until(lambda: scans_in(tmp_path / "failed"))
-        run.member("sim").kill()
-        assert run.wait() == 1 and (tmp_path / "failed/bag/bag.mcap").exists()
     with start_recording(tmp_path / "nothing", small(layouts="none"), "--drop-bag") as run:
         assert run.wait() == 1 and "nothing would be left" in run.output
 
@@ -84,27 +104,34 @@ def test_a_used_folder_is_left_alone(tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["thesis.tex"]
 
 
-def test_ctrl_c_leaves_a_valid_shorter_dataset(tmp_path, reference):
-    out = tmp_path / "out"
-    with start_recording(out, ENDLESS) as run:
-        run.until(lambda: len(scans_in(out)) >= 5)
-        run.ctrl_c()
-        assert run.wait() == 130 and not run.strays()
+def test_ctrl_c_leaves_a_valid_shorter_dataset(interrupted, reference):
+    out, _ = interrupted
     assert_whole(out, reference, 5)
     assert (manifest_of(out)["outcome"], manifest_of(out)["gaps"]) == ("interrupted", [])
 
 
-def test_a_slow_recorder_slows_the_simulation_and_loses_nothing(tmp_path, reference):
-    out = tmp_path / "out"
-    settings = small(frames=40, bag={"compress": True})
+def test_other_recordings_never_mix_in_and_a_slow_recorder_loses_nothing(
+    tmp_path, reference, carla_address
+):
+    out, env = tmp_path / "out", {"ROS_DOMAIN_ID": "9"}
+    settings = small(frames=40, carla=carla_address, bag={"compress": True})
     # Slowed, so that the drive cannot be over before the test has caught the recorder.
     with start_recording(out, settings, "--real-time-factor", 0.3) as run:
         run.until(lambda: scans_in(out))
-        recorder = run.member("nodes.recorder")
-        recorder.suspend()
-        time.sleep(4)
-        recorder.resume()
+        run.process.send_signal(signal.SIGTSTP)
+        with start_recording(tmp_path / "same", small(seed=9)) as refused:
+            assert refused.wait() == 1 and "ROS_DOMAIN_ID" in refused.output
+        with start_recording(tmp_path / "other", small(seed=9), env=env) as other:
+            seen = len(scans_in(out))
+            run.process.send_signal(signal.SIGCONT)
+            run.until(lambda: len(scans_in(out)) > seen)
+            recorder = run.member("nodes.recorder")
+            recorder.suspend()
+            time.sleep(4)
+            recorder.resume()
+            assert other.wait() == 0, other.output
         assert run.wait() == 0
+    assert not (tmp_path / "same").exists()
     assert "ticks/s" in run.output and " left" in run.output and "viewpoint" in run.output
     assert kitti_digests(out) == kitti_digests(reference)
     convert_bag(out / "bag", tmp_path / "unpacked")
@@ -187,23 +214,9 @@ def test_the_recorder_node_converts_an_existing_bag(reference, tmp_path):
     assert kitti_digests(tmp_path) == kitti_digests(reference)
 
 
-def test_two_recordings_at_once_never_mix(tmp_path, reference):
-    first, other = tmp_path / "first", tmp_path / "other"
-    with start_recording(first, small(frames=40), "--real-time-factor", 0.3) as run:
-        run.until(lambda: scans_in(first))
-        run.process.send_signal(signal.SIGTSTP)
-        with start_recording(tmp_path / "same", small(seed=9)) as refused:
-            assert refused.wait() == 1 and "ROS_DOMAIN_ID" in refused.output
-        run.process.send_signal(signal.SIGCONT)
-        record(other, small(seed=9), env={"ROS_DOMAIN_ID": "9"})
-        assert run.wait() == 0
-    assert not (tmp_path / "same").exists()
-    assert kitti_digests(first) == kitti_digests(reference)
-
-
 @pytest.fixture
 def small_disk(tmp_path):
-    if "KITTI_CARLA_TEST_ISOLATED" not in os.environ:
+    if not ISOLATED:
         pytest.skip("needs a mount namespace")
     disk = tmp_path / "disk"
     disk.mkdir()
@@ -216,10 +229,11 @@ def record_onto(disk, tmp_path, settings):
     return start_recording(tmp_path / "run", settings, "--out", disk / "out")
 
 
-def test_recording_stops_before_the_disk_fills(small_disk, tmp_path, reference):
-    with record_onto(small_disk, tmp_path, ENDLESS) as run:
-        assert run.wait() == 1 and "has no room" in run.output
-    with record_onto(small_disk, tmp_path, ENDLESS | {"bag": {"keep_free_gb": 0.01}}) as run:
+def test_recording_stops_before_the_disk_fills(small_disk, tmp_path, reference, carla_address):
+    with pytest.raises(KittiCarlaError, match="has no room"):
+        record_here(small_disk / "out", ENDLESS)
+    settings = ENDLESS | {"carla": carla_address, "bag": {"keep_free_gb": 0.01}}
+    with record_onto(small_disk, tmp_path, settings) as run:
         assert run.wait() == 1
     assert "The disk may hold only" in run.output and "nearly full" in run.output
     assert_whole(small_disk / "out", reference, 10)

@@ -7,8 +7,9 @@ import carla
 import numpy as np
 import pytest
 from drives import kitti_digests, manifest_of, record, scans_in, server, small, start_recording
+from in_process import record_here
 
-from kitti_carla_ros import convert_bag
+from kitti_carla_ros import KittiCarlaError, convert_bag
 
 TOWNS = [
     "Town01",
@@ -23,8 +24,9 @@ DRIVE = {"frames": 12, "seed": 3, "layouts": "odometry,object"}
 
 
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    return kitti_digests(record(tmp_path_factory.mktemp("clean") / "out", small(**DRIVE)))
+def undisturbed(tmp_path_factory, carla_address):
+    out = tmp_path_factory.mktemp("clean") / "out"
+    return kitti_digests(record_here(out, small(**DRIVE, carla=carla_address)))
 
 
 def world_at(address):
@@ -48,19 +50,20 @@ def test_late_shuffled_doubled_images_and_a_long_warm_up_under_load_change_nothi
 ):
     faults = ("late-images", "doubled-images", "lost-first-frame", "late-listen")
     with (
-        subprocess.Popen([sys.executable, "-c", "while True: pass"]) as load,
         server(*faults) as address,
+        subprocess.Popen([sys.executable, "-c", "while True: pass"]) as load,
     ):
         try:
             settings = small(**DRIVE, carla=address, simulation={"settle_s": 0.93})
-            out = record(tmp_path / "out", settings)
+            out = record_here(tmp_path / "out", settings)
         finally:
             load.kill()
     assert kitti_digests(out) == undisturbed
 
 
-def test_another_seed_gives_another_drive(tmp_path, undisturbed):
-    assert kitti_digests(record(tmp_path / "out", small(**DRIVE), "--seed", 4)) != undisturbed
+def test_another_seed_gives_another_drive(tmp_path, undisturbed, carla_address):
+    settings = small(**DRIVE, carla=carla_address) | {"seed": 4}
+    assert kitti_digests(record_here(tmp_path / "out", settings)) != undisturbed
 
 
 def test_an_absent_image_drops_its_frame_and_shifts_no_index(tmp_path, undisturbed):
@@ -81,7 +84,7 @@ def test_an_absent_image_drops_its_frame_and_shifts_no_index(tmp_path, undisturb
 
 def test_slipped_images_are_followed_and_listed(tmp_path):
     with server("slipping-tick") as address:
-        out = record(tmp_path / "out", small(carla=address, frames=20))
+        out = record_here(tmp_path / "out", small(carla=address, frames=20))
     slips = {
         s["frame"]: s["ticks"] for s in manifest_of(out)["camera_slips"] if s["image"] == "left"
     }
@@ -103,56 +106,55 @@ def test_a_hung_traffic_manager_ends_the_run_and_frees_the_server(tmp_path):
     assert manifest["frames_written"] == len(scans_in(tmp_path / "out")) >= 5
 
 
-def test_a_dead_server_keeps_what_was_recorded(tmp_path):
+def test_a_dead_server_keeps_what_was_recorded_and_the_bag_that_was_to_go(tmp_path):
     out = tmp_path / "out"
-    with start_recording(out, small(frames=5000)) as run:
+    with start_recording(out, small(frames=5000), "--drop-bag") as run:
         run.until(lambda: len(scans_in(out)) >= 5)
         run.member("sim").kill()
         assert run.wait() == 1 and not run.strays()
     assert "has vanished" in run.output and manifest_of(out)["outcome"] == "failed"
+    assert (out / "bag/bag.mcap").exists()
     assert convert_bag(out / "bag", tmp_path / "again")["frames_written"] == len(scans_in(out))
 
 
-def test_the_next_start_clears_up_after_a_killed_run(tmp_path, undisturbed):
+def test_the_next_start_clears_up_after_a_killed_run(tmp_path, undisturbed, caplog):
     with server() as address:
         with start_recording(tmp_path / "killed", small(carla=address, frames=5000)) as run:
             run.until(lambda: scans_in(tmp_path / "killed"))
-            env = {"ROS_DOMAIN_ID": "7"}
-            with start_recording(tmp_path / "second", small(carla=address), env=env) as second:
-                assert second.wait() == 1 and "another kitti_carla run is driving" in second.output
+            with pytest.raises(KittiCarlaError, match="another kitti_carla run is driving"):
+                record_here(tmp_path / "second", small(carla=address))
         assert world_at(address).get_settings().synchronous_mode
-        with start_recording(tmp_path / "out", small(**DRIVE, carla=address)) as run:
-            assert run.wait() == 0 and "Clearing up" in run.output
+        assert not run.strays()  # or its lock may outlast it
+        record_here(tmp_path / "out", small(**DRIVE, carla=address))
+        assert "Clearing up" in caplog.text
         assert_left_clean(address)
     assert kitti_digests(tmp_path / "out") == undisturbed
 
 
 def test_a_version_mismatch_is_refused(tmp_path):
-    with (
-        server("version=0.9.15") as address,
-        start_recording(tmp_path / "out", small(carla=address)) as run,
-    ):
-        assert run.wait() == 1
-    assert "pip install carla==0.9.15" in run.output and not (tmp_path / "out").exists()
+    with server("version=0.9.15") as address, pytest.raises(KittiCarlaError) as refusal:
+        record_here(tmp_path / "out", small(carla=address))
+    assert "pip install carla==0.9.15" in str(refusal.value) and not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("town", TOWNS)
-def test_carlas_own_road_networks(tmp_path, data_dir, town):
+def test_carlas_own_road_networks(tmp_path, data_dir, carla_address, town):
     settings = small(frames=8, simulation={"step_s": 0.001}, lidar={"points_per_second": 320_000})
-    manifest = manifest_of(
-        record(tmp_path / "out", settings, "--town", data_dir / f"towns/{town}.xodr")
-    )
+    place = {"carla": carla_address, "town": str(data_dir / f"towns/{town}.xodr")}
+    manifest = manifest_of(record_here(tmp_path / "out", settings | place))
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (8, 800, [])
     assert manifest["distance_m"] > 0.3
 
 
 @pytest.mark.parametrize("name, least_m", [("fabriksgatan", 15), ("straight_500m", 400)])
-def test_other_tools_open_networks_are_driven_to_a_dead_end(tmp_path, data_dir, name, least_m):
+def test_other_tools_open_networks_are_driven_to_a_dead_end(
+    tmp_path, data_dir, carla_address, name, least_m
+):
     """The first has lanes without a road mark."""
     ego = {"speed_kmh": 50, "obey_lights": False}
     cheap = {"cameras": {"width": 32, "height": 32}, "simulation": {"step_s": 0.05}}
     settings = small(frames=2000, vehicles=0, cyclists=0, ego=ego, **cheap)
-    town = data_dir / f"towns/other-tools/{name}.xodr"
-    manifest = manifest_of(record(tmp_path / "out", settings, "--town", town))
+    place = {"carla": carla_address, "town": str(data_dir / f"towns/other-tools/{name}.xodr")}
+    manifest = manifest_of(record_here(tmp_path / "out", settings | place))
     assert (manifest["outcome"], manifest["gaps"]) == ("complete", [])
     assert "dead end" in manifest["reason"] and manifest["distance_m"] > least_m
