@@ -139,10 +139,10 @@ def test_a_version_mismatch_is_refused(tmp_path):
 
 @pytest.mark.parametrize("town", TOWNS)
 def test_carlas_own_road_networks(tmp_path, data_dir, carla_address, town):
-    settings = small(frames=8, simulation={"step_s": 0.001}, lidar={"points_per_second": 320_000})
+    settings = small(frames=10, simulation={"step_s": 0.001}, lidar={"points_per_second": 320_000})
     place = {"carla": carla_address, "town": str(data_dir / f"towns/{town}.xodr")}
     manifest = manifest_of(record_here(tmp_path / "out", settings | place))
-    assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (8, 800, [])
+    assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (10, 1000, [])
     assert manifest["distance_m"] > 0.3
 
 
