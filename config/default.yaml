@@ -66,6 +66,8 @@ town: ""                      # a map's name or a .xodr file; empty reloads the 
 weather: ClearNoon            # one of CARLA's presets; or {preset: WetNoon, fog_density: 40}
 attach: false                 # true records in the server's world as it stands
 ego_role: hero                # with attach: the role or the id of the vehicle to record
+ego_wait_s: 0.0               # with attach: wall time to wait for your script to spawn that vehicle
+traffic_manager_port: 8000    # with attach: that of your script's Traffic Manager; see docs/attach.md
 wipe: false                   # true loads the world even if it holds another client's actors
 frames: 200
 seed: 0                       # of the traffic

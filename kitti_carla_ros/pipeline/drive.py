@@ -15,6 +15,7 @@ from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE
 from kitti_carla_ros.sensors.base import Message, Observation
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.driver import CommandDriver
+from kitti_carla_ros.simulator.ego import EgoLost
 from kitti_carla_ros.simulator.run import SimulationRun, Slice
 from kitti_carla_ros.simulator.server import choose_server, embedded_server
 from kitti_carla_ros.simulator.session import Session, weather_named
@@ -87,23 +88,39 @@ class Drive:
         )
         encoder = SliceEncoder(start)
         outlet.start(start)
+        ending = self._send_sweeps(run, encoder)
+        if self._whole:
+            return ""
+        log.warning("The drive ends after %d sweeps: %s.", self._sweeps, ending)
+        return ending
+
+    @property
+    def _whole(self) -> bool:
+        return self._sweeps - self.sweeps_lacking_images == self._frames
+
+    def _send_sweeps(self, run: SimulationRun, encoder: "SliceEncoder") -> str:
+        """Returns what ended the drive, if not the count of its frames."""
         self._before_sweep(run)
         slices = run.slices()
-        for part in slices:
-            outlet.send(encoder.messages(part))
-            if part.capture and (missing := part.capture.record.missing):
-                self.sweeps_lacking_images += 1
-                log.warning("Sweep %d lacks its %s image.", self._sweeps, " and ".join(missing))
-            if part.ends_sweep:
-                self._sweeps += 1
-                whole = self._sweeps - self.sweeps_lacking_images == self._frames
-                if whole or run.scene.ending:
-                    break
-                self._before_sweep(run)
-        outlet.send(encoder.last_readings(slices, START_NS + self._sweeps * settings.sweep_ns))
-        if whole:
-            return ""
-        log.warning("The drive ends after %d sweeps: %s.", self._sweeps, run.scene.ending)
+        try:
+            for part in slices:
+                self._outlet.send(encoder.messages(part))
+                if part.capture and (missing := part.capture.record.missing):
+                    self.sweeps_lacking_images += 1
+                    log.warning("Sweep %d lacks its %s image.", self._sweeps, " and ".join(missing))
+                if part.ends_sweep:
+                    self._sweeps += 1
+                    if self._whole or run.scene.ending:
+                        break
+                    self._before_sweep(run)
+            end_ns = START_NS + self._sweeps * self._settings.sweep_ns
+            self._outlet.send(encoder.last_readings(slices, end_ns))
+        except EgoLost as lost:
+            if not (self._settings.attach and self._sweeps):
+                raise KittiCarlaError(
+                    f"{lost}. Record a vehicle that stays, and that drives by its physics."
+                ) from None
+            return str(lost)
         return run.scene.ending
 
     def _before_sweep(self, run: SimulationRun) -> None:

@@ -31,6 +31,7 @@ from kitti_carla_ros.settings.weather import DEFAULT_PRESET, Weather
 from kitti_carla_ros.system.yaml_models import Model, read_yaml, validated
 
 _OUR_WORLD = ("town", "weather", "wipe", "vehicles", "cyclists", "pedestrians")
+_THEIR_WORLD = ("ego_role", "ego_wait_s", "traffic_manager_port")
 _EVEN_BEAMS = ("channels", "upper_fov_deg", "lower_fov_deg")
 # Keys that say the same thing in another way.
 _REPLACES = {
@@ -94,6 +95,8 @@ class Settings(Export):
     weather: Weather = Field(default=DEFAULT_PRESET, description="as in WetNoon,fog_density=40")
     attach: bool = Field(default=False, description="record in the server's world as it stands")
     ego_role: str = "hero"
+    ego_wait_s: float = Field(default=0.0, ge=0, le=86_400)
+    traffic_manager_port: int = Field(default=8000, ge=1, le=65_535)
     wipe: bool = Field(default=False, description="load over another client's actors")
     seed: int = Field(default=0, ge=0, lt=2**31, description="of the traffic, route and noise")
     route_seed: int | None = Field(default=None, ge=0, lt=2**31, description="of the route alone")
@@ -185,8 +188,9 @@ class Settings(Export):
         changed = [key for key in _OUR_WORLD if getattr(self, key) not in (_default(key), 0)]
         if self.attach and changed:
             raise ValueError(f"attach records the world as it stands; leave out {changed[0]}")
-        if self.ego_role != _default("ego_role") and not self.attach:
-            raise ValueError("ego_role names a vehicle of another client's; add attach")
+        theirs = [key for key in _THEIR_WORLD if getattr(self, key) != _default(key)]
+        if theirs and not self.attach:
+            raise ValueError(f"{theirs[0]} is for another client's world; add attach")
         return self
 
     @field_validator("format_version")

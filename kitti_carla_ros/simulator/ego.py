@@ -1,6 +1,9 @@
 """The ego vehicle: spawning or finding it, and its pose and twist at each tick."""
 
+import logging
 import math
+import time
+from collections.abc import Callable
 
 import carla
 
@@ -12,12 +15,22 @@ from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
 from kitti_carla_ros.simulator.sensors import scanner_quat
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.ticker import Stopped
+from kitti_carla_ros.system.clock import awake_s
 from kitti_carla_ros.system.yaml_models import suggestion
 
+log = logging.getLogger(__name__)
+
 HERO = "hero"
+_WAITING_TICK_S = 0.02
+_JUMP_M = 0.1  # in one tick, beyond what its velocity explains
 _NEW_ORIGIN_M = 100.0  # a large map's origin moves by whole tiles
 _STEEPEST_RISE = math.sin(math.radians(80))
 _AGREED_M, _AGREED_RAD = 0.02, math.radians(0.1)
+
+
+class EgoLost(KittiCarlaError):
+    """Another client has removed the ego, or put it somewhere else."""
 
 
 def spawn_ego(session: Session, at: carla.Transform) -> carla.Actor:
@@ -38,9 +51,8 @@ def spawn_ego(session: Session, at: carla.Transform) -> carla.Actor:
 
 def find_ego(session: Session) -> carla.Actor | None:
     """The vehicle whose role or id is `ego_role`. None if the world simply has no hero."""
-    wanted, vehicles = session.settings.ego_role, session.world.get_actors().filter("vehicle.*")
-    roles = {vehicle.id: vehicle.attributes.get("role_name", "") for vehicle in vehicles}
-    found = [actor_id for actor_id, role in roles.items() if wanted in (role, str(actor_id))]
+    wanted, roles = session.settings.ego_role, _roles(session.world)
+    found = _matching(roles, wanted)
     if len(found) > 1:
         raise KittiCarlaError(
             f"{len(found)} vehicles have the role {wanted!r}. Give one's id as ego_role: "
@@ -49,7 +61,35 @@ def find_ego(session: Session) -> carla.Actor | None:
     if not found and wanted != HERO:
         hint = suggestion(wanted, sorted(set(roles.values()))) if roles else "It has no vehicle."
         raise KittiCarlaError(f"no vehicle in this world has the role or id {wanted!r}. {hint}")
-    return vehicles.find(found[0]) if found else None
+    return session.world.get_actor(found[0]) if found else None
+
+
+def wait_for_ego(session: Session, stopping: Callable[[], bool]) -> None:
+    """Ticks slowly until another client has spawned the ego, for `ego_wait_s` at most."""
+    wanted, wait_s = session.settings.ego_role, session.settings.ego_wait_s
+    if not (session.guest and wait_s):
+        return
+    log.info("Waiting for a vehicle with the role %s. Start your script now.", wanted)
+    deadline = awake_s() + wait_s
+    while not _matching(_roles(session.world), wanted):
+        if stopping():
+            raise Stopped
+        if awake_s() > deadline:
+            raise KittiCarlaError(
+                f"no vehicle with the role or id {wanted!r} came within {wait_s:g} s. Check "
+                "ego_role, or raise ego_wait_s; generate_traffic.py needs --hero."
+            )
+        time.sleep(_WAITING_TICK_S)
+        session.guest.clock.tick()
+
+
+def _roles(world: carla.World) -> dict[int, str]:
+    vehicles = world.get_actors().filter("vehicle.*")
+    return {vehicle.id: vehicle.attributes.get("role_name", "") for vehicle in vehicles}
+
+
+def _matching(roles: dict[int, str], wanted: str) -> list[int]:
+    return [actor_id for actor_id, role in roles.items() if wanted in (role, str(actor_id))]
 
 
 class EgoTracker:
@@ -64,12 +104,16 @@ class EgoTracker:
         self._lidar_base = session.rig.lidars[self.lidar].beam_origin_m
         self._quat_sensor_base = conjugate(quats[self.lidar])
         self._origin_map: Vector = (0.0, 0.0, 0.0)
-        self.centre_of_mass = CentreOfMass(settings.timing.tick_ns / 1e9)
+        self._tick_s = settings.timing.tick_ns / 1e9
+        self._before: carla.ActorSnapshot | None = None
+        self.centre_of_mass = CentreOfMass(self._tick_s)
 
     def motion(self, header: carla.Transform, snapshot: carla.WorldSnapshot) -> Motion:
         """The ego's motion. Its pose is from the LiDAR's header, where the rays were cast from."""
         if (ego := snapshot.find(self._ego_id)) is None:
-            raise KittiCarlaError("the ego has vanished; another client may have destroyed it.")
+            raise EgoLost("another client has removed the ego")
+        if self._session.guest:
+            self._require_no_jump(ego)
         stated = ego.get_transform()
         quat = multiply(quat_of(header.rotation), self._quat_sensor_base)
         quat = quat_of(stated.rotation) if self._upright else quat
@@ -94,6 +138,17 @@ class EgoTracker:
         self.centre_of_mass.add(position, quat, velocity_map)
         velocity_base = self.centre_of_mass.base_velocity(rotate(back, velocity_map), spin_base)
         return Motion(position, quat, velocity_base, spin_base)
+
+    def _require_no_jump(self, ego: carla.ActorSnapshot) -> None:
+        """Raises on a jump, which would tear the sweep and put a spike into the IMU."""
+        before, self._before = self._before or ego, ego
+        moved_m = ego.get_transform().location.distance(before.get_transform().location)
+        speed_mps = max(state.get_velocity().length() for state in (before, ego))
+        if moved_m > 1.5 * speed_mps * self._tick_s + _JUMP_M:
+            raise EgoLost(
+                f"another client has moved the ego by {moved_m:.1f} m at once, as a hybrid "
+                "Traffic Manager does with any vehicle that is not near a hero"
+            )
 
     def _follow_origin(self, position: Vector, stated_map: Vector) -> None:
         """Follows a jump of the origin.

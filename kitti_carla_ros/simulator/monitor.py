@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import TrueObject, Vector
 from kitti_carla_ros.core.quaternions import rotate
 from kitti_carla_ros.core.trajectory import Motion
@@ -19,6 +19,9 @@ _WALKING_S = 0.5
 # Longer than a red light. Shorter at the start, so that a short drive gets the warning too.
 _STANDING_S, _STANDING_AT_START_S, _STANDING_M = 45.0, 10.0, 1.0
 _TIPPED_RAD = math.radians(45)
+# A pedestrian must have points if it is this near and visible, and this many rays cross its trunk.
+_NEAR_M, _VISIBLE_SHARE, _RAYS_ON_TRUNK, _TRUNK_M = 20.0, 0.8, 8, (0.25, 0.6)
+_SWEEPS_WITHOUT_POINTS = 5
 
 
 class DriveMonitor:
@@ -28,6 +31,9 @@ class DriveMonitor:
         self._frame = 0
         self._rig = settings.rig
         self._points, self._labelled = dict.fromkeys(self._rig.lidars, 0), False
+        self._instances: list[Array] = []  # of this sweep's points, from KITTI's LiDAR
+        self._in_plain_view: list[int] = []
+        self._sweeps_unhit = 0
         self._walkers: tuple[int, dict[int, Vector]] = 0, {}  # a stamp, and where they were
         self._standing: tuple[int, Vector] | None = None  # since when, and where
         self._patience_s = _STANDING_AT_START_S + settings.stand_s
@@ -38,8 +44,10 @@ class DriveMonitor:
             self._points[lidar] += len(points)
             if len(points) and not self._labelled:
                 self._labelled = bool(points["class"].any())  # 0 is unlabelled
+        self._instances.append(slices[self._rig.kitti.lidar]["instance"])
         if not ends_sweep:
             return
+        self._check_walkers_are_hit()
         for lidar, rays in self._rig.rays.items():
             if self._points[lidar] < _LEAST_SHARE_OF_RAYS * rays:
                 self._warn(
@@ -63,6 +71,7 @@ class DriveMonitor:
             if camera in capture.images:
                 self._check_image(camera, capture.images[camera])
         self._check_walkers(record.camera_ns, record.objects)
+        self._in_plain_view = [o.instance for o in record.objects if self._must_be_hit(o, ego)]
         self._check_ego(record.camera_ns, ego)
 
     def _check_image(self, camera: str, image: Array) -> None:
@@ -84,8 +93,6 @@ class DriveMonitor:
         then_ns, before = self._walkers
         if (elapsed_s := (stamp_ns - then_ns) / 1e9) < _WALKING_S:
             return
-        if self._settings.attach:  # another client's walkers report their own velocity
-            return
         walking = [o for o in objects if o.kind == "pedestrian" and any(o.velocity_map)]
         self._walkers = stamp_ns, {o.instance: o.centre_map for o in walking}
         shares = [
@@ -98,6 +105,34 @@ class DriveMonitor:
                 "walkers",
                 "the pedestrians do not walk, though their labels say so. Set pedestrians to 0, "
                 "and report what `kitti-carla doctor --carla` finds.",
+            )
+
+    def _must_be_hit(self, item: TrueObject, ego: Motion) -> bool:
+        """Whether it is a pedestrian in plain view of the left camera and of KITTI's LiDAR."""
+        seen, lidar = item.visibility, self._rig.lidars[self._rig.kitti.lidar]
+        if item.kind != "pedestrian" or not seen or seen.visible_share < _VISIBLE_SHARE:
+            return False
+        T_map_base = pose_matrix(ego.position_map, ego.quat_xyzw)
+        T_map_lidar = T_map_base @ pose_matrix(lidar.beam_origin_m, lidar.quat_xyzw)
+        ((x, y, z),) = transform_points(invert(T_map_lidar), np.array([item.centre_map]))
+        if not 1 < (away_m := math.hypot(x, y)) < min(_NEAR_M, 0.9 * lidar.range_m):
+            return False
+        even_deg = np.linspace(lidar.lower_fov_deg, lidar.upper_fov_deg, lidar.channels)
+        heights_m = away_m * np.tan(np.radians(lidar.elevations_deg or even_deg))
+        rings = np.count_nonzero(np.abs(heights_m - z) < _TRUNK_M[1] / 2)
+        return bool(rings * int(_TRUNK_M[0] / away_m / math.tau * lidar.columns) >= _RAYS_ON_TRUNK)
+
+    def _check_walkers_are_hit(self) -> None:
+        if self._in_plain_view:
+            hit = np.isin(self._in_plain_view, np.concatenate(self._instances)).any()
+            self._sweeps_unhit = 0 if hit else self._sweeps_unhit + 1
+        self._instances, self._in_plain_view = [], []
+        if self._sweeps_unhit == _SWEEPS_WITHOUT_POINTS:
+            self._warn(
+                "walker points",
+                "near pedestrians that the camera sees have boxes but no LiDAR points. Rays pass "
+                "through a walker whose collisions are off: call set_collisions(True) on yours, "
+                "or report what `kitti-carla doctor --carla` finds.",
             )
 
     def _check_ego(self, stamp_ns: int, ego: Motion) -> None:

@@ -16,7 +16,7 @@ from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.simulator.capture import Capture, Capturer, TickState
-from kitti_carla_ros.simulator.ego import EgoTracker
+from kitti_carla_ros.simulator.ego import EgoTracker, wait_for_ego
 from kitti_carla_ros.simulator.identities import ObjectBoxes
 from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.scene import Scene
@@ -77,6 +77,7 @@ class SimulationRun:
         self._settings = settings = session.settings
         self._timing = settings.timing
         self._seam_deg = 0.0
+        wait_for_ego(session, stopping)
         self.scene = Scene(session, endless)
         self.truth, ego = self.scene.truth, self.scene.ego
         # Its first tick also waits for the Traffic Manager's thread to become synchronous.
@@ -84,6 +85,8 @@ class SimulationRun:
         began, first_frame = time.monotonic(), self._ticker.frame
         self._sensors = Sensors(session, self._ticker, ego)
         self.ticks_per_s = (self._ticker.frame - first_frame) / (time.monotonic() - began)
+        if session.guest:
+            session.guest.warn_of_unknown_drivers(ego.id)
         self.ego = EgoTracker(session, ego.id)
         self._capturer = Capturer(session, self.truth, np.arange(256, dtype=np.uint8))
         rig, seed = session.rig, settings.sensor_seed

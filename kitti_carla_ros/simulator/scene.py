@@ -22,7 +22,7 @@ class Scene:
         if settings.attach and existing is None:
             session.warn(
                 "This world has no vehicle with the role hero, so one is added for the drive. "
-                "ego_role names another."
+                "ego_role names another, and ego_wait_s waits for it."
             )
         self.planned: PlannedRoute | None = None
         ours_to_drive = settings.control == "auto" and (existing is None or settings.route)
@@ -35,6 +35,7 @@ class Scene:
             self.ego = spawn_ego(session, start)
         else:
             self.ego, start = existing, existing.get_transform()
+        self._session = session
         self._start_map = vector_of(start.location)
         self.truth = Truth(session, self.ego.id)
 
@@ -43,8 +44,8 @@ class Scene:
             self.driver = CommandDriver(session, self.ego)
         elif self.planned and settings.ego.speed_kmh:
             self.driver = RouteDriver(session, self.ego, self.planned.route, self.truth)
-        if self.driver and existing is not None:
-            session.borrow(existing)
+        if self.driver and existing is not None and session.guest:
+            session.guest.borrow(existing)
         self._route_driver = self.driver if isinstance(self.driver, RouteDriver) else None
         self.traffic = None
         if not settings.attach:
@@ -66,5 +67,7 @@ class Scene:
 
     def commands(self, tick: int, sweep_tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
         """The commands to send with a drive's `tick`. `snapshot` is of the tick before."""
+        if (guest := self._session.guest) and guest.clock.frame > snapshot.frame:
+            return []  # the world is ahead, so they would answer a state that has passed
         commands = self.traffic.commands(sweep_tick, snapshot) if self.traffic else []
         return commands + self.driver.commands(tick, snapshot) if self.driver else commands

@@ -14,6 +14,7 @@ from kitti_carla_ros.recorded.records import Simulator
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import roundings
 from kitti_carla_ros.settings.weather import RANGES, parse_weather
+from kitti_carla_ros.simulator.attached.guest import Guest
 from kitti_carla_ros.simulator.lease import (
     TIMEOUT_S,
     ServerLease,
@@ -67,8 +68,8 @@ class Session:
         self.rig = settings.rig
         self._warned_of: set[str] = set()
         self.traffic_manager: carla.TrafficManager | None = None
+        self.guest: Guest | None = None  # once attached
         self._actor_ids: list[int] = []
-        self._borrowed: list[int] = []
         self._changed = False  # whether we have touched the world
         self._sensors: list[carla.Sensor] = []
         self._tick_callbacks: list[int] = []
@@ -129,7 +130,9 @@ class Session:
         self._changed = True
         apply_settings(self.world, synchronous)
         wait_for_rest(self.world, self.address, settings.simulation.timeout_s)
-        if not settings.attach:
+        if settings.attach:
+            self.guest = Guest(self.client, self.address, settings, self.warn_once)
+        else:
             self.world = load()
             apply_settings(self.world, synchronous)
             self.world.set_weather(weather)
@@ -148,10 +151,6 @@ class Session:
             return current, name
         self.open_world()
         return self.map, self.town
-
-    def borrow(self, vehicle: carla.Actor) -> None:
-        """Notes that we drive another client's vehicle, which `close` then brakes."""
-        self._borrowed.append(vehicle.id)
 
     def start_traffic_manager(self) -> None:
         """Starts a Traffic Manager in this process, and limits its open port to this machine."""
@@ -206,12 +205,12 @@ class Session:
         if not self._changed:
             self._lease.release(restored=not self._lease.inherited)
             return
-        brake = carla.VehicleControl(brake=1.0)
-        stops = [carla.command.ApplyVehicleControl(i, brake) for i in self._borrowed]
-        if (alive := self.address.answers()) and stops:
-            attempt("brake the ego", lambda: self.client.apply_batch_sync(stops))
-        original = self._lease.original
+        alive, original = self.address.answers(), self._lease.original
+        if alive and (guest := self.guest):
+            attempt("leave the world", lambda: guest.leave(original))
         self._lease.release(restored=alive and restore(self.client, self._actor_ids, original))
+        if self.guest:
+            self.guest.close(synchronous=original["synchronous_mode"])
 
     def rescue(self) -> None:
         """Restores the server from another thread, when this session's own client hangs."""
@@ -219,6 +218,8 @@ class Session:
         if not address.private and address.answers():
             restored = restore_from_outside(address.host, address.port, self._actor_ids, original)
             self._lease.release(restored=restored)
+        if self.guest:
+            self.guest.manager.hand_back(synchronous=original["synchronous_mode"])
 
     def _remove_leftovers(self) -> None:
         """Removes the sensors of an attached run that was killed."""

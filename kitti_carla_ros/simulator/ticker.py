@@ -2,25 +2,23 @@
 
 import logging
 import queue
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import carla
-import msgpack
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.simulator.attached.manager import STEP_NS, WAKE
+from kitti_carla_ros.simulator.rpc import Rpc
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.world import ONE_TICKER
 from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger(__name__)
 
-# The Traffic Manager's controller assumes this step, whatever the real one is.
-_TRAFFIC_MANAGER_STEP_S = 0.05
 _POLL_S = 0.2
 # After this long without an answer, look whether the server is still there.
 _SUSPICIOUS_S = 1.0
@@ -41,14 +39,8 @@ def wake_traffic_manager(port: int) -> None:
     and `world.tick()` waits for ever. Leaving synchronous mode signals again. The Python call for
     that needs a lock that the stuck tick holds, but the Traffic Manager's own RPC port does not.
     """
-    # In one packet, so that the mode is back before the step is over.
-    calls = [[0, 0, "set_synchronous_mode", [False]], [0, 1, "set_synchronous_mode", [True]]]
-    with socket.create_connection(("127.0.0.1", port), _WAKE_TIMEOUT_S) as connection:
-        connection.sendall(b"".join(map(msgpack.packb, calls)))
-        replies = msgpack.Unpacker(connection.makefile("rb", buffering=0))
-        for _ in calls:
-            if (error := next(replies, [1, 0, "no answer"])[2]) is not None:
-                raise ConnectionError(f"the Traffic Manager refused to wake: {error}")
+    with closing(Rpc("127.0.0.1", port, _WAKE_TIMEOUT_S)) as manager:
+        manager.call(*WAKE)
 
 
 class Ticker:
@@ -66,9 +58,7 @@ class Ticker:
         simulation = session.settings.simulation
         self._timeout_s = simulation.timeout_s
         self._always_tick = simulation.tick_every_step
-        self._period = max(
-            1, round(_TRAFFIC_MANAGER_STEP_S * 1e9 / session.settings.timing.tick_ns)
-        )
+        self._period = max(1, round(STEP_NS / session.settings.timing.tick_ns))
         self._blocked_since: float | None = None
         self._closed = threading.Event()
         self._snapshots = Inbox()
@@ -83,6 +73,10 @@ class Ticker:
         do not queue with them. `tick` counts a drive's ticks, and is None during the warm-up.
         """
         self.frame += 1
+        if guest := self._session.guest:
+            with self.watched():
+                guest.request(self.frame, commands)
+            return
         client = self._session.client
         # It steps in mid-period, so that its blocking never delays the end of a sweep.
         with_traffic_manager = tick is not None and tick % self._period == self._period // 2
@@ -114,7 +108,11 @@ class Ticker:
 
     def snapshot(self, frame: int) -> carla.WorldSnapshot:
         """Waits for a frame's world state. Call it once a frame, in order."""
-        return self.message_of(frame, self._snapshots, "world state")
+        snapshot = self.message_of(frame, self._snapshots, "world state")
+        if guest := self._session.guest:
+            with self.watched():
+                guest.see(snapshot)
+        return snapshot
 
     def message_of(self, frame: int, inbox: Inbox, what: str) -> Any:
         if (message := self.message_within(frame, inbox, self._timeout_s)) is None:
@@ -161,7 +159,8 @@ class Ticker:
 
     def _tick(self) -> int:
         with self.watched():
-            return int(self._session.world.tick())
+            guest = self._session.guest
+            return guest.clock.tick() if guest else int(self._session.world.tick())
 
     def _wake(self) -> None:
         log.warning(

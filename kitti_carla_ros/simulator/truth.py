@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -103,12 +103,10 @@ class Truth:
     def obstacles(self, snapshot: carla.WorldSnapshot, ego_map: Vector, radius_m: float) -> Array:
         """The actors near the ego, as `OBSTACLE`."""
         rows, ego = [], carla_location(ego_map)
-        for actor_id, actor in self._actors.items():
-            if (state := snapshot.find(actor_id)) is None:
-                continue
+        for actor_id, actor, state in self._present(snapshot):
             transform = state.get_transform()
             if transform.location.distance(ego) < radius_m:
-                velocity = self.velocities_map.get(actor_id) or vector_of(state.get_velocity())
+                velocity = self._velocity(state, snapshot)
                 length, width, _ = actor.size_lwh
                 place, yaw = (
                     vector_of(transform.location),
@@ -135,10 +133,7 @@ class Truth:
         radius_m = max(_SCENERY_RADIUS_M, self._session.rig.reach_m)
         objects = [self._scenery[i] for i in self._near(ego_map, radius_m)]
         actor_ids = [0] * len(objects)
-        for actor_id, actor in self._actors.items():
-            # The Traffic Manager destroys vehicles that stay stuck.
-            if (state := snapshot.find(actor_id)) is None:
-                continue
+        for actor_id, actor, state in self._present(snapshot):
             transform = state.get_transform()
             quat, (x, y, z) = quat_of(transform.rotation), vector_of(transform.location)
             dx, dy, dz = rotate(quat, actor.centre_actor)
@@ -150,12 +145,27 @@ class Truth:
                     centre_map=(x + dx, y + dy, z + dz),
                     quat_xyzw=multiply(quat, actor.quat_actor_box),
                     size_lwh=actor.size_lwh,
-                    velocity_map=self.velocities_map.get(actor_id)
-                    or vector_of(state.get_velocity()),
+                    velocity_map=self._velocity(state, snapshot),
                 )
             )
             actor_ids.append(actor_id)
         return objects, np.array(actor_ids, np.int64)
+
+    def _present(
+        self, snapshot: carla.WorldSnapshot
+    ) -> Iterator[tuple[int, _Actor, carla.ActorSnapshot]]:
+        guest = self._session.guest
+        for actor_id, actor in self._actors.items():
+            # The Traffic Manager destroys vehicles that stay stuck.
+            state = snapshot.find(actor_id)
+            if state is not None and not (guest and guest.actors.is_hidden(state)):
+                yield actor_id, actor, state
+
+    def _velocity(self, state: carla.ActorSnapshot, snapshot: carla.WorldSnapshot) -> Vector:
+        velocity = self.velocities_map.get(state.id) or vector_of(state.get_velocity())
+        if (guest := self._session.guest) and not any(velocity):
+            return guest.actors.velocity_of(state, snapshot.frame)
+        return velocity
 
     def _near(self, position_map: Vector, radius_m: float) -> Array:
         reach_m = np.linalg.norm(self._scenery_centres - position_map, axis=1)

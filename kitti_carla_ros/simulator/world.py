@@ -13,8 +13,8 @@ from kitti_carla_ros.system.yaml_models import suggestion
 # The `role_name` of our actors, in a world that we loaded and in one that we attached to.
 OUR_ROLE, ATTACHED_ROLE = "kitti_carla", "kitti_carla_attached"
 ONE_TICKER = (
-    "During a drive only kitti_carla may tick. Make the other script wait with "
-    "world.wait_for_tick(), as generate_traffic.py does with --asynch, or stop it."
+    "During a drive only kitti_carla may tick. Run generate_traffic.py with --asynch, "
+    "ScenarioRunner without --sync and --agent, and your own script with world.wait_for_tick()."
 )
 _REST_S, _OTHER_TICKER_S = 0.25, 1.0
 

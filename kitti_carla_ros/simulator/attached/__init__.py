@@ -1,0 +1,1 @@
+"""What a drive does in a world where another client's script runs."""
