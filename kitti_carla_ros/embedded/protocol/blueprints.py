@@ -90,13 +90,13 @@ MODELS: dict[str, VehicleModel | WalkerModel] = {
     **{model.id: model for model in VEHICLES},
     **{model.id: model for model in WALKERS},
 }
+WALKER_CONTROLLER = "controller.ai.walker"  # A mere handle: the client does the steering.
 
 
 def definitions() -> list[Any]:
     library = {model.id: _vehicle(model) for model in VEHICLES}
     library |= {model.id: _walker(model) for model in WALKERS}
-    # Scripts look it up even when they spawn no walker. Spawning one is refused.
-    library["controller.ai.walker"] = _attributes({"role_name": "default"})
+    library[WALKER_CONTROLLER] = _attributes({"role_name": "default"})
     for name, defaults in SENSORS.items():
         library[name] = _attributes({"role_name": "front", "sensor_tick": 0.0, **defaults})
     return [

@@ -10,6 +10,7 @@ from kitti_carla_ros.embedded.names import MAP_PREFIX, TOWNS
 from kitti_carla_ros.embedded.protocol.blueprints import definitions
 from kitti_carla_ros.embedded.world.actors import SPECTATOR, Actors, Wire, finite
 from kitti_carla_ros.embedded.world.mesh import Tag
+from kitti_carla_ros.embedded.world.navigation import navigation_files
 from kitti_carla_ros.embedded.world.scenery import Fixture
 from kitti_carla_ros.embedded.world.signals import GREEN, RED, YELLOW
 from kitti_carla_ros.embedded.world.simulation import World
@@ -41,7 +42,7 @@ _ORDERS: list[tuple[str, int | None, Callable[..., None]]] = [
     ("set_actor_autopilot", 16, _accept),
     ("set_vehicle_light_state", 18, Actors.set_light_bits),
     ("set_actor_location", 19, Actors.set_location),
-    ("set_actor_collisions", None, _accept),
+    ("set_actor_collisions", None, Actors.set_collisions),
     ("enable_actor_constant_velocity", None, Actors.set_cruise),
     ("disable_actor_constant_velocity", None, Actors.set_cruise),
 ]
@@ -83,7 +84,8 @@ class Calls:
             "get_available_maps": lambda: [f"/{MAP_PREFIX}{name}" for name in TOWNS],
             "get_map_info": self._map_info,
             "get_map_data": lambda: world.town.opendrive,
-            "get_required_files": lambda _folder: [],
+            "get_required_files": lambda folder: [*self._files] if folder == "Nav" else [],
+            "request_file": self._file,
             "query_lights_state": lambda _client: [],
             "get_weather_parameters": lambda: world.weather,
             "project_point": self._project,
@@ -217,6 +219,15 @@ class Calls:
             for (x, y, z), yaw in town.spawn_points
         ]
         return [MAP_PREFIX + town.name, points]
+
+    @property
+    def _files(self) -> dict[str, bytes]:
+        return navigation_files(self._world.town)
+
+    def _file(self, name: str) -> bytes:
+        if name not in self._files:
+            raise KittiCarlaError(f"file {name!r} not found; the world may have been reloaded")
+        return self._files[name]
 
     def _environment(self, tag: int) -> Wire:
         fixtures = self._world.town.scenery.fixtures

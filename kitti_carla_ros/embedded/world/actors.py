@@ -10,7 +10,7 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.embedded.faults import Faults
 from kitti_carla_ros.embedded.jit import Array
-from kitti_carla_ros.embedded.protocol.blueprints import MODELS
+from kitti_carla_ros.embedded.protocol.blueprints import MODELS, WALKER_CONTROLLER
 from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering.embree import Scene
 from kitti_carla_ros.embedded.world import drive_train
@@ -110,10 +110,10 @@ class Actors:
             parked = first_touched(row[0], self._town.parked_boxes) >= 0
             if parked or touched_actor(row[0], self.bodies, True):
                 raise KittiCarlaError("Spawn failed because of collision at spawn position")
-        else:
+        elif name != WALKER_CONTROLLER:
             raise KittiCarlaError(
                 f"the embedded server cannot spawn {name} here; use its blueprint library, "
-                "and attach only sensors"
+                "and attach only sensors and controllers"
             )
         self._add(actor, row)
         return actor
@@ -121,14 +121,12 @@ class Actors:
     def _embody(
         self, actor: Actor, body: Any, model: VehicleModel | WalkerModel, attributes: dict[str, str]
     ) -> None:
-        actor.meshes, scenes = _shapes(model)
+        actor.meshes = _shapes(model)[0]
         extent = [size / 2 for size in model.size]
         body["extent"], body["simulated"], body["dropped"] = extent, True, True
-        body["scenes"][: len(scenes)] = [scene.handle for scene in scenes]
+        self._let_rays_hit(body, model)
         if isinstance(model, WalkerModel):
             body["kind"], body["direction"] = WALKER, (1, 0, 0)
-            if self._faults.lidar_misses_walkers:
-                body["scenes"] = 0
             radius, half_height = model.capsule
             centre_z, extent = half_height - extent[2], [radius, radius, half_height]
         else:
@@ -141,6 +139,11 @@ class Actors:
             if self._faults.zero_width_bikes and model.wheels == 2:
                 extent[1] = 0.0
         actor.box = [[0, 0, centre_z], extent, [0, 0, 0], actor.id]
+
+    def _let_rays_hit(self, body: Any, model: VehicleModel | WalkerModel) -> None:
+        if not (isinstance(model, WalkerModel) and self._faults.lidar_misses_walkers):
+            scenes = _shapes(model)[1]
+            body["scenes"][: len(scenes)] = [scene.handle for scene in scenes]
 
     def _add(self, actor: Actor, row: Array) -> None:
         self._last_id = row["id"] = actor.id
@@ -212,6 +215,13 @@ class Actors:
             for name in "velocity", "rates", "speed", "slide", "omega":
                 body[name] = 0
 
+    def set_collisions(self, actor_id: int, enabled: bool) -> None:
+        """Without collisions, rays pass through an actor that the cameras still see."""
+        body = self.body(actor_id)
+        body["scenes"] = 0
+        if enabled and (model := MODELS.get(self.get(actor_id).description[1])):
+            self._let_rays_hit(body, model)
+
     def drive(self, actor_id: int, control: Wire) -> None:
         body = self.body(actor_id, VEHICLE)
         # In this order min and max also turn a NaN into the lower limit.
@@ -244,8 +254,11 @@ class Actors:
         body["direction"], body["pace"] = values[:3], values[3]
 
     def set_walker_state(self, actor_id: int, transform: Wire, speed: float) -> None:
-        self.set_transform(actor_id, transform)
-        yaw = math.radians(transform[1][1])
+        """Puts a walker's feet, and not its middle, at a place."""
+        (x, y, z), angles = transform
+        half_height = self.body(actor_id, WALKER)["extent"][2]
+        self.set_transform(actor_id, [[x, y, z + half_height], angles])
+        yaw = math.radians(angles[1])
         self.walk(actor_id, [[math.cos(yaw), math.sin(yaw), 0], speed])
 
     def set_light_bits(self, actor_id: int, bits: Any) -> None:
