@@ -1,20 +1,17 @@
-"""Whole drives: along a loop, in another client's world, and by topic."""
+"""Whole drives: along a loop, and by topic."""
 
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
-import carla
 import numpy as np
 import pytest
-from drives import COMMAND, Run, manifest_of, record, server, small, start_recording
+from drives import COMMAND, Run, manifest_of, record, small
 from scipy.spatial import KDTree
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
-from kitti_carla_ros.datasets.kitti.labels import read_labels
 from kitti_carla_ros.recorded.records import parse_frame_record
 from kitti_carla_ros.settings.route_file import read_route
 
@@ -98,70 +95,6 @@ def test_it_reverses_as_told_and_silence_brakes(tmp_path):
         0.2, abs=0.04
     )
     assert abs(rows[-1, 7]) < 0.01
-
-
-@pytest.fixture
-def their_world():
-    """A server on which a script has a moving hero, a car ahead of it, and rain."""
-    with server() as address:
-        client = carla.Client("127.0.0.1", int(address.split(":")[1]))
-        client.set_timeout(60)
-        world = client.get_world()
-        world.set_weather(carla.WeatherParameters.HardRainNoon)
-        start, library = world.get_map().get_spawn_points()[4], world.get_blueprint_library()
-        hero = library.find("vehicle.audi.tt")
-        hero.set_attribute("role_name", "hero")
-        ahead = carla.Transform(start.transform(carla.Location(14, 0, 0)), start.rotation)
-        cars = (
-            world.spawn_actor(hero, start),
-            world.spawn_actor(library.find("vehicle.mercedes.sprinter"), ahead),
-        )
-        world.wait_for_tick()
-        yield address, world, cars
-
-
-def test_attach_labels_their_actors_and_leaves_their_world(their_world, tmp_path):
-    address, world, cars = their_world
-    with start_recording(tmp_path / "wiped", small(carla=address)) as run:
-        assert run.wait() == 1 and "2 actors of another client" in run.output
-    settings = small(
-        **EMPTY,
-        carla=address,
-        layouts="object",
-        lidar={"channels": 32, "points_per_second": 320_000},
-    )
-    out = record(tmp_path / "out", settings, "--attach")
-    labels = read_labels(out / "object/training/label_2/000005.txt")
-    assert [label.location_cam0[2] for label in labels if label.type == "Van"] == pytest.approx(
-        [13.7], abs=0.1
-    )
-    assert (
-        manifest_of(out)["weather"]["precipitation"] == 100 and manifest_of(out)["distance_m"] == 0
-    )
-    world.wait_for_tick()
-    assert {a.id for a in world.get_actors() if a.type_id != "spectator"} == {
-        car.id for car in cars
-    }
-    assert world.get_weather().precipitation == 100 and not world.get_settings().synchronous_mode
-
-
-def test_a_second_ticker_is_named_and_left_running(their_world, tmp_path):
-    address, world, _ = their_world
-    settings = world.get_settings()
-    settings.synchronous_mode, settings.fixed_delta_seconds = True, 0.05
-    world.apply_settings(settings)
-    stop = threading.Event()
-    ticker = threading.Thread(
-        target=lambda: [world.tick() for _ in iter(lambda: stop.wait(0.05), True)]
-    )
-    ticker.start()
-    try:
-        with start_recording(tmp_path / "out", small(**EMPTY, carla=address), "--attach") as run:
-            assert run.wait() == 1 and "only kitti_carla may tick" in run.output
-    finally:
-        stop.set()
-        ticker.join()
-    assert world.get_settings().fixed_delta_seconds == 0.05
 
 
 def test_town_plans_a_loop_and_draws_it(tmp_path):

@@ -44,6 +44,16 @@ def test_blown_out_images_are_noticed():
     assert "blown out" in warning
 
 
+def test_visible_pedestrians_without_points_are_noticed(carla_address):
+    with server("lidar-misses-walkers") as faulty:
+        for address, count in (carla_address, 0), (faulty, 1):
+            with stage(address, cameras={"width": 160, "height": 96}) as staged:
+                staged.put("walker.*", "pedestrian", staged.ahead(8, lift_m=1))
+                staged.samples(7)
+            warnings = staged.session.warnings
+            assert len(warnings) == count and all("no LiDAR points" in w for w in warnings)
+
+
 @pytest.mark.parametrize("weather", ["HardRainNight", "DustStorm"])
 def test_night_and_haze_are_no_faults(carla_address, weather):
     with stage(carla_address, weather=weather, cameras={"width": 320, "height": 240}) as staged:

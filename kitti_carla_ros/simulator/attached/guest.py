@@ -103,6 +103,7 @@ class Guest:
         brake = carla.VehicleControl(steer=vehicle.get_control().steer, brake=_OUR_BRAKE)
         time.sleep(_OTHER_DRIVER_S)  # for commands that are on their way
         self._client.apply_batch_sync([carla.command.ApplyVehicleControl(vehicle.id, brake)])
+        self.clock.tick()  # which an asynchronous Traffic Manager answers
         with self.clock.lock:
             self.manager.step()
         time.sleep(_OTHER_DRIVER_S)
