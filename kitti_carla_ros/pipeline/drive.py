@@ -118,7 +118,8 @@ class Drive:
         except EgoLost as lost:
             if not (self._settings.attach and self._sweeps):
                 raise KittiCarlaError(
-                    f"{lost}. Record a vehicle that stays, and that drives by its physics."
+                    f"{lost}. Record a vehicle that stays and drives by its physics: with a hybrid "
+                    "Traffic Manager, the one whose role is hero."
                 ) from None
             return str(lost)
         return run.scene.ending

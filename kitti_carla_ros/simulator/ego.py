@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 HERO = "hero"
 _WAITING_TICK_S = 0.02
-_JUMP_M = 0.1  # in one tick, beyond what its velocity explains
+_PLACED_M, _JITTER_MPS = 0.1, 0.2  # of a way that the ego's velocity does not explain
 _NEW_ORIGIN_M = 100.0  # a large map's origin moves by whole tiles
 _STEEPEST_RISE = math.sin(math.radians(80))
 _AGREED_M, _AGREED_RAD = 0.02, math.radians(0.1)
@@ -106,6 +106,7 @@ class EgoTracker:
         self._origin_map: Vector = (0.0, 0.0, 0.0)
         self._tick_s = settings.timing.tick_ns / 1e9
         self._before: carla.ActorSnapshot | None = None
+        self._unexplained_m = 0.0
         self.centre_of_mass = CentreOfMass(self._tick_s)
 
     def motion(self, header: carla.Transform, snapshot: carla.WorldSnapshot) -> Motion:
@@ -113,7 +114,7 @@ class EgoTracker:
         if (ego := snapshot.find(self._ego_id)) is None:
             raise EgoLost("another client has removed the ego")
         if self._session.guest:
-            self._require_no_jump(ego)
+            self._require_driven(ego)
         stated = ego.get_transform()
         quat = multiply(quat_of(header.rotation), self._quat_sensor_base)
         quat = quat_of(stated.rotation) if self._upright else quat
@@ -139,16 +140,15 @@ class EgoTracker:
         velocity_base = self.centre_of_mass.base_velocity(rotate(back, velocity_map), spin_base)
         return Motion(position, quat, velocity_base, spin_base)
 
-    def _require_no_jump(self, ego: carla.ActorSnapshot) -> None:
-        """Raises on a jump, which would tear the sweep and put a spike into the IMU."""
+    def _require_driven(self, ego: carla.ActorSnapshot) -> None:
+        """Raises if the ego is placed and not driven, which would falsify its twist and IMU."""
         before, self._before = self._before or ego, ego
         moved_m = ego.get_transform().location.distance(before.get_transform().location)
         speed_mps = max(state.get_velocity().length() for state in (before, ego))
-        if moved_m > 1.5 * speed_mps * self._tick_s + _JUMP_M:
-            raise EgoLost(
-                f"another client has moved the ego by {moved_m:.1f} m at once, as a hybrid "
-                "Traffic Manager does with any vehicle that is not near a hero"
-            )
+        driven_m = (1.5 * speed_mps + _JITTER_MPS) * self._tick_s
+        self._unexplained_m = max(0.0, self._unexplained_m + moved_m - driven_m)
+        if self._unexplained_m > _PLACED_M:
+            raise EgoLost("another client has moved the ego by setting its place")
 
     def _follow_origin(self, position: Vector, stated_map: Vector) -> None:
         """Follows a jump of the origin.

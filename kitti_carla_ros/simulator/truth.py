@@ -75,6 +75,8 @@ class Truth:
         self._known.add(actor.id)
         box = actor.bounding_box
         centre, size = vector_of(box.location), _size_of(box)
+        if not any(size):  # it has gone again
+            return
         if kind in _RIDDEN_LWH and (min(size) < _FLAT_M or size[2] < _LOWEST_WITH_RIDER_M):
             centre, size = self._repair(actor.type_id, _RIDDEN_LWH[kind], centre, size)
         quat = quat_of(box.rotation)
@@ -94,11 +96,8 @@ class Truth:
         }
         self._known.update(new)
         for actor in self._session.world.get_actors(new):
-            try:
-                if kind := _kind_of(actor):
-                    self.add(actor, kind)
-            except RuntimeError:  # it has gone again
-                continue
+            if kind := _kind_of(actor):
+                self.add(actor, kind)
 
     def obstacles(self, snapshot: carla.WorldSnapshot, ego_map: Vector, radius_m: float) -> Array:
         """The actors near the ego, as `OBSTACLE`."""
@@ -164,7 +163,7 @@ class Truth:
     def _velocity(self, state: carla.ActorSnapshot, snapshot: carla.WorldSnapshot) -> Vector:
         velocity = self.velocities_map.get(state.id) or vector_of(state.get_velocity())
         if (guest := self._session.guest) and not any(velocity):
-            return guest.actors.velocity_of(state, snapshot.frame)
+            return guest.actors.velocity_of(state.id, snapshot.frame)
         return velocity
 
     def _near(self, position_map: Vector, radius_m: float) -> Array:

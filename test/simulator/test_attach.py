@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import their_script
-from drives import Run, manifest_of, server, small, start_recording
+from drives import Run, manifest_of, small, start_recording
 from staging import EMPTY_STREET, Stage, stage
 from their_script import DRIVING_KMH, HERO_SPAWN_POINT, MANAGER_PORT, VEHICLES, WALKING_MPS
 
@@ -24,6 +24,7 @@ from kitti_carla_ros.simulator.attached import clock
 from kitti_carla_ros.simulator.ego import EgoLost
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.system.loopback import free_port
 from kitti_carla_ros.system.yaml_models import merged
 
 ATTACH = {
@@ -36,9 +37,14 @@ ATTACH = {
 
 
 @pytest.fixture(scope="module")
-def address():
-    with server() as found:
-        yield found
+def address(tmp_path_factory):
+    """A server as users start it, which has a navigation mesh for clients to download."""
+    folder, port = tmp_path_factory.mktemp("server"), free_port()
+    with pytest.MonkeyPatch.context() as patch, Run(folder / "log", "sim", "--port", port) as run:
+        patch.setenv("CARLA_CACHE_DIR", str(folder))
+        run.until(lambda: "listening" in run.output)
+        carla.Client("127.0.0.1", port).set_files_base_folder(str(folder))
+        yield f"127.0.0.1:{port}"
 
 
 @pytest.fixture
@@ -110,10 +116,12 @@ def test_a_hybrid_traffic_manager_is_stepped_every_50_ms_and_handed_back(address
         hero = hero_of(world)
         with attached(address, simulation={"step_s": 0.005}) as staged:
             # It moves far cars by 50 ms of travel in each step, and they report no velocity.
-            labelled, moved = speeds(staged.samples(11), "car")
+            samples = staged.samples(21)
             assert listening_ports() == ports and staged.session.warnings == []
+        moved = speeds(samples, "car")[1]
+        labelled = [speeds(pair, "car")[0] for pair in itertools.pairwise(samples)]
         assert len(moved) == VEHICLES - 1
-        assert moved == pytest.approx(DRIVING_KMH / 3.6, rel=0.06)
+        assert moved.max() == pytest.approx(DRIVING_KMH / 3.6, rel=0.03)  # it slows for bends
         assert np.median(labelled) == pytest.approx(DRIVING_KMH / 3.6, rel=0.02)
         assert not world.get_settings().synchronous_mode and is_on_autopilot(world, hero)
 
@@ -199,10 +207,12 @@ def test_the_ego_is_taken_from_its_autopilot_and_handed_back_after_a_failure(
 
         hero.destroy()
         parked = spawn(world, "vehicle.audi.tt", role="hero")
+        parked.set_light_state(carla.VehicleLightState.Fog)
         with attached(address, route="loop", ego={"speed_kmh": 20}) as staged:
             staged.samples(20)
             assert parked.get_velocity().length() > 1
         assert not is_on_autopilot(world, parked)
+        assert parked.get_light_state() == carla.VehicleLightState.Fog
 
 
 def test_a_traffic_manager_on_another_port_is_warned_of(address, script):
@@ -232,14 +242,12 @@ def test_a_hidden_actor_has_no_label_and_a_moved_ego_ends_the_drive(address, wor
     with attached(address) as staged:
         assert all(item.scenery for item in staged.samples(2)[-1].objects)
         van.set_location(above)
-        shown = [[o for o in sample.objects if not o.scenery] for sample in staged.samples(3)]
-        assert [(o.kind, o.velocity_map) for o in itertools.chain(*shown[:2])][-1] == (
-            "van",
-            (0, 0, 0),
-        )
-        hero.set_location(hero.get_location() + carla.Location(1, 0, 0))
-        with pytest.raises(EgoLost, match=r"by 1\.0 m at once"):
-            staged.samples(2)
+        shown = [o for sample in staged.samples(3) for o in sample.objects if not o.scenery]
+        assert {(o.kind, o.velocity_map) for o in shown} == {("van", (0, 0, 0))}
+        hero.set_simulate_physics(False)
+        with pytest.raises(EgoLost, match="by setting its place"):
+            for _ in itertools.islice(staged.slices, 500):
+                hero.set_location(hero.get_location() + carla.Location(0.02, 0, 0))
 
 
 def test_a_scenario_that_removes_the_ego_ends_the_recording_well(address, world, tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.embedded.names import MAP_PREFIX, TOWNS
 from kitti_carla_ros.embedded.protocol.blueprints import definitions
-from kitti_carla_ros.embedded.world.actors import SPECTATOR, Actors, Wire, finite
+from kitti_carla_ros.embedded.world.actors import SPECTATOR, Actor, Actors, Wire, finite
 from kitti_carla_ros.embedded.world.mesh import Tag
 from kitti_carla_ros.embedded.world.navigation import navigation_files
 from kitti_carla_ros.embedded.world.scenery import Fixture
@@ -51,8 +51,8 @@ _ORDERS_BY_NUMBER = {number: order for _, number, order in _ORDERS}
 
 
 class Calls:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, *, serves_files: bool) -> None:
+        self._world, self._serves_files = world, serves_files
         self._settings: Wire = list(_DEFAULT_SETTINGS)
         self._uploaded: Town | None = None
         self._managers: dict[int, Wire] = {}
@@ -105,7 +105,7 @@ class Calls:
             "get_actors_by_id": lambda ids: [
                 world.actors.get(i).wire() for i in ids if i in world.actors.by_id
             ],
-            "get_actor_bounding_box": lambda actor_id: world.actors.get(actor_id).box,
+            "get_actor_bounding_box": self._box,
             "get_physics_control": lambda actor_id: world.actors.physics_control(actor_id),
             "get_bones_transform": lambda actor_id: world.actors.bones(actor_id),
             "get_group_traffic_lights": lambda light: world.signals.group_of(light),
@@ -173,6 +173,10 @@ class Calls:
     def _set_light_time(self, state: int, light_id: int, seconds: float) -> None:
         self._world.signals.set_time(state, light_id, seconds)
 
+    def _box(self, actor_id: int) -> Wire:
+        """Empty for an actor that has gone: an error would abort a Traffic Manager's process."""
+        return self._world.actors.by_id.get(actor_id, Actor(actor_id, [])).box
+
     def _destroy(self, actor_id: int) -> bool:
         self._world.actors.destroy(actor_id)
         return True
@@ -222,7 +226,7 @@ class Calls:
 
     @property
     def _files(self) -> dict[str, bytes]:
-        return navigation_files(self._world.town)
+        return navigation_files(self._world.town) if self._serves_files else {}
 
     def _file(self, name: str) -> bytes:
         if name not in self._files:

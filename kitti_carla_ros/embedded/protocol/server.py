@@ -40,7 +40,9 @@ class Server:
         self._streams_socket = socket.create_server((HOST, 0))
         self.port: int = self._calls_socket.getsockname()[1]
         self._world = World(town, Streams(self._streams_socket.getsockname()[1]), faults, canned)
-        self._calls = Calls(self._world)
+        # Every client copies the files into one cache, unguarded. Drives, whose own servers take
+        # any port, need none of them, and would read each other's halves when they start together.
+        self._calls = Calls(self._world, serves_files=port != 0)
         self._packer = msgpack.Packer()
         self._watch(self._calls_socket, self._accept_caller)
         self._watch(self._streams_socket, self._accept_subscriber)

@@ -1,6 +1,7 @@
 """What snapshots leave unsaid about another client's actors: true velocities, and who is hidden."""
 
 import math
+from bisect import bisect_left
 from collections import deque
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.simulator.attached.manager import STEP_NS
 from kitti_carla_ros.simulator.axes import vector_of
 
-_WINDOW_NS = 2 * STEP_NS  # whole steps, since a hybrid Traffic Manager moves far cars in jumps
+_SPAN_NS = 1.5 * STEP_NS  # what has not moved for this long stands
 _FASTEST_MPS = 70.0  # anything faster was put somewhere else
 _HIDDEN_M = 10.0  # ScenarioRunner keeps its actors 50 to 500 m under the road until their turn
 _STILL: Vector = (0.0, 0.0, 0.0)
@@ -20,10 +21,10 @@ _STILL: Vector = (0.0, 0.0, 0.0)
 class TheirActors:
     def __init__(self, town: carla.Map, timing: Timing) -> None:
         self._town, self._tick_s = town, timing.tick_ns / 1e9
-        self._window = max(1, round(_WINDOW_NS / timing.tick_ns))
+        self._span = max(1, round(_SPAN_NS / timing.tick_ns))
         # An image's objects are asked for up to a sweep after its tick.
         self._recent: deque[carla.WorldSnapshot] = deque(
-            maxlen=self._window + timing.ticks_per_sweep + 1
+            maxlen=3 * self._span + timing.ticks_per_sweep + 1
         )
         self._hidden: dict[int, tuple[float, bool]] = {}  # and at which height that was found
 
@@ -31,18 +32,20 @@ class TheirActors:
         """Call it once a frame, in order."""
         self._recent.append(snapshot)
 
-    def velocity_of(self, state: carla.ActorSnapshot, frame: int) -> Vector:
-        """The mean velocity over the last 0.1 s, of an actor that reports none.
+    def velocity_of(self, actor_id: int, frame: int) -> Vector:
+        """The mean velocity over about the last 0.1 s, for an actor that reports none.
 
-        The server knows no velocity for what a client moves by setting its place.
+        The server knows none for what a client moves by setting its place. A hybrid Traffic
+        Manager does that in jumps, so the time is measured from one arrival to another.
         """
-        then = self._recent[max(0, frame - self._recent[0].frame - self._window)]
-        before = then.find(state.id)
-        # One that reported a velocity then has just stopped.
-        if before is None or then.frame == frame or any(vector_of(before.get_velocity())):
+        now = frame - self._recent[0].frame
+        last = self._arrival(actor_id, now)
+        first = self._arrival(actor_id, max(0, last - self._span))
+        start, end = self._place(actor_id, first), self._place(actor_id, last)
+        if start is None or end is None or first == last or now - last == self._span:
             return _STILL
-        moved = state.get_transform().location - before.get_transform().location
-        x, y, z = (m / ((frame - then.frame) * self._tick_s) for m in vector_of(moved))
+        seconds = (last - first) * self._tick_s
+        x, y, z = ((b - a) / seconds for a, b in zip(start, end, strict=True))
         return (x, y, z) if math.hypot(x, y, z) < _FASTEST_MPS else _STILL
 
     def is_hidden(self, state: carla.ActorSnapshot) -> bool:
@@ -55,3 +58,14 @@ class TheirActors:
                 hidden = road is not None and road.transform.location.z - location.z > _HIDDEN_M
                 self._hidden[state.id] = location.z, hidden
         return hidden
+
+    def _arrival(self, actor_id: int, index: int) -> int:
+        """Since which recent snapshot the actor has been where it is in this one, within a span."""
+        place, earliest = self._place(actor_id, index), max(0, index - self._span)
+        return bisect_left(
+            range(index), True, earliest, key=lambda i: self._place(actor_id, i) == place
+        )
+
+    def _place(self, actor_id: int, index: int) -> Vector | None:
+        state = self._recent[index].find(actor_id)
+        return None if state is None else vector_of(state.get_transform().location)

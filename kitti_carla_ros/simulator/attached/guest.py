@@ -34,7 +34,7 @@ class Guest:
         self.clock = SharedClock(client, self._world, self.manager, timing.tick_ns)
         self.actors = TheirActors(self._world.get_map(), timing)
         self._walkers = TheirWalkers(self._world, timing, warn_once)
-        self._borrowed: list[int] = []
+        self._borrowed: dict[int, carla.VehicleLightState] = {}  # with its lamps as found
 
     def see(self, snapshot: carla.WorldSnapshot) -> None:
         """Call it once a frame, in order."""
@@ -49,14 +49,14 @@ class Guest:
 
     def borrow(self, vehicle: carla.Vehicle) -> None:
         """Takes a vehicle from its autopilot and brakes it. Raises if anything else drives it."""
-        self._borrowed = [vehicle.id]
+        self._borrowed = {vehicle.id: vehicle.get_light_state()}
         # A Traffic Manager does not tell which vehicles are its own, so this is tried.
         if self._stays_braked(vehicle):
             return
         with self.clock.lock:
             self.manager.take(vehicle.id)
         if not self._stays_braked(vehicle):
-            self._borrowed = []
+            self._borrowed = {}
             self.manager.forget_vehicle()
             raise KittiCarlaError(
                 "another client drives the ego, and it is not a Traffic Manager on port "
@@ -84,6 +84,7 @@ class Guest:
         self.clock.close()
         brake = carla.VehicleControl(brake=1.0)
         stops = [carla.command.ApplyVehicleControl(i, brake) for i in self._borrowed]
+        stops += [carla.command.SetVehicleLightState(*found) for found in self._borrowed.items()]
         if any(result.has_error() for result in self._client.apply_batch_sync(stops)):
             self.manager.forget_vehicle()  # it has gone
         now = self._world.get_settings()
