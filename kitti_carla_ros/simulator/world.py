@@ -14,7 +14,8 @@ from kitti_carla_ros.system.yaml_models import suggestion
 OUR_ROLE, ATTACHED_ROLE = "kitti_carla", "kitti_carla_attached"
 ONE_TICKER = (
     "During a drive only kitti_carla may tick. Run generate_traffic.py with --asynch, "
-    "ScenarioRunner without --sync and --agent, and your own script with world.wait_for_tick()."
+    "ScenarioRunner without --sync and --agent, and your own script with world.wait_for_tick(); "
+    "see docs/attach.md."
 )
 _REST_S, _OTHER_TICKER_S = 0.25, 1.0
 
