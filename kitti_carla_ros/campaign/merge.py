@@ -20,9 +20,10 @@ from kitti_carla_ros.datasets.inventory import (
 from kitti_carla_ros.datasets.layout import DrivePart
 from kitti_carla_ros.datasets.layouts import LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import NAME, LayoutEntry, Manifest, load_manifest
+from kitti_carla_ros.recorded.light_file import LIGHT_FILE
 from kitti_carla_ros.recorded.route_files import ROUTE_FILES
 
-BAGS, ROUTES = "bags", "routes"
+BAGS, ROUTES, LIGHTS = "bags", "routes", "traffic_lights"
 _FACTS = (
     "simulator",
     "frames_written",
@@ -31,12 +32,13 @@ _FACTS = (
     "skew_error_m",
     "seam_drift_deg",
     "camera_slips",
+    "collisions",
 )
 
 
 def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
     """Moves the drives' files into `root`, and returns the manifest's keys for the result."""
-    for folder in (BAGS, ROUTES, *LAYOUTS):
+    for folder in (BAGS, ROUTES, LIGHTS, *LAYOUTS):
         remove_partials(root / folder)
     entries, gaps, remarks, warnings = [], [], [], []
     parts: dict[str, list[DrivePart]] = defaultdict(list)
@@ -49,7 +51,9 @@ def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
         entry |= {"condition": drive.condition} if drive.condition else {}
         for path in filter(Path.exists, (source / name for name in ROUTE_FILES)):
             place(path, root / ROUTES / f"{drive.name}{path.suffix}")
-        entry |= {key: getattr(manifest, key) for key in _FACTS}
+        if (source / LIGHT_FILE).exists():
+            place(source / LIGHT_FILE, root / LIGHTS / f"{drive.name}.csv")
+        entry |= manifest.model_dump(include=set(_FACTS))
         for layout, written in manifest.layouts.items():
             parts[layout].append(DrivePart(source / layout, drive.split, entry))
             inventories[layout].append(written.streams)

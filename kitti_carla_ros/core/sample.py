@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.objects import TrueObject
+from kitti_carla_ros.core.objects import TrueLight, TrueObject
 
 if TYPE_CHECKING:  # so that reading the settings does not wait for Numba and SciPy to load
     from kitti_carla_ros.core.anchor import Anchor
@@ -75,6 +75,7 @@ class Sample:
     images: Mapping[str, Array] = field(default_factory=dict)
     image_stamps_ns: Mapping[str, int] = field(default_factory=dict)  # `stamp_ns` where absent
     objects: tuple[TrueObject, ...] | None = None  # None: unknown, which is not "there are none"
+    lights: tuple[TrueLight, ...] = ()  # those near the ego, where they are known
     occlusion_ns: int | None = None  # of the depth image that their visibility was measured on
     anchor: Anchor | None = None  # where the map lies on the earth, if that is known
     imu_base: Array | None = None  # (2, 3): a real IMU's `IMU_ROW` now, in base_link's axes

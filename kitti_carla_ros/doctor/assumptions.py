@@ -10,12 +10,12 @@ from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.kitti.images import in_view
-from kitti_carla_ros.doctor.findings import Diagnosis
+from kitti_carla_ros.doctor.findings import Diagnosis, judged
 from kitti_carla_ros.settings.drive import Settings
 
-REPORT_IT = "Please send this report to kitti_carla's bug tracker."
 _BOX_SLACK_M, _DEPTH_SLACK_M, _VELOCITY_SLACK_MPS = 0.1, 0.1, 0.05
 _ENOUGH_POINTS = 50
+_START_S, _JOLT_MPS2, _JOLT_S = 1.0, 3.5, 0.05
 
 
 class Assumptions:
@@ -26,7 +26,7 @@ class Assumptions:
         self._inside: Counter[str] = Counter()
         self._velocity_errors_mps: list[float] = []
         self._brightness: list[float] = []
-        self._top_speed_mps = 0.0
+        self._speeds_mps: list[float] = []  # one a slice
 
     def add(self, sample: Sample) -> None:
         timing, frame = self._settings.timing, Frame(0, sample, self._rig)
@@ -43,16 +43,16 @@ class Assumptions:
 
     def findings(self) -> Iterator[Diagnosis]:
         counts = self._counts
-        moved = self._top_speed_mps > 0.5 or not self._settings.ego.speed_kmh
-        yield _judged(moved, "Autopilot", f"The ego reached {3.6 * self._top_speed_mps:.0f} km/h.")
+        if self._settings.ego.speed_kmh and self._speeds_mps:
+            yield self._start()
         error_mps = max(self._velocity_errors_mps, default=0.0)
         text = f"The reported velocity is within {error_mps:.3f} m/s of the poses'."
-        yield _judged(error_mps < _VELOCITY_SLACK_MPS, "Velocity", text)
+        yield judged(error_mps < _VELOCITY_SLACK_MPS, "Velocity", text)
         for kind, points in sorted(self._points.items()):
             if points >= _ENOUGH_POINTS:
                 share = self._inside[kind] / points
                 text = f"{share:.1%} of {points:,} {kind} points lie in their boxes."
-                yield _judged(share > 0.95, "Boxes", text)
+                yield judged(share > 0.95, "Boxes", text)
         if self._settings.pedestrians and not self._points["pedestrian"]:
             yield Diagnosis(
                 "note", "Boxes", "The LiDAR hit no pedestrian; none may have been near."
@@ -60,12 +60,22 @@ class Assumptions:
         if not self._brightness:
             return
         text = f"{counts['slips']} of {counts['sweeps']} sweeps have an image off mid-sweep."
-        yield _judged(counts["slips"] <= counts["sweeps"] / 2, "Camera timing", text)
+        yield judged(counts["slips"] <= counts["sweeps"] / 2, "Camera timing", text)
         share = counts["agreeing"] / max(1, counts["in view"])
         text = f"{share:.1%} of the LiDAR's points in view agree with the depth image."
-        yield _judged(share > 0.7, "Calibration", text)
+        yield judged(share > 0.7, "Calibration", text)
         text = f"Mean brightness goes from {self._brightness[0]:.0f} to {self._brightness[-1]:.0f}."
         yield Diagnosis("note", "Exposure", text)
+
+    def _start(self) -> Diagnosis:
+        speeds, slice_s = np.array(self._speeds_mps), self._settings.timing.slice_ns / 1e9
+        text = f"The ego reached {3.6 * speeds.max():.0f} km/h."
+        if speeds.max() < 0.5:
+            return judged(False, "Start", text)
+        delay_s, span = (speeds > 0.1).argmax() * slice_s, round(_JOLT_S / slice_s)
+        jolt = (speeds[span:] - speeds[:-span]).max() / _JOLT_S
+        text += f" It moved off after {delay_s:.1f} s, at up to {jolt:.1f} m/s^2."
+        return judged(bool(delay_s < _START_S and jolt < _JOLT_MPS2), "Start", text)
 
     def _add_motion(self, sample: Sample) -> None:
         trajectory = sample.trajectory
@@ -75,7 +85,8 @@ class Assumptions:
         reported = (velocity_map[1:] + velocity_map[:-1]).mean(axis=0) / 2
         true = (T[-1, :3, 3] - T[0, :3, 3]) / seconds
         self._velocity_errors_mps.append(float(np.linalg.norm(reported - true)))
-        self._top_speed_mps = max(self._top_speed_mps, float(np.linalg.norm(true)))
+        slices = self._settings.timing.slices_per_sweep
+        self._speeds_mps += trajectory.velocity_base[:slices, 0].tolist()
 
     def _add_boxes(self, frame: Frame) -> None:
         sample = frame.sample
@@ -97,9 +108,3 @@ class Assumptions:
         apart_m = np.abs(frame.image("left", "depth")[v, u] - depth_m)
         self._counts["in view"] += len(u)
         self._counts["agreeing"] += int((apart_m < _DEPTH_SLACK_M + 0.02 * depth_m).sum())
-
-
-def _judged(holds: bool, subject: str, text: str) -> Diagnosis:
-    return (
-        Diagnosis("ok", subject, text) if holds else Diagnosis("PROBLEM", subject, text, REPORT_IT)
-    )

@@ -4,6 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
+REPORT_IT = "Please send this report to kitti_carla's bug tracker."
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -19,3 +21,10 @@ class Diagnosis:
         # Cures are not wrapped, so that their commands can be copied.
         lines = [*textwrap.wrap(self.text, 100 - len(head)), *filter(None, [self.cure])]
         return head + f"\n{' ' * len(head)}".join(lines)
+
+
+def judged(holds: bool, subject: str, text: str) -> Diagnosis:
+    """The result of a test of what kitti_carla assumes, whose failure the user cannot cure."""
+    return (
+        Diagnosis("ok", subject, text) if holds else Diagnosis("PROBLEM", subject, text, REPORT_IT)
+    )

@@ -5,45 +5,63 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Gap
-from kitti_carla_ros.doctor.assumptions import REPORT_IT, Assumptions
-from kitti_carla_ros.doctor.findings import Diagnosis
+from kitti_carla_ros.doctor.assumptions import Assumptions
+from kitti_carla_ros.doctor.findings import REPORT_IT, Diagnosis, judged
+from kitti_carla_ros.doctor.red_light import meet_red_light, settings_for_a_light
 from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.simulator.limbs import Limbs
 from kitti_carla_ros.simulator.run import SimulationRun
-from kitti_carla_ros.simulator.server import parse_address
+from kitti_carla_ros.simulator.server import Address, parse_address
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.speed import drive_time, slow_server_advice
 from kitti_carla_ros.system.yaml_models import merged
 
 _FEWEST_SWEEPS, _MOST_SWEEPS, _WALL_S = 12, 60, 40.0
 _PAPER_FRAMES = 5000
+_FROZEN_M = 0.02
 
 
 def check_server(host: str, wanted: Settings) -> Iterator[Diagnosis]:
     left, depth = wanted.rig.kitti.left, {"depth": True}
-    changes: dict[str, object] = {"ego": {"obey_lights": False}}
+    changes: dict[str, object] = {"ego": {"obey_lights": False}, "stand_s": 0}
     if left:
         changes |= {"sensors": {left: depth}} if wanted.sensors else {"cameras": depth}
     settings = Settings.model_validate(merged(wanted.model_dump(), changes))
     try:
         if not (address := parse_address(host)).answers():
             raise KittiCarlaError(f"nothing answers at {address}. Start it: ./CarlaUE4.sh")
-        with closing(Session(address, settings)) as session:
-            simulator = session.open_world()
-            yield Diagnosis(
-                "ok", "Server", f"{simulator.name} {simulator.version}, {simulator.town}"
-            )
-            yield from _drive(session)
+        with TemporaryDirectory() as folder:
+            yield from _drives(address, settings, Path(folder) / "route.yaml")
     except KittiCarlaError as error:
         yield Diagnosis("PROBLEM", "Server", str(error))
     except RuntimeError as error:  # all that the CARLA client ever raises
         yield Diagnosis("PROBLEM", "Server", f"It failed: {error}", REPORT_IT)
 
 
-def _drive(session: Session) -> Iterator[Diagnosis]:
+def _drives(address: Address, settings: Settings, route_path: Path) -> Iterator[Diagnosis]:
+    with closing(Session(address, settings)) as session:
+        simulator = session.open_world()
+        yield Diagnosis("ok", "Server", f"{simulator.name} {simulator.version}, {simulator.town}")
+        yield from _drive(session)
+        to_light = None if settings.attach else settings_for_a_light(session, route_path)
+    if to_light is None:
+        yield Diagnosis(
+            "note", "Red light", "None was met. It needs a town with lights, and no attach."
+        )
+        return
+    with closing(Session(address, to_light)) as session:
+        session.open_world()
+        with _started(session) as drive:
+            yield from meet_red_light(drive, to_light)
+
+
+def _started(session: Session) -> closing[SimulationRun]:
     def give_up(reason: str) -> None:
         """Reports a hang and exits.
 
@@ -53,14 +71,25 @@ def _drive(session: Session) -> Iterator[Diagnosis]:
         session.rescue()
         os._exit(1)
 
+    return closing(SimulationRun(session, lambda: False, give_up))
+
+
+def _drive(session: Session) -> Iterator[Diagnosis]:
     settings, assumptions = session.settings, Assumptions(session.settings)
-    with closing(SimulationRun(session, lambda: False, give_up)) as drive:
-        known = len(session.warnings)
-        ticks_per_s, gaps = _run(drive, settings, assumptions)
+    with _started(session) as drive:
+        known, limbs = len(session.warnings), Limbs(session, drive.scene.ego)
+        ticks_per_s, gaps = _run(drive, settings, assumptions, limbs)
     yield from (Diagnosis("note", "Set-up", warning) for warning in session.warnings[:known])
     yield from (Diagnosis("PROBLEM", "Drive", warning) for warning in session.warnings[known:])
     yield from (Diagnosis("PROBLEM", "Drive", f"A sweep was lost: {gap.reason}.") for gap in gaps)
     yield from assumptions.findings()
+    if limbs.moved_m is None:
+        yield Diagnosis("note", "Unseen walker", "None walked where no camera looks.")
+    else:
+        text = f"The limbs of a pedestrian whom no camera sees moved by {limbs.moved_m:.2f} m."
+        frozen = limbs.moved_m < _FROZEN_M
+        text += " Such pedestrians glide in one pose in the scans." * frozen
+        yield judged(not frozen, "Unseen walker", text)
     offset = ", ".join(f"{metres:.2f}" for metres in drive.ego.centre_of_mass.offset_base)
     yield Diagnosis("note", "Centre of mass", f"({offset}) m, as far as this drive's turns show.")
     paper = settings.model_copy(update={"frames": _PAPER_FRAMES})
@@ -70,7 +99,7 @@ def _drive(session: Session) -> Iterator[Diagnosis]:
 
 
 def _run(
-    drive: SimulationRun, settings: Settings, assumptions: Assumptions
+    drive: SimulationRun, settings: Settings, assumptions: Assumptions, limbs: Limbs
 ) -> tuple[float, list[Gap]]:
     """Returns the ticks a second in a typical sweep, and any gaps."""
     assembler, gaps = Assembler(settings.rig.timings(settings.timing), with_images=True), []
@@ -81,6 +110,7 @@ def _run(
         if not part.ends_sweep:
             continue
         sweeps_s.append(time.monotonic() - began)
+        limbs.look()
         for frame in assembler.ready():
             if isinstance(frame, Gap):
                 gaps.append(frame)

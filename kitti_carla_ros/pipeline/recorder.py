@@ -128,7 +128,7 @@ class Recorder:
             full_name(self._namespace, topic): self._counts[topic]
             for topic in recording.streams.readers
         }
-        recording.write_route(self._folder)
+        recording.describe(self._folder)
         manifest = self._conversion.finish(recording.readings(), bag_notices(settings))
         ended_well = manifest["outcome"] in ("complete", "interrupted")
         if settings.drops_bag and ended_well and manifest["status"] == "finished":

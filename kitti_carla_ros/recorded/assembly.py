@@ -134,4 +134,5 @@ class Assembler:
             image_stamps_ns=image_stamps_ns,
             occlusion_ns=record.occlusion_ns,
             objects=tuple(record.objects),
+            lights=tuple(record.lights or ()),
         )

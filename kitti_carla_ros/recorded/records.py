@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.objects import TrueObject
+from kitti_carla_ros.core.objects import Collision, TrueLight, TrueObject
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.migrations import BAG_FORMAT
 from kitti_carla_ros.migrations.bags import Migration, message_migrations, timing_in
@@ -90,6 +90,9 @@ class FrameRecord(BaseModel):
     objects: list[TrueObject]
     occlusion_ns: int | None = None  # of the depth image that occlusion was measured on
     warnings: list[str] = []  # that have come up since the record before
+    # Both are None before format 5.
+    lights: list[TrueLight] | None = None  # those near the ego, at mid-sweep
+    collisions: list[Collision] | None = None  # that have begun since the record before
 
 
 def parse_run_record(text: str) -> StartRecord | EndRecord | None:

@@ -12,10 +12,13 @@ from kitti_carla_ros.bags.naming import full_name
 from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.geometry import invert
+from kitti_carla_ros.core.objects import Collision
 from kitti_carla_ros.core.sample import Gap, Sample, Source, stream_name
 from kitti_carla_ros.core.selection import WHOLE, Part
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.recorded.light_file import LightFile
 from kitti_carla_ros.recorded.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.recorded.route_files import driven_route, write_route
 from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, SensorModel
@@ -64,11 +67,14 @@ class Recording:
             "weather": start.weather,
             "rig": start.rig.model_dump(mode="json"),
         }
-        self._start, self._index = start, 0
+        self._start, self._rig, self._index = start, start.rig.geometry, 0
         self._sweeps = part.sweeps(self.timing.sweep_ns)
         self._driven = Spool([("position_map", "f8", 3)])
+        self._lights, self._frames = LightFile(), Spool([("stamp_ns", "i8")])
 
-    def write_route(self, folder: Path) -> None:
+    def describe(self, folder: Path) -> None:
+        """Writes the route and the traffic lights."""
+        self._lights.write(folder)
         start, driven_map = self._start, self._driven.rows()["position_map"]
         if start.town_plan and len(driven_map):
             town = start.simulator.town
@@ -82,7 +88,18 @@ class Recording:
         if end is not None:
             self.facts.update(outcome=end.outcome, reason=end.reason)
         self.facts["warnings"] = list(dict.fromkeys(self.facts["warnings"] + self.streams.warnings))
-        return self._noted(self.streams.assembler.finish(end.sweeps if end else None))
+        yield from self._noted(self.streams.assembler.finish(end.sweeps if end else None))
+        if self.streams.collisions is not None:
+            self.facts["collisions"] = list(self._with_frames(self.streams.collisions))
+
+    def _with_frames(self, collisions: list[Collision]) -> Iterator[dict[str, Any]]:
+        """The collisions within the dataset's time, each with the frame that is nearest to it."""
+        stamps_ns = self._frames.rows()["stamp_ns"]
+        for collision in collisions if len(stamps_ns) else ():
+            sweep = (collision.stamp_ns - START_NS) // self.timing.sweep_ns
+            if self._sweeps.start <= sweep < self._sweeps.stop:
+                frame = int(np.abs(stamps_ns - collision.stamp_ns).argmin())
+                yield {"frame": frame} | dataclasses.asdict(collision)
 
     def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:
         for frame in frames:
@@ -115,6 +132,11 @@ class Recording:
             if late_ns:
                 slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}
                 facts["camera_slips"].append(slip)
+        self._frames.append(sample.stamp_ns)
+        if sample.lights and sample.trajectory:
+            rig = self._rig
+            T_map_lidar = sample.trajectory.at(sample.stamp_ns)[0] @ rig.lidars[rig.kitti.lidar]
+            self._lights.add(self._index, sample.lights, invert(T_map_lidar))
         self._index += 1
 
 
@@ -170,13 +192,13 @@ def open_recording(
             f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
             f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
             *part.plan,
-            *[_EARLIER_MODEL] * (sensor_model < SENSOR_MODEL),
+            *[_EARLIER_MODEL] * (sensor_model == 1),
             *recording.facts["warnings"],
             *bag.warnings,
         ],
         facts=recording.facts,
         readings=recording.readings,
-        describe=recording.write_route,
+        describe=recording.describe,
     )
     return source, settings.export
 

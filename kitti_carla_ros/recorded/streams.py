@@ -9,6 +9,7 @@ import numpy as np
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import Collision
 from kitti_carla_ros.core.sample import IMU_ROW, ImuReadings, Readings
 from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.recorded.records import StartRecord, parse_frame_record
@@ -26,6 +27,7 @@ class Streams:
         self.assembler = Assembler(start.timings, with_images=with_images)
         self.seam_deg = 0.0
         self.warnings: list[str] = []  # that came up during the drive
+        self.collisions: list[Collision] | None = None  # None while no record has told
         self.readers: Readers = {
             topics.ODOMETRY: lambda data: self.assembler.add_motion(*cdr.decode_odometry(data)),
             **{topics.slices_topic(n): partial(self._read_slice, n) for n in start.rig.lidars},
@@ -41,6 +43,8 @@ class Streams:
         record = parse_frame_record(cdr.decode_string(data))
         self.seam_deg = record.seam_deg
         self.warnings += record.warnings
+        if record.collisions is not None:
+            self.collisions = (self.collisions or []) + record.collisions
         self.assembler.add_record(record)
 
     def _read_image(self, stream: str, data: cdr.Data) -> None:

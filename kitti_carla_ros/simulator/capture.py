@@ -15,6 +15,7 @@ from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.core.visibility import measure_visibility
 from kitti_carla_ros.recorded.records import FrameRecord
+from kitti_carla_ros.simulator.collisions import Collisions
 from kitti_carla_ros.simulator.images import classes_of, depth_of, instances_of, rgb_of
 from kitti_carla_ros.simulator.sensors import camera_streams
 from kitti_carla_ros.simulator.session import Session
@@ -36,7 +37,10 @@ class TickState(NamedTuple):
 class Capturer:
     """Turns the server's images into the rig's, and finds the objects that go with them."""
 
-    def __init__(self, session: Session, truth: Truth, class_table: Array) -> None:
+    def __init__(
+        self, session: Session, truth: Truth, collisions: Collisions, class_table: Array
+    ) -> None:
+        self._collisions = collisions
         self._rig, self._timing = session.rig, session.settings.timing
         self._distorters, self._truth, self._classes = session.distorters, truth, class_table
         self._streams = camera_streams(self._rig)
@@ -63,7 +67,7 @@ class Capturer:
 
         camera_tick = ticks.get(self._left, timing.camera_tick)
         snapshot, motion = states[camera_tick]
-        objects, _ = self._truth.objects(snapshot, motion.position_map)
+        objects, actor_ids = self._truth.objects(snapshot, motion.position_map)
         if objects and left_depth in rendered:
             visibility = self._visibility(rendered[left_depth], states[ticks[left_depth]])
             objects = [
@@ -78,14 +82,18 @@ class Capturer:
                 published[stream] = self._distorters[camera](rendered[stream], kind)
         start_ns = START_NS + sweep * timing.sweep_ns
         stamps_ns = {s: start_ns + timing.tick_offset_ns(tick) for s, tick in ticks.items()}
+        camera_ns = start_ns + timing.tick_offset_ns(camera_tick)
         record = FrameRecord(
             sweep=sweep,
-            camera_ns=start_ns + timing.tick_offset_ns(camera_tick),
+            camera_ns=camera_ns,
             image_stamps_ns={stream: stamps_ns[stream] for stream in published},
             missing=missing,
             seam_deg=seam_deg,
             objects=objects,
             occlusion_ns=stamps_ns.get(left_depth),
+            collisions=self._collisions.begun(
+                snapshot.frame, camera_ns, motion, objects, actor_ids
+            ),
         )
         return Capture(record, published)
 

@@ -90,10 +90,12 @@ class Driver(abc.ABC):
 
 
 class RouteDriver(Driver):
-    def __init__(self, session: Session, ego: carla.Actor, route: Route, truth: Truth) -> None:
+    def __init__(
+        self, session: Session, ego: carla.Actor, route: Route, truth: Truth, signals: Signals
+    ) -> None:
         super().__init__(session, ego)
         wishes, extent = session.settings.ego, ego.bounding_box.extent
-        self._truth, self._signals = truth, Signals(session)
+        self._truth, self._signals = truth, signals
         marks = self._signals.marks() if wishes.obey_lights else None
         halves_m = abs(extent.x), abs(extent.y)
         self.follower = RouteFollower(route, wishes.speed_kmh / 3.6, halves_m, marks)

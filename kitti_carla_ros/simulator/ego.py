@@ -16,6 +16,7 @@ from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
 from kitti_carla_ros.simulator.sensors import scanner_quat
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Stopped
+from kitti_carla_ros.simulator.vehicles import PARKED_IN_GEAR
 from kitti_carla_ros.system.clock import awake_s
 from kitti_carla_ros.system.yaml_models import suggestion
 
@@ -44,8 +45,7 @@ def spawn_ego(session: Session, at: carla.Transform) -> carla.Actor:
         raise KittiCarlaError(
             f"{model} does not fit where the route starts; choose another spawn_point or start."
         )
-    brake = carla.VehicleControl(brake=1.0, hand_brake=True)
-    session.client.apply_batch_sync([carla.command.ApplyVehicleControl(ego.id, brake)])
+    session.client.apply_batch_sync([carla.command.ApplyVehicleControl(ego.id, PARKED_IN_GEAR)])
     return ego
 
 

@@ -16,8 +16,8 @@ _LEAST_SHARE_OF_RAYS = 0.01
 _PIXEL_STRIDE = 16
 _BLACK, _WHITE = 4, 250
 _WALKING_S = 0.5
-# Longer than a red light. Shorter at the start, so that a short drive gets the warning too.
-_STANDING_S, _STANDING_AT_START_S, _STANDING_M = 45.0, 10.0, 1.0
+# Longer than two red lights of 47 s. Shorter at the start, so that a short drive is warned too.
+_STANDING_S, _STANDING_AT_START_S, _STANDING_M = 100.0, 10.0, 1.0
 _TIPPED_RAD = math.radians(45)
 # A pedestrian must have points if it is this near and visible, and this many rays cross its trunk.
 _NEAR_M, _VISIBLE_SHARE, _RAYS_ON_TRUNK, _TRUNK_M = 20.0, 0.8, 8, (0.25, 0.6)

@@ -22,6 +22,7 @@ _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _FURTHEST_RETURN_M = 120.0  # no town has room for a wider ring
 _STRAYS_PER_SWEEP, _PLACES_TRIED = 3, 4
 _HEADWAY_S = 1.8
+_REPLANS_M = 25.0  # after a shorter move, the Traffic Manager turns round to its old path
 _VEHICLE_TOP_M, _WALKER_TOP_M = 4.5, 2.2
 
 
@@ -89,6 +90,7 @@ class Recycler:
         ring_m = self.return_m, self.return_m + _STRAY_M - _UNSEEN_M
         allowed = None if walker else self.clear_of_the_route()
         free = places.free_in_ring(ego, ring_m, peers["position"], braking_m, allowed, self._random)
+        free = [i for i in free if math.dist(places.points_map[i], actor["position"]) > _REPLANS_M]
         for index in (*free[:_PLACES_TRIED], *free[-1:]):  # ahead, or else behind
             if not self._is_seen(ego, actor, places.points_map[index], walker):
                 return index

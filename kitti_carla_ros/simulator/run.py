@@ -11,6 +11,7 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import TrueLight
 from kitti_carla_ros.core.quaternions import conjugate, multiply
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
@@ -88,7 +89,9 @@ class SimulationRun:
         if session.guest:
             session.guest.warn_of_unknown_drivers(ego.id)
         self.ego = EgoTracker(session, ego.id)
-        self._capturer = Capturer(session, self.truth, np.arange(256, dtype=np.uint8))
+        self._capturer = Capturer(
+            session, self.truth, self.scene.collisions, np.arange(256, dtype=np.uint8)
+        )
         rig, seed = session.rig, settings.sensor_seed
         self._makers = {
             name: SliceMaker(rig.lidars[name], timing, [seed, 1, number], ego.id)
@@ -150,11 +153,13 @@ class SimulationRun:
             snapshot = ticker.snapshot(first_frame + index)
             if index == self._timing.camera_tick:
                 self._sensors.wait_for_images_if_misdated()
-            if index in (0, self._timing.camera_tick):
-                with ticker.watched():
+                lights = self.scene.lights()
+            following = sweep * count + index + 1
+            with ticker.watched():
+                if index in (0, self._timing.camera_tick):
                     self.truth.add_new_actors(snapshot)
-            commands = self.scene.commands(sweep * count + index + 1, (index + 1) % count, snapshot)
-            ticker.request_tick(commands, tick=sweep * count + index + 1)
+                commands = self.scene.commands(following, following % count, snapshot)
+            ticker.request_tick(commands, tick=following)
             measurements = self._sensors.lidars(first_frame + index)
             measurement = measurements[self.ego.lidar][0]
             states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
@@ -167,13 +172,18 @@ class SimulationRun:
             if not captured and index >= self._timing.camera_tick:
                 images = self._sensors.images(first_frame, index + 1, wait=index == count - 1)
                 if images is not None:
-                    capture, captured = self._capture(sweep, states, images), True
+                    capture, captured = self._capture(sweep, states, images, lights), True
             yield _Tick(measurements, motion, self.truth.actor_table, scenery, capture)
 
     def _capture(
-        self, sweep: int, states: list[TickState], images: dict[str, carla.Image]
+        self,
+        sweep: int,
+        states: list[TickState],
+        images: dict[str, carla.Image],
+        lights: list[TrueLight],
     ) -> Capture:
         capture = self._capturer.capture(sweep, states, images, self._seam_deg)
+        capture.record.lights = lights
         self._monitor.add_capture(capture, states[self._timing.camera_tick].motion)
         # The record carries them, so they reach the manifest even if the drive is cut off.
         capture.record.warnings = self._session.warnings[self._warnings_recorded :]

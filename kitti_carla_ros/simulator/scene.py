@@ -3,12 +3,15 @@
 import carla
 import numpy as np
 
+from kitti_carla_ros.core.objects import TrueLight
 from kitti_carla_ros.recorded.records import TownPlan
 from kitti_carla_ros.simulator.axes import vector_of
+from kitti_carla_ros.simulator.collisions import Collisions
 from kitti_carla_ros.simulator.driver import CommandDriver, Driver, RouteDriver
 from kitti_carla_ros.simulator.ego import find_ego, spawn_ego
 from kitti_carla_ros.simulator.roads import PlannedRoute, Town
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.signals import Signals
 from kitti_carla_ros.simulator.traffic import Traffic
 from kitti_carla_ros.simulator.truth import Truth
 
@@ -38,12 +41,14 @@ class Scene:
         self._session = session
         self._start_map = vector_of(start.location)
         self.truth = Truth(session, self.ego.id)
+        self.signals, self.collisions = Signals(session), Collisions(session, self.ego)
 
         self.driver: Driver | None = None
         if settings.control == "topic":
             self.driver = CommandDriver(session, self.ego)
         elif self.planned and settings.ego.speed_kmh:
-            self.driver = RouteDriver(session, self.ego, self.planned.route, self.truth)
+            route = self.planned.route
+            self.driver = RouteDriver(session, self.ego, route, self.truth, self.signals)
         if self.driver and existing is not None and session.guest:
             session.guest.borrow(existing)
         self._route_driver = self.driver if isinstance(self.driver, RouteDriver) else None
@@ -56,6 +61,12 @@ class Scene:
         """Why the drive must end with this sweep, if it must."""
         driver = self._route_driver
         return driver.follower.route.end if driver and driver.follower.at_end else ""
+
+    def lights(self) -> list[TrueLight]:
+        """The lights near the ego, as they are in the client's latest snapshot."""
+        line = self._route_driver and self._route_driver.follower.next_light
+        name = line.mark.signal if line else None
+        return self.signals.near(vector_of(self.ego.get_location()), name)
 
     def town_plan(self) -> TownPlan:
         near_map = self.planned.route.points_map if self.planned else np.array([self._start_map])

@@ -76,7 +76,7 @@ class Sensors:
         self._left = session.rig.kitti.left
         self._camera_tick = settings.timing.camera_tick
         self._late_headers = bool(session.rig.cameras and stamps_images_late(session.version))
-        require_outside(session.rig, ego, self._probe)
+        require_outside(session.rig, ego, self._probe, session.warn)
         self._inboxes = {name: self._mount_camera(name) for name in camera_streams(session.rig)}
         self._images: dict[str, dict[int, carla.Image]] = {name: {} for name in self._inboxes}
         self._warm_up()

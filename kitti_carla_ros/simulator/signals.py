@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import carla
 
 from kitti_carla_ros.core.objects import LightState, TrueLight, Vector
 from kitti_carla_ros.driving.stop_lines import Mark
-from kitti_carla_ros.simulator.axes import vector_of, yaw_deg_of
+from kitti_carla_ros.simulator.axes import carla_location, vector_of, yaw_deg_of
 from kitti_carla_ros.simulator.session import Session
 
 _LIGHT = "1000001"  # OpenDRIVE's type, like the next two
@@ -85,6 +86,25 @@ class Signals:
         if name:  # last, since the lights of one phase share their times
             self.lights[name].set_green_time(_LONG_GREEN_S)
         self._favoured = name
+
+    @contextmanager
+    def held(self, name: str, state: LightState) -> Iterator[None]:
+        """Sets a light, and freezes all of them meanwhile."""
+        self.lights[name].freeze(True)
+        self.lights[name].set_state(next(theirs for theirs in _STATES if _STATES[theirs] == state))
+        yield
+        self.lights[name].freeze(False)
+
+    def way_past_a_light(self, before_m: float, after_m: float) -> tuple[tuple[float, ...], ...]:
+        """A route file's two waypoints, with open road from the first to the light. Or none."""
+        for mark in (mark for mark in self.marks() if mark.kind == "light"):
+            line = self._town.get_waypoint(carla_location(mark.position_map))
+            before = [line.previous(before_m * share) for share in (1, 0.75, 0.5, 0.25)]
+            open_road = all(len(found) == 1 and not found[0].is_junction for found in before)
+            if open_road and (after := line.next(after_m)):
+                poses = map(_pose_of, (before[0][0], after[0]))
+                return tuple((*place, math.degrees(yaw_rad)) for place, yaw_rad in poses)
+        return ()
 
     def _stop_waypoints(self, landmark: carla.Landmark) -> Iterator[carla.Waypoint]:
         for first, last in map(sorted, landmark.get_lane_validities()):

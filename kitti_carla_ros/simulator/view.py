@@ -27,11 +27,12 @@ class _Eye(NamedTuple):
 
 
 class View:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, lidars: bool = True) -> None:
         self._world, rig = session.world, session.rig
         self._eyes = [
             _Eye(np.array(lidar.position_m), np.array([1.0, 0, 0]), math.pi, lidar.range_m)
             for lidar in rig.lidars.values()
+            if lidars
         ]
         for name, camera in rig.cameras.items():
             pinhole = session.distorters[name].pinhole

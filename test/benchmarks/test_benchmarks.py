@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from drives import small, write_settings
 
+from kitti_carla_ros.settings.drive import load_settings
+
 pytestmark = pytest.mark.slow
 
 TEST = Path(__file__).parents[1]
@@ -21,7 +23,15 @@ TINY = small(
     pedestrians=0,
     cameras={"width": 32, "height": 24},
 )
-SCRIPTS = {"detector", "memory", "odometry_experiment", "pipeline", "realism", "transfer"}
+SCRIPTS = {
+    "detector",
+    "driving",
+    "memory",
+    "odometry_experiment",
+    "pipeline",
+    "realism",
+    "transfer",
+}
 PARTS_OF_PIPELINE = {"client_loops", "measurements", "plain_convert", "sweep_delay", "watched"}
 
 
@@ -127,3 +137,14 @@ def test_transfer(run, boxes, weights, tmp_path, monkeypatch):
         monkeypatch.setattr(transfer, name, value)
     assert "| no-glass |" in run("transfer", "parts", boxes, tmp_path / "work")
     assert "| tuned " in run("transfer", "fine-tuning", boxes, boxes / "ImageSets/val.txt")
+
+
+@pytest.mark.parametrize("town, speed_kmh", [("Town01", 50), ("Town10HD", 30)])
+def test_driving_meets_carlas_own_lights(data_dir, town, speed_kmh):
+    driving = importlib.import_module("driving")
+    drive = {"town": str(data_dir / f"towns/with-signals/{town}.xodr"), "frames": 900}
+    drive |= {"vehicles": 0, "cyclists": 0, "pedestrians": 0, "cameras": {"enabled": False}}
+    ego = {"speed_kmh": speed_kmh, "light_priority": False}
+    found = driving.judge(load_settings(driving.CHEAP, drive, {"ego": ego}), lights=2)
+    assert found.lights.total() == 2 and not found.lights["Red"] and not found.warnings
+    assert found.stops and 1 < found.braking_mps2 < 3.5

@@ -26,7 +26,7 @@ def test_settings_bag_and_manifest_of_format_1(tmp_path):
     np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_1.bin", "<f4"), atol=1e-5)
 
 
-@pytest.mark.parametrize("version", [2, 3, 4])
+@pytest.mark.parametrize("version", [2, 3, 4, 5])
 def test_a_bag_of_a_later_format(tmp_path, version):
     manifest = convert_bag(HERE / f"bag_{version}", tmp_path, layouts="object")
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 200, [])
@@ -34,6 +34,9 @@ def test_a_bag_of_a_later_format(tmp_path, version):
     # The hits are the bag's. Intensities are the sensor model's, which may improve.
     np.testing.assert_allclose(scan[:, :3], scan_in(HERE / f"scan_{version}.bin")[:, :3], atol=1e-5)
     assert manifest["sensor_model"] == SENSOR_MODEL
+    # Earlier bags do not tell, which is not "there were none".
+    assert manifest.get("collisions") == ([] if version >= 5 else None)
+    assert (tmp_path / "traffic_lights.csv").exists() == (version >= 5)
 
 
 def scan_in(path):
@@ -62,7 +65,7 @@ def test_a_sensor_model_that_cannot_be_had_is_not_mixed_in(tmp_path):
     assert not (tmp_path / "object").exists()
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_fixes_of_every_format_come_out_on_wgs_84(tmp_path, version):
     convert_bag(HERE / f"bag_{version}", tmp_path, layouts="motion")
     fixes = np.loadtxt(tmp_path / "motion/00/gnss/data.csv", delimiter=",")

@@ -16,6 +16,7 @@ from kitti_carla_ros.simulator.capture import Capture
 from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.speed import slow_server_advice
 
+SUBJECTS = "Velocity", "Boxes", "Calibration", "Start", "Unseen walker", "Red light"
 SAYINGS = [
     "the pedestrians do not walk",
     "snapshot disagree by 10 cm",
@@ -89,7 +90,7 @@ def test_the_doctor_passes_a_good_server_and_writes_its_report(carla_address, tm
     (report,) = tmp_path.glob("doctor_*.md")
     text = report.read_text().partition("ok      Server")[2]
     assert "PROBLEM" not in text and "ticks/s: 10 frames in" in text, run.output
-    assert all(f"ok      {name}" in text for name in ("Velocity", "Boxes", "Calibration"))
+    assert all(f"ok      {name}" in text for name in SUBJECTS)
 
 
 def problems_of(address):
@@ -98,9 +99,12 @@ def problems_of(address):
 
 
 def test_the_doctor_finds_a_bad_servers_faults():
-    with server("frozen-walkers", "stuck-vehicles", "lidar-misses-buildings") as address:
+    with server(
+        "frozen-walkers", "stuck-vehicles", "lidar-misses-buildings", "frozen-limbs"
+    ) as address:
         problems = problems_of(address)
     assert "do not walk" in problems and "reached 0 km/h" in problems
+    assert "glide in one pose" in problems and "From 0 km/h" in problems
 
 
 def test_the_doctor_leaves_another_clients_world_alone():
