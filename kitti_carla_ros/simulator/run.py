@@ -132,6 +132,7 @@ class SimulationRun:
 
     def close(self) -> None:
         self._ticker.close()
+        self.scene.signals.favour(None)
 
     def _ticks(self) -> Iterator[_Tick]:
         commands = self.scene.release()

@@ -139,12 +139,12 @@ def test_transfer(run, boxes, weights, tmp_path, monkeypatch):
     assert "| tuned " in run("transfer", "fine-tuning", boxes, boxes / "ImageSets/val.txt")
 
 
-@pytest.mark.parametrize("town, speed_kmh", [("Town01", 50), ("Town10HD", 30)])
-def test_driving_meets_carlas_own_lights(data_dir, town, speed_kmh):
+@pytest.mark.parametrize("town, speed_kmh, lights", [("Town01", 50, 2), ("Town10HD", 30, 4)])
+def test_driving_meets_carlas_own_lights(data_dir, town, speed_kmh, lights):
     driving = importlib.import_module("driving")
-    drive = {"town": str(data_dir / f"towns/with-signals/{town}.xodr"), "frames": 900}
+    drive = {"town": str(data_dir / f"towns/with-signals/{town}.xodr"), "frames": 2000}
     drive |= {"vehicles": 0, "cyclists": 0, "pedestrians": 0, "cameras": {"enabled": False}}
     ego = {"speed_kmh": speed_kmh, "light_priority": False}
-    found = driving.judge(load_settings(driving.CHEAP, drive, {"ego": ego}), lights=2)
-    assert found.lights.total() == 2 and not found.lights["Red"] and not found.warnings
+    found = driving.judge(load_settings(driving.CHEAP, drive, {"ego": ego}), lights)
+    assert found.lights.total() == lights and not found.lights["Red"] and not found.warnings
     assert found.stops and 1 < found.braking_mps2 < 3.5

@@ -8,6 +8,7 @@ import sys
 import drives
 import numpy as np
 import pytest
+from in_process import record_here
 
 from kitti_carla_ros.bags.cdr import encode_cloud
 from kitti_carla_ros.cli.main import main
@@ -52,7 +53,7 @@ runpy.run_module({!r}, {{}}, "__main__")
 
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
-    return drives.record(tmp_path_factory.mktemp("detector") / "drive", DRIVE)
+    return record_here(tmp_path_factory.mktemp("detector") / "drive", DRIVE)
 
 
 @pytest.fixture(scope="module")

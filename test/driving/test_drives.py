@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drives import COMMAND, Run, manifest_of, record, small
+from in_process import record_here
 from scipy.spatial import KDTree
 
 from kitti_carla_ros.bags import cdr
@@ -35,8 +36,8 @@ def objects(out):
 @pytest.fixture(scope="module")
 def lap(tmp_path_factory):
     settings = small(**EMPTY, **CHEAP, frames=510, ego={"speed_kmh": 70, "obey_lights": False})
-    flags = "--route", "loop", "--route-length-m", "350", "--stand-s", "1"
-    return record(tmp_path_factory.mktemp("lap") / "out", settings, *flags)
+    loop = {"route": "loop", "route_length_m": 350, "stand_s": 1}
+    return record_here(tmp_path_factory.mktemp("lap") / "out", settings | loop)
 
 
 def test_a_fast_loop_stands_first_corners_gently_and_closes(lap):
@@ -50,7 +51,7 @@ def test_a_fast_loop_stands_first_corners_gently_and_closes(lap):
 
 def test_its_route_file_gives_the_same_lanes_in_traffic(lap, tmp_path):
     settings = small(**CHEAP, frames=300, seed=3, vehicles=20, pedestrians=30, crossing_share=1)
-    out = record(tmp_path / "out", settings, "--route", lap / "route.yaml")
+    out = record_here(tmp_path / "out", settings | {"route": str(lap / "route.yaml")})
     rows = motions(out)
     assert manifest_of(out)["distance_m"] > 100
     assert KDTree(motions(lap)[:, :2]).query(rows[:, :2])[0].max() < 0.5

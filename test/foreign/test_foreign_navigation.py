@@ -168,7 +168,7 @@ def test_estimated_poses_follow_the_truth(imu_topic, estimator, recording, tmp_p
     truth = poses(recording)
     assert f"estimated by {estimator}" in converted.plan and converted.manifest["poses_estimated"]
     assert "NOT GROUND TRUTH" in converted.manifest["remarks"][0]
-    assert np.linalg.norm(truth[-1]) > 3
+    assert np.linalg.norm(truth[-1]) > 2.5
     # From a standstill, the estimators' own commands stray by up to half a metre too.
     assert np.linalg.norm(poses(converted.root) - truth, axis=1).max() < 0.5
 

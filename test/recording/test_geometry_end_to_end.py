@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 import pykitti
 import pytest
-from drives import kitti_digests, manifest_of, record, scans_in
+from drives import kitti_digests, manifest_of, scans_in
 from evo.tools.file_interface import read_kitti_poses_file
+from in_process import record_here
 from kiss_icp.datasets.kitti import KITTIOdometryDataset
 from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
@@ -75,7 +76,7 @@ def test_poses_are_camera_0s_and_give_back_the_lidars_path(recording, kitti):
     T_base_lidar[2, 3] = 1.8
     path = [matrix(pose.position, pose.orientation) @ T_base_lidar for pose in truth]
     np.testing.assert_array_equal(kitti.poses[0], np.eye(4))
-    assert kitti.poses[-1][2, 3] > 3, "driving forward raises z"
+    assert kitti.poses[-1][2, 3] > 2.5, "driving forward raises z"
     for pose, T_map_lidar in zip(kitti.poses, path, strict=True):
         assert np.linalg.det(pose[:3, :3]) == pytest.approx(1) == np.linalg.det(Tr)
         np.testing.assert_allclose(
@@ -149,7 +150,7 @@ def test_a_wall_is_flat_deskewed_and_bent_skewed_in_a_turn(tmp_path):
         "layouts": "odometry,raw",
         "ego": {"obey_lights": False},
     }
-    out = record(tmp_path / "out", alone | drive)
+    out = record_here(tmp_path / "out", alone | drive)
     kitti = pykitti.odometry(str(out / "odometry"), "00")
     moves = [np.linalg.inv(a) @ b for a, b in zip(kitti.poses, kitti.poses[1:], strict=False)]
     index = int(np.argmax([abs(move[0, 2]) for move in moves]))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from drives import record
+from in_process import record_here
 
 from kitti_carla_ros import convert_bag
 from kitti_carla_ros.datasets.layout import DrivePart
@@ -29,7 +29,7 @@ def drive(tmp_path_factory):
         camera.update(width=320, height=180, fx=camera["fx"] / 5)
     settings |= {"carla": "embedded", "frames": 48, "object_stride": 5, "val_share": 0.4}
     settings |= {"simulation": {"step_s": 0.01}, "vehicles": 80, "pedestrians": 150}
-    return record(tmp_path_factory.mktemp("nuscenes") / "out", settings)
+    return record_here(tmp_path_factory.mktemp("nuscenes") / "out", settings)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,8 @@ from pathlib import Path
 import carla
 import numpy as np
 import pytest
-from drives import record, scans_in
+from drives import scans_in
+from in_process import record_here
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.reading import open_bag
@@ -45,14 +46,14 @@ DRIVE = {
 
 @pytest.fixture(scope="module")
 def drive(tmp_path_factory):
-    return record(tmp_path_factory.mktemp("car") / "out", CAR | DRIVE)
+    return record_here(tmp_path_factory.mktemp("car") / "out", CAR | DRIVE)
 
 
 @pytest.fixture(scope="module")
 def exact(tmp_path_factory):
     settings = merged(CAR | DRIVE, {"lidar": {"effects": [], "range_noise_m": 0}})
     source, _ = open_recording(
-        open_bag(record(tmp_path_factory.mktemp("exact") / "out", settings) / "bag")
+        open_bag(record_here(tmp_path_factory.mktemp("exact") / "out", settings) / "bag")
     )
     return source.rig.kitti.calibration.T_base_lidar, next(source.frames)
 

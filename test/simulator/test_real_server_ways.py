@@ -136,7 +136,7 @@ def test_an_image_is_not_dated_late_by_a_server_before_0_9_16(monkeypatch, holdi
     cameras = {"width": 348, "height": 256, "depth": True, "instance": True}
     with (
         server("late-headers", "version=e4421b431") as address,
-        stage(address, cameras=cameras) as staged,
+        stage(address, cameras=cameras, simulation={"trust_version": True}) as staged,
     ):
         at = staged.ahead(9, left_m=3, yaw_deg=90)
         car = staged.put("vehicle.audi.tt", "car", at)
@@ -172,11 +172,12 @@ def test_the_spectator_follows_the_ego(carla_address):
 
 def test_traffic_is_not_put_down_within_a_fast_cars_braking_distance(carla_address):
     with stage(carla_address, **LIGHT, vehicles=1) as staged:
-        lanes, ego = staged.drive.scene.traffic._lanes, staged.drive.scene.ego.get_transform()
+        lanes, ego = (
+            staged.drive.scene.traffic._recycler.lanes,
+            staged.drive.scene.ego.get_transform(),
+        )
     random, fast = np.random.default_rng(0), lanes.points_map[:1]
-    chosen = [
-        lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random) for _ in range(300)
-    ]
+    chosen = lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random)
     assert np.linalg.norm(lanes.points_map[chosen] - fast, axis=1).min() > 57
 
 
