@@ -3,7 +3,8 @@
     python benchmarks/driving.py Town01.xodr Town10HD.xodr --speeds-kmh 30 50 --lights 20
 
 A light is met when the ego's nose leaves its trigger box. Braking is the loss of speed over a
-sweep. Overlaps are pairs of true boxes, the ego's included, that intersect within 80 m.
+sweep; that at lights is any while the next light is red or yellow. Overlaps are pairs of true
+boxes, the ego's included, that intersect within 80 m.
 """
 
 import argparse
@@ -37,6 +38,7 @@ _BOX_HALF_M, _NEAR_M, _MOVING_MPS = 1.5, 80.0, 0.5
 class Verdict:
     lights: Counter[str] = field(default_factory=Counter)  # by their state when passed
     speeds_mps: list[float] = field(default_factory=list)  # one a sweep
+    light_ahead: list[bool] = field(default_factory=list)  # a red or yellow one
     overlaps: dict[tuple[int, int], str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -47,6 +49,10 @@ class Verdict:
     @property
     def braking_mps2(self) -> float:
         return float(-np.diff(self.speeds_mps).min() * 10)
+
+    @property
+    def braking_for_lights_mps2(self) -> float:
+        return float(-np.diff(self.speeds_mps)[self.light_ahead[1:]].min(initial=0) * 10)
 
     @property
     def moving_share(self) -> float:
@@ -65,6 +71,8 @@ def judge(settings: Settings, lights: int) -> Verdict:
             if part.capture is None:
                 continue
             verdict.speeds_mps.append(part.motion.velocity_base[0])
+            shown = [light.state for light in part.capture.record.lights or () if light.for_ego]
+            verdict.light_ahead.append(shown in (["red"], ["yellow"]))
             for pair, kinds in _overlaps(ego, part.capture.record.objects):
                 verdict.overlaps.setdefault(pair, f"{kinds} in sweep {len(verdict.speeds_mps)}")
             light = ego.get_traffic_light() if ego.is_at_traffic_light() else None
@@ -106,7 +114,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-priority", action="store_true", help="keep CARLA's own phases")
     given = parser.parse_args()
-    print("| Town | km/h | Green, yellow, red | Stops | Hardest braking | Moving | Overlaps |")
+    print("Town | km/h | Green, yellow, red | Stops | Braking at lights, ever | Moving | Overlaps")
     for town in given.towns:
         for speed_kmh in given.speeds_kmh:
             ego = {"speed_kmh": speed_kmh, "light_priority": not given.no_priority}
@@ -115,7 +123,8 @@ def main() -> None:
             states = ", ".join(str(found.lights[state]) for state in ("Green", "Yellow", "Red"))
             print(
                 f"| {Path(town).stem} | {speed_kmh:g} | {states} | {found.stops} | "
-                f"{found.braking_mps2:.1f} m/s² | {found.moving_share:.0%} of "
+                f"{found.braking_for_lights_mps2:.1f}, {found.braking_mps2:.1f} m/s² | "
+                f"{found.moving_share:.0%} of "
                 f"{len(found.speeds_mps) / 10:.0f} s | {len(found.overlaps)} |",
                 *found.overlaps.values(),
                 sep="\n  ",

@@ -16,6 +16,7 @@ _PEDAL_LEARNING_PER_S, _STEERING_LEARNING_PER_S = 1.0, 0.7
 _LEARNT_MPS2 = (-2.0, 6.0)
 _HELD_MPS, _STANDING_MPS, _ROLLING_MPS = 0.03, 0.2, 1.0
 _GRAVITY_MPS2 = 9.81
+_LEEWAY = 0.9  # so that passing the cruising speed a little changes no gear
 
 
 class EgoState(NamedTuple):
@@ -24,7 +25,6 @@ class EgoState(NamedTuple):
     speed_mps: float  # negative in reverse
     yaw_rate_radps: float
     climb: float  # the sine of the nose's angle above the horizon
-    gear: int  # 0 is neutral, also during a change
 
 
 class Setpoint(NamedTuple):
@@ -37,8 +37,7 @@ class Controls(NamedTuple):
     throttle: float
     brake: float
     steer_left: float
-    reverse: bool
-    first_gear: bool  # or else the automatic gearbox chooses
+    gear: int  # -1 is reverse
 
 
 STOP = Setpoint(-_SLOWING_MPS2, 0.0)
@@ -58,21 +57,26 @@ def setpoint_of_twist(speed_mps: float, yaw_rate_radps: float, ego: EgoState) ->
 
 
 class Controller:
-    def __init__(self, vehicle: Vehicle, step_s: float) -> None:
-        self._vehicle, self._step_s = vehicle, step_s
+    """Stays in the one gear that suits `cruise_mps`, unless the vehicle goes faster.
+
+    CARLA's automatic gearbox waits in neutral until the engine races, and jolts at each change.
+    """
+
+    def __init__(self, vehicle: Vehicle, step_s: float, cruise_mps: float) -> None:
+        self._vehicle, self._step_s, self._cruise_mps = vehicle, step_s, cruise_mps
         self._learnt_mps2 = self._learnt_per_m = 0.0
         self._asked_mps2, self._expected_mps, self._gear = 0.0, math.nan, 1
 
     def controls(self, setpoint: Setpoint, ego: EgoState) -> Controls:
         sign = -1 if setpoint.reverse else 1
         speed, steer = sign * ego.speed_mps, self._steering(setpoint, ego)
-        # An automatic gearbox would wait in neutral until the engine races.
-        first_gear = abs(speed) < _ROLLING_MPS and not setpoint.reverse
-        self._gear = 1 if first_gear else ego.gear or self._gear
+        kept = self._gear if speed > _STANDING_MPS else 1
+        self._gear = max(kept, self._vehicle.gear_for(max(_LEEWAY * speed, self._cruise_mps)))
+        gear = -1 if setpoint.reverse else self._gear
         if speed < _HELD_MPS and setpoint.acceleration_mps2 <= 0:
             self._asked_mps2, self._expected_mps = 0.0, math.nan
-            return Controls(0.0, 1.0, steer, setpoint.reverse, first_gear)
-        if ego.gear and not math.isnan(self._expected_mps):
+            return Controls(0.0, 1.0, steer, gear)
+        if not math.isnan(self._expected_mps):
             learnt = self._learnt_mps2 + _PEDAL_LEARNING_PER_S * (self._expected_mps - speed)
             self._learnt_mps2 = min(max(learnt, _LEARNT_MPS2[0]), _LEARNT_MPS2[1])
         asked = min(setpoint.acceleration_mps2, self._asked_mps2 + _RISING_MPS3 * self._step_s)
@@ -80,10 +84,10 @@ class Controller:
         # What was learnt must never weaken hard braking.
         learnt = min(self._learnt_mps2, 0) if asked < -_SLOWING_MPS2 else self._learnt_mps2
         wanted = asked + learnt + sign * _GRAVITY_MPS2 * ego.climb
-        throttle, brake = self._vehicle.pedals(wanted, max(speed, 0), self._gear)
+        throttle, brake = self._vehicle.pedals(wanted, max(speed, 0), gear)
         possible = max(throttle, brake) < 1 and asked >= -_SLOWING_MPS2
         self._expected_mps = speed + asked * self._step_s if possible else math.nan
-        return Controls(min(throttle, 1.0), min(brake, 1.0), steer, setpoint.reverse, first_gear)
+        return Controls(min(throttle, 1.0), min(brake, 1.0), steer, gear)
 
     def _steering(self, setpoint: Setpoint, ego: EgoState) -> float:
         if abs(ego.speed_mps) > _ROLLING_MPS:

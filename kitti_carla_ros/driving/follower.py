@@ -18,9 +18,9 @@ _REACTION_S, _HEADWAY_S, _GAP_M = 0.7, 1.5, 2.5
 _JUNCTION_MPS = 40 / 3.6
 # A junction is clear if nothing comes this near the ego's way through it in that time.
 _CONFLICT_M, _CONFLICT_S, _THROUGH_M = 4.0, 5.0, 30.0
-_INDICATING_M = 30.0
+_INDICATING_M, _HELD_M = 30.0, 6.0
 _BEND_POINTS = 3  # curvature is taken over this many points to either side
-_CLEARANCE_M = 0.3
+_CLEARANCE_M, _SPARE_M = 0.3, 1.0
 _FORESIGHT_S = (1.0, 2.0)
 _LOST_M = 5.0
 
@@ -107,6 +107,23 @@ class RouteFollower:
         acceleration = min([acceleration, *(_following(blocker, speed) for blocker in blockers)])
         return Setpoint(max(acceleration, -_HARD_BRAKING_MPS2), self._curvature(ego, speed))
 
+    def must_give_way(self, speed_mps: float, vehicles: Array) -> Array:
+        """Marks the vehicles that head into the ego's way through a junction, but are not in it."""
+        reach_m = min(_CONFLICT_S * speed_mps, self._lines.stop_m - self.front_m)
+        indices = self.route.indices(self.index, round(max(reach_m, 0) / SPACING_M))
+        way = self.route.points_map[indices[self.route.in_junction[indices]], :2] @ (1, 1j)
+        axes, speeds = (
+            np.exp(1j * vehicles["yaw_rad"]),
+            np.linalg.norm(vehicles["velocity"], axis=1),
+        )
+        local = (way - vehicles["position"][:, :2] @ [[1], [1j]]) / axes[:, None]
+        length_m, width_m = (vehicles["halves_m"] + self._halves_m[1] + _CLEARANCE_M).T[:, :, None]
+        in_line = (np.abs(local.imag) < width_m) & (local.real > -length_m)
+        ahead_m = np.where(in_line, local.real - length_m, np.inf).min(axis=1, initial=np.inf)
+        (x, y, _), (next_x, next_y, _) = self.ahead_map(2 * SPACING_M)
+        other_road = np.cos(vehicles["yaw_rad"] - math.atan2(next_y - y, next_x - x)) < 0.7
+        return np.asarray(other_road & (ahead_m > 0) & (ahead_m < _HELD_M + 2 * speeds))
+
     def _is_clear(self, line: StopLine, obstacles: Array) -> bool:
         """Whether no traffic from another road is about to use the junction behind a line."""
         indices = self.route.indices(round(line.along_m / SPACING_M), round(_THROUGH_M / SPACING_M))
@@ -178,7 +195,8 @@ def _following(blocker: Blocker, speed_mps: float) -> float:
     closing = speed_mps * (speed_mps - blocker.speed_mps)
     wanted_m = _GAP_M + max(0.0, speed_mps * _HEADWAY_S + closing / (2 * _FOLLOWING_MPS2))
     crowding = (wanted_m / max(blocker.gap_m, 0.1)) ** 2
-    room_m = blocker.gap_m - 1 + blocker.speed_mps**2 / (2 * _HARD_BRAKING_MPS2)
+    room_m = blocker.gap_m + blocker.speed_mps**2 / (2 * _HARD_BRAKING_MPS2)
+    room_m += _SPARE_M if blocker.later_s else -_SPARE_M
     # What is still far off may well stop at its own light.
     needed = speed_mps**2 / (2 * max(room_m, 0.1)) * (blocker.later_s < _FORESIGHT_S[-1])
     return max(_FOLLOWING_MPS2 * (1 - crowding), -max(_FOLLOWING_MPS2, 1.2 * needed))

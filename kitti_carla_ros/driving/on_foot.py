@@ -7,6 +7,7 @@ from kitti_carla_ros.core.geometry import Array
 _SHOULDERS_M, _GAP_M, _CLOSING_S = 1.05, 1.1, 0.5  # two boxes clear each other, however turned
 # The margin beside a vehicle is wider than the one at which its driver would stop for a pedestrian.
 _BESIDE_M, _BUMPER_M, _STEP_M = 0.9, 0.7, 0.3
+_PASSED_M = 0.3  # a vehicle gets past one who stands this far beside it
 _CROSSING_A_LANE_S = 4.5
 _CLEAR_M, _CLEAR_S = 8.0, 7.0
 
@@ -22,17 +23,15 @@ def speeds_among_others(places: Array, headings: Array) -> Array:
 def must_wait(places: Array, headings: Array, crossing: Array, vehicles: Array) -> Array:
     """Marks those whose next step leads into a vehicle's way. Whoever is in it already goes on."""
     centres, axes, speeds = _poses(vehicles)
-    length_m, width_m = vehicles["halves_m"].T
-
-    def within(points: Array, ahead_m: Array | float, beside_m: float) -> Array:
-        local = (points[:, None] - centres) / axes
-        along = (local.real > -length_m - _BUMPER_M) & (local.real < length_m + _BUMPER_M + ahead_m)
-        return np.asarray(along & (np.abs(local.imag) < width_m + beside_m))
-
-    steps, way_m = places + _STEP_M * headings, speeds * _CROSSING_A_LANE_S
-    enters = within(steps, way_m, _BESIDE_M) & ~within(places, way_m, _BESIDE_M)
-    bumps = within(steps, 0, _BUMPER_M) & ~within(places, 0, _BUMPER_M)
-    return np.asarray((enters & crossing[:, None] | bumps).any(axis=1))
+    (length_m, width_m), on_road = vehicles["halves_m"].T, crossing[:, None]
+    now, then = ((at[:, None] - centres) / axes for at in (places, places + _STEP_M * headings))
+    beside_m, next_beside_m = np.abs(now.imag) - width_m, np.abs(then.imag) - width_m
+    end_m, way_m = length_m + _BUMPER_M, speeds * _CROSSING_A_LANE_S * on_road
+    level = (then.real > -end_m) & (then.real < end_m + way_m)
+    nears = next_beside_m < np.minimum(beside_m, np.where(on_road, _BESIDE_M, _BUMPER_M))
+    from_the_side = level & nears & (beside_m > _PASSED_M)
+    from_an_end = (np.abs(then.real) < end_m) & (np.abs(now.real) > end_m) & (beside_m < _PASSED_M)
+    return np.asarray((from_the_side | from_an_end).any(axis=1))
 
 
 def road_is_clear(middle: complex, vehicles: Array) -> bool:

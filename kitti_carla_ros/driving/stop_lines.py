@@ -79,6 +79,11 @@ class StopLines:
             lines.append(line)
         return lines
 
+    @property
+    def stop_m(self) -> float:
+        """How far along the route the ego has decided to stop."""
+        return min((line.along_m for line in self._stopping), default=math.inf)
+
     def speed_limit_mps(self, front_m: float, lag_m: float) -> float:
         """`lag_m` is how far the ego goes before its speed has followed."""
 

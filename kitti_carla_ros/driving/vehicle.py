@@ -7,11 +7,14 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
 
+_RACING = 0.7  # of the engine's top speed
+
 
 @dataclass(frozen=True)
 class Vehicle:
     mass_kg: float
     torque_curve: Array  # (2, N): the engine's rad/s, and its Nm at full throttle
+    top_radps: float
     inertia_kgm2: float  # of the engine
     dampings: tuple[float, float]  # its Nm for each rad/s, with no throttle and with full
     clutch: float  # Nm for each rad/s of slip
@@ -22,12 +25,17 @@ class Vehicle:
     lock_rad: float  # of the inner wheel
     steering_curve: Array  # (2, N): m/s, and the share of the lock that is left
 
+    def gear_for(self, speed_mps: float) -> int:
+        """The lowest gear that holds that speed without racing the engine."""
+        racing = sum(n * speed_mps > _RACING * self.top_radps for n in self.leverages_per_m)
+        return min(racing + 1, len(self.leverages_per_m))
+
     def pedals(self, acceleration_mps2: float, speed_mps: float, gear: int) -> tuple[float, float]:
         """The throttle and the brake, which may exceed 1.
 
         CARLA's engines drag so hard that gentle braking from speed needs some throttle.
         """
-        leverage = self.leverages_per_m[min(max(gear, 1), len(self.leverages_per_m)) - 1]
+        leverage = self.leverages_per_m[max(gear, 1) - 1]
         load_nm = self.mass_kg * acceleration_mps2 / leverage
         omega, (idle, full) = leverage * speed_mps + load_nm / self.clutch, self.dampings
         needed_nm = load_nm + self.inertia_kgm2 * leverage * acceleration_mps2 + idle * omega

@@ -94,11 +94,11 @@ class Recording:
 
     def _with_frames(self, collisions: list[Collision]) -> Iterator[dict[str, Any]]:
         """The collisions within the dataset's time, each with the frame that is nearest to it."""
-        stamps_ns = self._frames.rows()["stamp_ns"]
-        for collision in collisions if len(stamps_ns) else ():
+        sweeps = (self._frames.rows()["stamp_ns"] - START_NS) // self.timing.sweep_ns
+        for collision in collisions if len(sweeps) else ():
             sweep = (collision.stamp_ns - START_NS) // self.timing.sweep_ns
             if self._sweeps.start <= sweep < self._sweeps.stop:
-                frame = int(np.abs(stamps_ns - collision.stamp_ns).argmin())
+                frame = int(np.abs(sweeps - sweep).argmin())
                 yield {"frame": frame} | dataclasses.asdict(collision)
 
     def _noted(self, frames: Iterable[Sample | Gap]) -> Iterator[Sample | Gap]:

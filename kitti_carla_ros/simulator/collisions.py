@@ -4,6 +4,8 @@ CARLA's sensor feels whatever the ego hits, but no invincible walker and no cras
 Those are found where two boxes overlap.
 """
 
+import functools
+import math
 from collections.abc import Iterator
 
 import carla
@@ -22,6 +24,8 @@ from kitti_carla_ros.simulator.world import ATTACHED_ROLE, OUR_ROLE
 
 _SAME_CONTACT_NS = 1_000_000_000
 _FOOTPRINT = [0, 2, 6, 4]  # of a box's corners
+_PARKED = [f"static.{tag}" for tag in ("car", "truck", "bus", "train", "motorcycle", "bicycle")]
+_NEAR_M = 1.5  # the ego has moved on since the event
 _EGO = 0, "ego"
 _Party = tuple[int, str]  # an instance, and its kind
 
@@ -31,6 +35,7 @@ class Collisions:
         self._reach_m, box = session.rig.reach_m, ego.bounding_box
         self._centre_base, self._size = vector_of(box.location), 2 * np.abs(vector_of(box.extent))
         self._latest_ns: dict[tuple[_Party, _Party], int] = {}
+        self._later: list[carla.CollisionEvent] = []
         self._events, self._warn = Inbox(), session.warn
         self._tick_ns, self._sweep_ns = session.settings.timing.tick_ns, session.settings.sweep_ns
         blueprint = session.blueprints.find("sensor.other.collision")
@@ -47,10 +52,16 @@ class Collisions:
     ) -> list[Collision]:
         """The contacts that have begun since the last call. The rest is of the server's `frame`."""
         actors = {i: o for i, o in zip(actor_ids.tolist(), objects, strict=True) if i}
-        contacts = [(stamp_ns, pair) for pair in self._overlaps(ego, list(actors.values()))]
-        while not self._events.empty():  # never waited for, as there is no message without contact
-            event = self._events.get()
+        own = self._box_of(ego)
+        contacts = [(stamp_ns, pair) for pair in self._overlaps(own, list(actors.values()))]
+        parked = functools.cache(lambda: _nearest_parked(own, objects))
+        # Never waited for, as there is no message without a contact.
+        events = self._later + [self._events.get() for _ in range(self._events.qsize())]
+        self._later = [event for event in events if event.frame > frame]
+        for event in (event for event in events if event.frame <= frame):
             known = actors.get(event.other_actor.id)
+            if event.other_actor.type_id in _PARKED:  # the event does not tell which
+                known = parked()
             other = (known.instance, known.kind) if known else (0, event.other_actor.type_id)
             if (at_ns := stamp_ns + (event.frame - frame) * self._tick_ns) >= START_NS:
                 contacts.append((at_ns, (_EGO, other)))
@@ -65,10 +76,14 @@ class Collisions:
             self._latest_ns[pair] = at_ns
         return begun
 
-    def _overlaps(self, ego: Motion, actors: list[TrueObject]) -> Iterator[tuple[_Party, _Party]]:
+    def _box_of(self, ego: Motion) -> TrueObject:
         T_map_base = pose_matrix(ego.position_map, ego.quat_xyzw)
         centre_map = tuple(transform_points(T_map_base, np.array([self._centre_base]))[0])
-        own = TrueObject(0, "car", False, centre_map, ego.quat_xyzw, tuple(self._size), (0, 0, 0))
+        return TrueObject(0, "car", False, centre_map, ego.quat_xyzw, tuple(self._size), (0, 0, 0))
+
+    def _overlaps(
+        self, own: TrueObject, actors: list[TrueObject]
+    ) -> Iterator[tuple[_Party, _Party]]:
         boxes = [own, *sorted(actors, key=lambda actor: actor.instance)]
         apart_m = squareform(pdist([box.centre_map for box in boxes]))
         radii_m = np.linalg.norm([box.size_lwh for box in boxes], axis=1) / 2
@@ -77,6 +92,11 @@ class Collisions:
             # Pedestrians' boxes are wider than their bodies, and brushing past is no collision.
             if not a.kind == b.kind == "pedestrian" and _footprint(a).intersects(_footprint(b)):
                 yield _EGO if a is own else (a.instance, a.kind), (b.instance, b.kind)
+
+
+def _nearest_parked(own: TrueObject, objects: list[TrueObject]) -> TrueObject | None:
+    near = [o for o in objects if o.scenery and _footprint(o).distance(_footprint(own)) < _NEAR_M]
+    return min(near, key=lambda item: math.dist(item.centre_map, own.centre_map), default=None)
 
 
 def _footprint(box: TrueObject) -> shapely.Polygon:

@@ -43,9 +43,10 @@ class Driver(abc.ABC):
         if tick % self._period or (actor := snapshot.find(self._ego.id)) is None:
             return []
         # Only now, since the server places the wheels in a vehicle's first ticks.
-        self._controller = self._controller or Controller(physics_of(self._ego), self._step_s)
-        applied = self._ego.get_control()  # from the client's latest snapshot, which is this one
-        self._require_obeyed(applied)
+        if self._controller is None:
+            cruise_mps = self._settings.ego.speed_kmh / 3.6
+            self._controller = Controller(physics_of(self._ego), self._step_s, cruise_mps)
+        self._require_obeyed(self._ego.get_control())  # from the latest snapshot, which is this one
         transform, (vx, vy, _) = actor.get_transform(), vector_of(actor.get_velocity())
         yaw = math.radians(yaw_deg_of(transform.rotation))
         ego = EgoState(
@@ -54,12 +55,12 @@ class Driver(abc.ABC):
             vx * math.cos(yaw) + vy * math.sin(yaw),
             spin_of(actor.get_angular_velocity())[2],
             transform.get_forward_vector().z,
-            applied.gear,
         )
         setpoint = STOP if self.time_s < self._settings.stand_s else self._setpoint(ego, snapshot)
-        throttle, brake, left, reverse, first_gear = self._controller.controls(setpoint, ego)
+        throttle, brake, left, gear = self._controller.controls(setpoint, ego)
+        reverse = gear < 0
         self._sent = carla.VehicleControl(
-            throttle, carla_steer(left), brake, False, reverse, first_gear, int(first_gear)
+            throttle, carla_steer(left), brake, False, reverse, True, gear
         )
         commands = [carla.command.ApplyVehicleControl(self._ego.id, self._sent)]
         braking = brake == 1 or setpoint.acceleration_mps2 < -0.7

@@ -5,6 +5,7 @@ import numpy as np
 
 from kitti_carla_ros.core.objects import TrueLight
 from kitti_carla_ros.recorded.records import TownPlan
+from kitti_carla_ros.settings.drive import EgoSettings
 from kitti_carla_ros.simulator.axes import vector_of
 from kitti_carla_ros.simulator.collisions import Collisions
 from kitti_carla_ros.simulator.driver import CommandDriver, Driver, RouteDriver
@@ -51,6 +52,8 @@ class Scene:
             self.driver = RouteDriver(session, self.ego, route, self.truth, self.signals)
         if self.driver and existing is not None and session.guest:
             session.guest.borrow(existing)
+        if existing is not None:
+            self._warn_of_idle_settings(existing)
         self._route_driver = self.driver if isinstance(self.driver, RouteDriver) else None
         self.traffic = None
         if not settings.attach:
@@ -67,6 +70,19 @@ class Scene:
         line = self._route_driver and self._route_driver.follower.next_light
         name = line.mark.signal if line else None
         return self.signals.near(vector_of(self.ego.get_location()), name)
+
+    def _warn_of_idle_settings(self, ego: carla.Actor) -> None:
+        wanted, usual = self._session.settings, EgoSettings()
+        idle = {
+            "ego.model": wanted.ego.model not in (usual.model, ego.type_id),
+            "ego.speed_kmh": wanted.ego.speed_kmh not in (usual.speed_kmh, 0) and not self.driver,
+            "stand_s": wanted.stand_s and not self.driver,
+        }
+        if names := [name for name in idle if idle[name]]:
+            self._session.warn(
+                f"The ego is another client's {ego.type_id}, so these have no effect: "
+                f"{', '.join(names)}. kitti_carla drives it only with route or control."
+            )
 
     def town_plan(self) -> TownPlan:
         near_map = self.planned.route.points_map if self.planned else np.array([self._start_map])

@@ -21,6 +21,8 @@ from kitti_carla_ros.simulator.walkers import Walker
 from kitti_carla_ros.simulator.world import OUR_ROLE
 
 _VEHICLE_SHARES: dict[Kind, float] = {"car": 0.72, "van": 0.12, "truck": 0.08, "motorcycle": 0.08}
+_TOO_LONG = ("firetruck", "european_hgv")  # in a bend they sweep over the oncoming lane
+_HELD_KMH = 0.1  # the Traffic Manager divides by it
 _CYCLIST_KMH = (14.0, 20.0)
 _WALKING_MPS = (0.9, 1.7)
 _DROP_M = 0.3  # spawned on the road's very surface, an actor would collide with it
@@ -53,14 +55,16 @@ class Traffic:
         start: carla.Transform,
         driver: RouteDriver | None,
     ) -> None:
-        self._session, self._truth = session, truth
+        self._session, self._truth, self._driver = session, truth, driver
         self._settings = settings = session.settings
         self._random = np.random.default_rng([settings.seed, 0])
         self._vehicles: dict[int, tuple[carla.Actor, Kind]] = {}
         self._crowd = Crowd(session, truth, self._random)
         self._recycler = Recycler(session, start, driver)
         self._walkers = self._crowd.walkers
-        self._stale_limits_kmh: dict[int, float] = {}
+        self._stale_limits_kmh: dict[int, float] = {}  # of moved vehicles, until they meet a sign
+        self._cycling_kmh: dict[int, float] = {}
+        self._desired_kmh: dict[int, float] = {}  # as the Traffic Manager was told
         self._moved: list[int] = []  # by the latest commands, and so new objects
         self._halves_m = abs(ego.bounding_box.extent.x), abs(ego.bounding_box.extent.y)
         self._spectator_id = session.world.get_spectator().id
@@ -82,7 +86,7 @@ class Traffic:
         manager.set_global_distance_to_leading_vehicle(3.0)
         for vehicle, kind in self._vehicles.values():
             if kind == "bicycle":
-                manager.set_desired_speed(vehicle, self._random.uniform(*_CYCLIST_KMH))
+                self._cycling_kmh[vehicle.id] = self._random.uniform(*_CYCLIST_KMH)
             manager.auto_lane_change(vehicle, False)  # it cuts in on those beside it
             manager.update_vehicle_lights(vehicle, True)
             vehicle.set_autopilot(True, manager.get_port())
@@ -118,7 +122,7 @@ class Traffic:
         for gone in self._last_seen[~np.isin(self._last_seen["id"], ours["id"])]:
             recycler.warn_if_seen(pose, gone, "the Traffic Manager took for stuck")
         self._last_seen = ours[~on_foot]
-        self._follow_limits()
+        self._set_speeds(ego.get_velocity().length())
         yaw_rad, velocity = math.radians(yaw_deg_of(pose.rotation)), vector_of(ego.get_velocity())
         own = np.array((ego.id, place, yaw_rad, self._halves_m, velocity[:2]), OBSTACLE)
         yield from self._crowd.steer(np.append(self._last_seen, own))
@@ -126,27 +130,37 @@ class Traffic:
 
     def _put_down(self, actor_id: int, at: carla.Transform) -> Iterator[object]:
         """Starts a vehicle anew, which would keep its motion and its last sign's limit."""
-        vehicle, kind = self._vehicles[actor_id]
-        if kind != "bicycle" and (limit_kmh := vehicle.get_speed_limit()) != self._first_limit_kmh:
-            self._manager.set_desired_speed(vehicle, self._first_limit_kmh)
+        if (limit_kmh := self._vehicles[actor_id][0].get_speed_limit()) != self._first_limit_kmh:
             self._stale_limits_kmh[actor_id] = limit_kmh
         yield carla.command.ApplyTransform(actor_id, at)
         yield carla.command.ApplyTargetVelocity(actor_id, carla.Vector3D())
         yield carla.command.ApplyTargetAngularVelocity(actor_id, carla.Vector3D())
 
-    def _follow_limits(self) -> None:
-        """Lets each moved vehicle go by the signs again, once it has met a new one."""
-        for actor_id, stale_kmh in list(self._stale_limits_kmh.items()):
-            vehicle, _ = self._vehicles[actor_id]
-            if vehicle.is_alive and vehicle.get_speed_limit() != stale_kmh:
-                self._manager.vehicle_percentage_speed_difference(vehicle, 0)
-                del self._stale_limits_kmh[actor_id]
+    def _set_speeds(self, ego_mps: float) -> None:
+        """Tells the Traffic Manager of each vehicle that must not go by its last sign's limit."""
+        self._stale_limits_kmh = {
+            actor_id: kmh
+            for actor_id, kmh in self._stale_limits_kmh.items()
+            if self._vehicles[actor_id][0].get_speed_limit() == kmh
+        }
+        desired_kmh = (
+            dict.fromkeys(self._stale_limits_kmh, self._first_limit_kmh) | self._cycling_kmh
+        )
+        if self._driver:  # it sees the ego as a box with no path, and would pull out in front of it
+            held = self._driver.follower.must_give_way(ego_mps, self._last_seen)
+            desired_kmh |= dict.fromkeys(self._last_seen["id"][held].tolist(), _HELD_KMH)
+        for actor_id in self._desired_kmh.keys() - desired_kmh.keys():
+            self._manager.vehicle_percentage_speed_difference(self._vehicles[actor_id][0], 0)
+        for actor_id, kmh in desired_kmh.items() - self._desired_kmh.items():
+            self._manager.set_desired_speed(self._vehicles[actor_id][0], kmh)
+        self._desired_kmh = desired_kmh
 
     def _spawn_vehicles(self) -> None:
         settings, random = self._settings, self._random
         models: dict[str, list[carla.ActorBlueprint]] = {}
         for blueprint in sorted(self._session.blueprints.filter("vehicle.*"), key=lambda b: b.id):
-            models.setdefault(kind_of(blueprint), []).append(blueprint)
+            if not blueprint.id.endswith(_TOO_LONG):
+                models.setdefault(kind_of(blueprint), []).append(blueprint)
         offered = [kind for kind in _VEHICLE_SHARES if kind in models]
         shares = np.array([_VEHICLE_SHARES[kind] for kind in offered])
         kinds = [

@@ -28,6 +28,7 @@ def physics_of(actor: carla.Vehicle) -> Vehicle:
     return Vehicle(
         mass_kg=physics.mass,
         torque_curve=np.array([(p.x * math.tau / 60, p.y) for p in physics.torque_curve]).T,
+        top_radps=physics.max_rpm * math.tau / 60,
         inertia_kgm2=physics.moi,
         dampings=(
             physics.damping_rate_zero_throttle_clutch_engaged,

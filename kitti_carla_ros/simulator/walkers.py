@@ -33,6 +33,7 @@ _KERB_S = 0.15
 _MOST_LANES = 8
 _WIDEST_M, _STEEPEST_M = 25.0, 0.5
 _PARKED_CLEAR_M = 1.2
+_CORNER_M = 12.0  # from a junction, out of which traffic comes unforeseen
 
 
 def _position_of(waypoint: carla.Waypoint, left_m: float = 0.0, up_m: float = 0.0) -> Vector:
@@ -164,7 +165,7 @@ class Walker:
 def find_crossing(town: carla.Map, walker: Walker, truth: Truth) -> Crossing | None:
     """The way straight across from the walker's next goal, unless a parked vehicle is in it."""
     first = walker.target
-    if first.is_junction:
+    if any(w.is_junction for w in (first, *first.next(_CORNER_M), *first.previous(_CORNER_M))):
         return None
     side = -1 if first.lane_id > 0 else 1
     beyond = (

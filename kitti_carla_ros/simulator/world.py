@@ -69,7 +69,7 @@ def require_unused(world: carla.World, address: Address) -> None:
     if count := sum(actor.id not in known for actor in moving):
         raise KittiCarlaError(
             f"the world at {address} holds {count} actors of another client, which loading would "
-            "remove. Record among them with --attach, or allow that with --wipe."
+            "remove. Stop that client, record among them with --attach, or allow that with --wipe."
         )
 
 

@@ -27,7 +27,7 @@ def drive(kind, kmh, seconds, state=lambda t: "green", others=lambda t: NOBODY, 
     x, speed, rows = float(start_m), kmh / 3.6, []
     follower.index = start_m
     for t in np.arange(0, seconds, STEP_S):
-        ego = EgoState((x, 0, 0), 0, speed, 0, 0, 1)
+        ego = EgoState((x, 0, 0), 0, speed, 0, 0)
         asked = follower.setpoint(ego, others(t), lambda _, t=t: state(t), STEP_S)
         speed = max(speed + asked.acceleration_mps2 * STEP_S, 0)
         x += speed * STEP_S
@@ -79,6 +79,7 @@ def test_pedestrians_wait_for_what_comes_and_for_each_other():
     assert not waits(-2, car(10, 0, 0, 8)) and not waits(-2, car(-30, 0, 0, 0))
     assert not waits(0, car(-30, 0, 0, 8)), "in its lane, going on is the way out"
     assert waits(-1.8, car(0, 0, 0, 0))
+    assert waits(-1.5, car(-5, 0, 0, 8)), "it has come round a corner, and will just pass"
     assert not road_is_clear(0j, car(-50, 0, 0, 8)) and road_is_clear(0j, car(15, 0, 0, 8))
     speeds = speeds_among_others(np.array([0, 1.1, 0.5 + 1.2j]), np.array([1, 1, -1 + 0j]))
     assert speeds.tolist() == [0, np.inf, np.inf]
@@ -101,3 +102,13 @@ def test_the_ego_stops_behind_a_car_that_brakes_hard_and_passes_one_that_waits_i
 
     _, past_m, speeds = drive("light", 40, 10, others=nearing, start_m=165)
     assert past_m[-1] > 20 and -np.diff(speeds).min() / STEP_S < 2.6
+
+
+def test_traffic_that_would_pull_out_in_front_of_the_ego_is_held():
+    follower = RouteFollower(STRAIGHT, 10, HALVES_M, [])
+    follower.index = 180
+    side, crossing, leaving = (car(LINE_M + 10, y, np.pi / 2, 2) for y in (-9, -1, 9))
+    oncoming, leader = car(LINE_M + 25, 3.5, np.pi, 8), car(LINE_M - 5, 0, 0, 8)
+    vehicles = np.concatenate([side, crossing, leaving, oncoming, leader])
+    assert follower.must_give_way(10, vehicles).tolist() == [True, False, False, False, False]
+    assert not follower.must_give_way(0, vehicles).any(), "or both would wait for ever"

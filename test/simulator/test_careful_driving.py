@@ -20,7 +20,7 @@ from kitti_carla_ros.simulator import driver
 from kitti_carla_ros.simulator.vehicles import physics_of
 
 CHEAP = {"cameras": {"enabled": False}, "lidar": {"channels": 2, "points_per_second": 2000}}
-COARSE = CHEAP | {"simulation": {"step_s": 0.05, "settle_s": 0.2}}
+COARSE = CHEAP | {"town": "embedded-city"} | {"simulation": {"step_s": 0.05, "settle_s": 0.2}}
 Lamp = carla.VehicleLightState
 
 
@@ -44,6 +44,26 @@ def test_the_ego_moves_off_at_once_and_without_a_jolt(address, model):
     with stage(address, **CHEAP, ego=ego, simulation=fine) as staged:
         mps = np.array([p.motion.velocity_base[0] for p in itertools.islice(staged.slices, 1500)])
     assert mps[400] > 0.1 and np.diff(mps).max() * 1000 < 2.6
+
+
+def test_a_van_speeds_up_without_a_gear_changes_jolt(address):
+    ego = {"speed_kmh": 80, "model": "vehicle.mercedes.sprinter", "obey_lights": False}
+    rig = {"lidar": CHEAP["lidar"] | {"position_m": [0, 0, 3]}}
+    with stage(
+        address, **COARSE | rig | {"town": "embedded-highway"}, ego=ego, spawn_point=25
+    ) as staged:
+        mps = speeds(staged, 160)
+    assert mps.max() > 16, "the gearbox would shift at 13.6 m/s"
+    assert np.diff(mps).max() * 10 < 2.6
+
+
+def test_a_parked_car_that_the_ego_hits_is_named(address):
+    with stage(address, **COARSE) as staged:
+        parked = next(o for o in next(captures(staged, 1)).capture.record.objects if o.scenery)
+        x, y, _ = parked.centre_map
+        staged.drive.scene.ego.set_location(carla.Location(x, -y, 0.2))
+        found = [c for part in captures(staged, 20) for c in part.capture.record.collisions]
+    assert [(c.instances, c.kinds) for c in found] == [((0, parked.instance), ("ego", parked.kind))]
 
 
 def test_a_commanded_crawl_is_held(address):
@@ -142,7 +162,7 @@ def test_a_moved_vehicle_does_not_keep_its_last_signs_limit(address, tmp_path):
     sign = '<signals><signal id="s{}" s="{}" t="9" type="274" value="90" orientation="none"/>'
     text = Town.generated("embedded-highway").opendrive
     (tmp_path / "t.xodr").write_text(re.sub("<signals>", sign.format(1, 140), text, count=1))
-    with stage(address, **COARSE, town=str(tmp_path / "t.xodr"), vehicles=1) as staged:
+    with stage(address, **COARSE | {"town": str(tmp_path / "t.xodr")}, vehicles=1) as staged:
         world = staged.session.world
         (car,) = (
             a for a in world.get_actors().filter("vehicle.*") if a.id != staged.drive.scene.ego.id
@@ -186,7 +206,14 @@ def test_collisions_and_lights_reach_the_dataset(tmp_path):
         settings.synchronous_mode, settings.fixed_delta_seconds = True, 0.01
         world.apply_settings(settings)
         van.enable_constant_velocity(carla.Vector3D(-10, 0, 0))
-        flags = {"carla": address, "attach": True, "frames": 45, "vehicles": 0, "cyclists": 0}
+        flags = {
+            "carla": address,
+            "attach": True,
+            "frames": 45,
+            "stand_s": 1,
+            "vehicles": 0,
+            "cyclists": 0,
+        }
         out = record_here(tmp_path / "out", small(**CHEAP, **flags, pedestrians=0))
         mast = np.array(start.get_inverse_matrix()) @ [(at := light.get_location()).x, at.y, 0, 1]
         name = light.get_opendrive_id()
@@ -195,6 +222,7 @@ def test_collisions_and_lights_reach_the_dataset(tmp_path):
     # Between the two the van covers 20 m, less half the ego and plus half the walker.
     assert (second["stamp_ns"] - first["stamp_ns"]) / 1e8 == pytest.approx(18.3 - 0.5, abs=0.6)
     assert second["frame"] == (second["stamp_ns"] - 10**9) // 10**8
+    assert any("no effect: stand_s" in warning for warning in manifest_of(out)["warnings"])
     assert sum("collision" in warning for warning in manifest_of(out)["warnings"]) == 2
     rows = [row for row in csv.DictReader((out / "traffic_lights.csv").open()) if row["id"] == name]
     assert [(int(row["frame"]), row["state"]) for row in rows] == [(n, "yellow") for n in range(45)]
