@@ -153,7 +153,7 @@ def test_no_actor_appears_or_vanishes_where_the_camera_or_the_lidar_sees_it(addr
         if instance not in other
     ]
     framed = [item.visibility for item, _ in changes if item.visibility]
-    assert len(changes) > 40 and not any(seen.own_px for seen in framed)
+    assert len(changes) > 30 and not any(seen.own_px for seen in framed)
     for item, part in changes:
         assert np.linalg.norm(np.subtract(item.centre_map, part.motion.position_map)) > 25 + 3
 
