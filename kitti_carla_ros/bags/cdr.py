@@ -5,6 +5,7 @@ times more. Tests hold these bytes against rosbags and rclpy.
 """
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.quaternions import Quat
+from kitti_carla_ros.core.quaternions import Quat, quat_of_rpy
+from kitti_carla_ros.core.sample import RADAR_POINT
 from kitti_carla_ros.core.sweep import SLICE_POINT, UNTIMED_POINT, recast
 from kitti_carla_ros.core.trajectory import Motion
 
@@ -83,6 +85,33 @@ def decode_odometry(data: Data) -> tuple[int, tuple[float, ...]]:
     """The stamp, and the 13 numbers of a `Motion`."""
     values = _ODOMETRY.unpack_from(data)
     return values[1] * _SECOND + values[2], values[4:]
+
+
+_WHEELS = struct.Struct("<7d288x6dd272xd")
+
+
+def encode_wheels(stamp_ns: int, frame_id: str, row: Sequence[Sequence[float]]) -> bytes:
+    """An Odometry of `frame_id` in its own FRAME_odom. `row` has the vectors of `WHEEL_ROW`."""
+    (speed_mps, yaw_rate_radps), (x, y, yaw), variances = row
+    pose, twist = (x, y, 0, *quat_of_rpy(0, 0, yaw)), (speed_mps, 0, 0, 0, 0, yaw_rate_radps)
+    names = _before_doubles(8, f"{frame_id}_odom", frame_id)
+    return encode_clock(stamp_ns) + names + _WHEELS.pack(*pose, *twist, *variances)
+
+
+def decode_wheels(data: Data) -> tuple[Any, ...]:
+    """The fields of `WHEEL_ROW`."""
+    names_end = 12
+    for _ in range(2):
+        (length,) = struct.unpack_from("<I", data, names_end)
+        names_end += 4 + length + -length % 4
+    values = _WHEELS.unpack_from(data, names_end + (4 - names_end) % 8)
+    x, y, _, _, _, sine, cosine, speed_mps = values[:8]
+    return (
+        stamp_of(data),
+        (speed_mps, values[12]),
+        (x, y, 2 * math.atan2(sine, cosine)),
+        values[13:],
+    )
 
 
 def decode_twist(data: Data) -> tuple[float, ...]:
@@ -183,6 +212,15 @@ def decode_slice(data: Data) -> tuple[int, Array]:
     dtype = SLICE_POINT if timed else UNTIMED_POINT
     points = np.frombuffer(data, dtype, count, fields_at + len(_point_fields(dtype)) + 8)
     return seconds * _SECOND + nanoseconds, points if timed else recast(points, SLICE_POINT)
+
+
+def decode_radar(data: Data) -> tuple[int, Array]:
+    """The stamp, and the `RADAR_POINT`s."""
+    length = _CLOUD_START.unpack_from(data)[2]
+    fields_at = _CLOUD_START.size + length + -length % 4 + 8
+    (count,) = struct.unpack_from("<I", data, fields_at - 4)
+    points_at = fields_at + len(_point_fields(RADAR_POINT)) + 8
+    return stamp_of(data), np.frombuffer(data, RADAR_POINT, count, points_at)
 
 
 def points_of(cloud: Any) -> Array:

@@ -20,7 +20,7 @@ _NOMINAL_SIZE_WH, _NOMINAL_FOV_DEG = (1392, 1024), 72.0
 class KittiChoice:
     """The LiDAR and the cameras that the KITTI layouts show, and how they are rectified."""
 
-    lidar: str
+    lidar: str  # empty in a rig without one
     cameras: Mapping[str, str]  # the names of the "left" and the "right" one, where they exist
     calibration: Calibration
     # By camera; and by image stream where that has a lens of its own, as a foreign depth image may.
@@ -43,9 +43,19 @@ class Rig:
     T_base_gnss: Array | None = None  # None without a receiver
     channels: Mapping[str, int] = field(default_factory=dict)  # of each LiDAR that has rings
     frame_ids: Mapping[str, str] = field(default_factory=dict)  # TF frames that the user named
+    radars: Mapping[str, Array] = field(default_factory=dict)  # `T_base_radar`
+    wheels: Mapping[str, Array] = field(default_factory=dict)  # `T_base_wheels`
+    gnss_name: str = topics.GNSS  # which is also its topic
+    rates_hz: Mapping[str, float] = field(default_factory=dict)  # by sensor, where known
+    readouts_s: Mapping[str, float] = field(default_factory=dict)  # of rolling shutters
+
+    @property
+    def T_base_first_lidar(self) -> Array:
+        """What cameras are placed relative to. Without a LiDAR, base_link stands in for one."""
+        return next(iter(self.lidars.values()), np.eye(4))
 
     def T_base_optical(self, camera: View) -> Array:
-        return np.asarray(next(iter(self.lidars.values())) @ invert(camera.T_view_lidar))
+        return np.asarray(self.T_base_first_lidar @ invert(camera.T_view_lidar))
 
     def frame_id(self, kind: str, name: str) -> str:
         """The TF frame of a lidar, camera or imu. A camera's is its body frame, with x forward."""
@@ -57,8 +67,10 @@ class Rig:
     @property
     def gnss_frame(self) -> str:
         """The receiver's TF frame. With no offset it is base_link, or imu_link if that is there."""
+        if named := self.frame_ids.get(self.gnss_name):
+            return named
         if self.T_base_gnss is not None and self.T_base_gnss[:3, 3].any():
-            return topics.GNSS
+            return self.gnss_name
         centred = [name for name, imu in self.imus.items() if not imu.T_base_imu[:3, 3].any()]
         return (
             "imu_link" if "imu_link" in (self.frame_id("imu", n) for n in centred) else "base_link"
@@ -68,8 +80,9 @@ class Rig:
         """Each mount's parent, child and `T_parent_child`, for /tf_static."""
         mounts = {self.frame_id("lidar", name): T for name, T in self.lidars.items()}
         mounts |= {self.frame_id("imu", name): imu.T_base_imu for name, imu in self.imus.items()}
-        if self.gnss_frame == topics.GNSS and self.T_base_gnss is not None:
-            mounts[topics.GNSS] = self.T_base_gnss
+        if self.gnss_frame != "base_link" and self.T_base_gnss is not None:
+            mounts.setdefault(self.gnss_frame, self.T_base_gnss)
+        mounts |= {self.frame_ids[name]: T for name, T in {**self.radars, **self.wheels}.items()}
         links = [("base_link", frame, T_base_frame) for frame, T_base_frame in mounts.items()]
         for name, view in self.cameras.items():
             body = self.frame_id("camera", name)
@@ -105,11 +118,11 @@ class Rig:
         """A rig in which KITTI shows the first LiDAR, and the up to two cameras of `pair`."""
         targets = [undistorted(cameras[name]) for name in pair]
         targets = list(aligned(*targets)) if len(pair) == 2 else targets
-        lidar = next(iter(lidars))
+        lidar = next(iter(lidars), "")
         kitti = KittiChoice(
             lidar,
             dict(zip(SIDES, pair, strict=False)),
-            kitti_calibration(lidars[lidar], targets),
+            kitti_calibration(lidars.get(lidar, np.eye(4)), targets),
             {name: Rectifier(cameras[name], to) for name, to in zip(pair, targets, strict=True)},
         )
         return cls(lidars, cameras, kitti, imus)

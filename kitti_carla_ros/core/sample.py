@@ -25,6 +25,19 @@ MAX_IMAGE_SIDE_PX = 8192
 IMU_ROW = np.dtype([("stamp_ns", "<i8"), ("gyro", "<f8", 3), ("accel", "<f8", 3)])
 # Latitude, longitude and altitude on WGS 84; and the variances east, north and up, or zeros.
 FIX_ROW = np.dtype([("stamp_ns", "<i8"), ("geodetic", "<f8", 3), ("variances_m2", "<f8", 3)])
+# The forward speed and the yaw rate, and the planar pose that they add up to.
+WHEEL_ROW = np.dtype(
+    [
+        ("stamp_ns", "<i8"),
+        ("speed_yaw_rate", "<f8", 2),
+        ("x_y_yaw", "<f8", 3),
+        ("variances", "<f8", 2),
+    ]
+)
+# `velocity` is radial, relative to the sensor, and positive when receding.
+RADAR_POINT = np.dtype([(name, "<f4") for name in ("x", "y", "z", "velocity")])
+
+Series = Mapping[int, Array]  # one sensor's measurements by stamp, in order of time
 
 
 def stream_name(camera: str, kind: str) -> str:
@@ -63,8 +76,8 @@ class Calibration:
 class Sample:
     """One frame: what each sensor measured, with the poses and the true objects.
 
-    `images` holds each camera's picture under its name, as the camera took it, in (H, W, 3) RGB or
-    (H, W) grey uint8. Where recorded it also has NAME_depth (float32 metres along the axis),
+    `images` holds each camera's nearest picture under its name, as it was taken, in (H, W, 3) RGB
+    or (H, W) grey uint8. Where recorded it also has NAME_depth (float32 metres along the axis),
     NAME_semantic (uint8 `PointClass`) and NAME_instance (uint16). In other people's bags, a
     sensor that the KITTI layouts do not show may be lacking in a sample.
     """
@@ -80,6 +93,15 @@ class Sample:
     anchor: Anchor | None = None  # where the map lies on the earth, if that is known
     imu_base: Array | None = None  # (2, 3): a real IMU's `IMU_ROW` now, in base_link's axes
     poses_estimated: bool = False  # from the scans, so they must not be called ground truth
+    # All that was taken during this frame's sweep, which may be nothing. See `images_taken`.
+    image_series: Mapping[str, Series] = field(default_factory=dict)  # by stream
+    radar_series: Mapping[str, Series] = field(default_factory=dict)  # by radar, of `RADAR_POINT`
+
+    def images_taken(self, stream: str) -> Series:
+        """A stream's images at its camera's own rate. Each lies in exactly one sample."""
+        if stream in self.image_series or stream not in self.images:
+            return self.image_series.get(stream, {})
+        return {self.image_stamps_ns.get(stream, self.stamp_ns): self.images[stream]}
 
 
 @dataclass(frozen=True)
@@ -104,6 +126,7 @@ class Readings:
 
     imus: Mapping[str, ImuReadings] = field(default_factory=dict)
     fixes: Array = field(default_factory=lambda: np.empty(0, FIX_ROW))  # in order of time
+    wheels: Mapping[str, Array] = field(default_factory=dict)  # of `WHEEL_ROW`
 
 
 @dataclass(frozen=True)

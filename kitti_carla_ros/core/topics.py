@@ -47,6 +47,14 @@ def imu_topic(imu: str) -> str:
     return _legal(imu, "imu")
 
 
+def radar_topic(radar: str) -> str:
+    return f"{radar}/points"
+
+
+def wheels_topic(wheels: str) -> str:
+    return f"{wheels}/odometry"
+
+
 def bias_topic(imu: str) -> str:
     """A noisy IMU's true bias."""
     return f"ground_truth/{imu}/bias"

@@ -1,5 +1,6 @@
 """A spinning LiDAR: its beams, its rate, and its slices. `lidar_returns` is its model."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -65,6 +66,15 @@ class LidarSettings(Sensor):
     def columns(self) -> int:
         """How many columns a sweep has."""
         return round(self.columns_per_s / self.rotation_hz)
+
+    @property
+    def rays(self) -> int:
+        """How many rays a sweep has."""
+        return self.columns * self.channels
+
+    def timing(self, timing: Timing) -> Timing:
+        """The drive's timing, with this LiDAR's columns."""
+        return replace(timing, columns_per_tick=self.columns // timing.ticks_per_sweep)
 
     @property
     def groups(self) -> tuple[BeamGroup, ...]:

@@ -91,14 +91,11 @@ class RigSettings(Model):
     @property
     def rays(self) -> dict[str, int]:
         """How many rays each LiDAR has in a sweep."""
-        return {name: lidar.columns * lidar.channels for name, lidar in self.lidars.items()}
+        return {name: lidar.rays for name, lidar in self.lidars.items()}
 
     def timings(self, timing: Timing) -> dict[str, Timing]:
         """Each LiDAR's timing. They differ only in their columns."""
-        return {
-            name: replace(timing, columns_per_tick=lidar.columns // timing.ticks_per_sweep)
-            for name, lidar in self.lidars.items()
-        }
+        return {name: lidar.timing(timing) for name, lidar in self.lidars.items()}
 
     @cached_property
     def geometry(self) -> "Rig":

@@ -13,7 +13,7 @@ from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import conjugate, multiply, rotate
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
-from kitti_carla_ros.simulator.sensors import scanner_quat
+from kitti_carla_ros.simulator.lidars import scanner_quat
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Stopped
 from kitti_carla_ros.simulator.vehicles import PARKED_IN_GEAR

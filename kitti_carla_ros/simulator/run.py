@@ -161,7 +161,7 @@ class SimulationRun:
                     self.truth.add_new_actors(snapshot)
                 commands = self.scene.commands(following, following % count, snapshot)
             ticker.request_tick(commands, tick=following)
-            measurements = self._sensors.lidars(first_frame + index)
+            measurements = self._sensors.lidars.measurements(first_frame + index)
             measurement = measurements[self.ego.lidar][0]
             states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
             motion = states[-1].motion

@@ -6,58 +6,28 @@ import time
 
 import carla
 
-from kitti_carla_ros.core.beams import BeamGroup
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.quaternions import Quat, multiply, quat_of_rpy
 from kitti_carla_ros.core.sample import split_stream, stream_name
-from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.simulator.axes import carla_transform
+from kitti_carla_ros.simulator.lidars import Lidars
+from kitti_carla_ros.simulator.mounting import CONNECT_S, mount
 from kitti_carla_ros.simulator.mounts import require_outside
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
-from kitti_carla_ros.simulator.world import ATTACHED_ROLE, OUR_ROLE
 from kitti_carla_ros.system.clock import awake_s
 
-_LIDAR = "sensor.lidar.ray_cast_semantic"
 _BLUEPRINTS = {
     "": "sensor.camera.rgb",
     "depth": "sensor.camera.depth",
     "semantic": "sensor.camera.semantic_segmentation",
     "instance": "sensor.camera.instance_segmentation",
 }
-# A pinhole with a global shutter, which is what the calibration files describe.
-_IDEAL_CAMERA = {
-    "lens_k": 0,
-    "lens_kcube": 0,
-    "lens_x_size": 0,
-    "lens_y_size": 0,
-    "motion_blur_intensity": 0,
-    "motion_blur_max_distortion": 0,
-    "motion_blur_min_object_screen_size": 0,
-    "gamma": 2.2,
-    "shutter_speed": 1000,
-}
 _PHASE_SWEEPS = 4  # enough to outvote a lost first image and a slipped one
-_PROBE_TICKS = 6  # after these, a new LiDAR is surely running
-_CONNECT_S = 0.1  # `listen` returns before its stream is connected
-_PROBE_TIMEOUT_S = 5.0
-_ATTEMPTS = 12
 _EXPOSURE_S = 2.0
 _RENDER_S = 2.0
 _LATEST_HEADER_TICKS = 3  # Unreal's render thread is at most two frames behind
-
-
-def lidar_yaw(timing: Timing) -> float:
-    """The yaw added to a LiDAR's mount, so that its sweeps begin exactly at the rear."""
-    return -math.tau * timing.first_fan_offset_ns / timing.sweep_ns
-
-
-def scanner_quat(lidar: LidarSettings, timing: Timing) -> Quat:
-    """The orientation in base_link with which CARLA's LiDAR is mounted."""
-    return multiply(lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing)))
 
 
 def camera_streams(rig: RigSettings) -> tuple[str, ...]:
@@ -76,23 +46,14 @@ class Sensors:
         self._left = session.rig.kitti.left
         self._camera_tick = settings.timing.camera_tick
         self._late_headers = bool(session.rig.cameras and stamps_images_late(session.version))
-        require_outside(session.rig, ego, self._probe, session.warn)
+        self.lidars = Lidars(session, ticker, ego)
+        require_outside(session.rig, ego, self.lidars.probe, session.warn)
         self._inboxes = {name: self._mount_camera(name) for name in camera_streams(session.rig)}
         self._images: dict[str, dict[int, carla.Image]] = {name: {} for name in self._inboxes}
         self._warm_up()
         # The cameras' phase cannot be chosen or foretold, so it is learnt and the LiDAR follows.
         sweep_phase = self._camera_phase() - self._camera_tick if self._inboxes else 0
-        self._lidars = {
-            name: [self._mount_lidar_in_phase(lidar, group, sweep_phase) for group in lidar.groups]
-            for name, lidar in session.rig.lidars.items()
-        }
-
-    def lidars(self, frame: int) -> dict[str, list[carla.SemanticLidarMeasurement]]:
-        """Each LiDAR's measurements of that tick: one for each group of its beams."""
-        return {
-            name: [self._ticker.message_of(frame, inbox, "LiDAR data") for inbox in inboxes]
-            for name, inboxes in self._lidars.items()
-        }
+        self.lidars.start(sweep_phase)
 
     def images(self, first_frame: int, ticks: int, *, wait: bool) -> dict[str, carla.Image] | None:
         """The images taken in the first `ticks` of the sweep that starts at `first_frame`.
@@ -137,7 +98,7 @@ class Sensors:
         settings = self._settings
         seconds = max(settings.simulation.settle_s, _EXPOSURE_S * bool(self._inboxes))
         sweeps = math.ceil(seconds * 1e9 / settings.sweep_ns)
-        time.sleep(_CONNECT_S)
+        time.sleep(CONNECT_S)
         for _ in range(max(sweeps, _PHASE_SWEEPS * bool(self._inboxes))):
             self._ticker.advance(self._ticks)
             for name, images in self._images.items():
@@ -171,67 +132,6 @@ class Sensors:
         self._collect(self._left, ticker.frame - ticks + 1, deadline)
         return max(self._images[self._left])
 
-    def _mount_lidar_in_phase(
-        self, lidar: LidarSettings, group: BeamGroup, sweep_phase: int
-    ) -> Inbox:
-        """Mounts a LiDAR, again if need be, until its sweep begins at `sweep_phase`.
-
-        It starts turning when its listener connects, which can take a tick or two.
-        """
-        ticker, ticks, delay = self._ticker, self._ticks, 0
-        delays = []
-        for attempt in range(1, _ATTEMPTS + 1):
-            ticker.advance((sweep_phase - delay - 1 - ticker.frame) % ticks)
-            due = ticker.frame + 1 + delay
-            sensor, inbox = self._mount_lidar(lidar, group)
-            time.sleep(_CONNECT_S * attempt)
-            ticker.advance(delay + _PROBE_TICKS)
-            measurement = ticker.message_within(ticker.frame, inbox, _PROBE_TIMEOUT_S)
-            if measurement is None:
-                self._session.remove_sensor(sensor)
-                continue
-            angle = measurement.horizontal_angle
-            late = (ticker.frame + 1 - due - round(angle / math.tau * ticks)) % ticks
-            if late == 0:
-                # Always the same age at the first kept tick, so that its seam has drifted alike.
-                ticker.advance(-_PROBE_TICKS % ticks)
-                return inbox
-            self._session.remove_sensor(sensor)
-            # The commonest, not the latest, which would forever miss a delay that alternates.
-            delays.append((delay + late) % ticks)
-            delay = statistics.mode(delays)
-        raise KittiCarlaError(
-            "the LiDAR could not be brought in phase with the cameras, because its stream "
-            "connects at erratic times. Check the network and the load on the server."
-        )
-
-    def _probe(self, at: carla.Transform, range_m: float) -> set[int]:
-        """The actors that a ray down the z axis of `at` meets within the range."""
-        rate = round(2e9 / self._settings.timing.tick_ns)
-        attributes = {"channels": 2, "upper_fov": -89.99, "lower_fov": -90, "range": range_m}
-        sensor, inbox = self._mount(_LIDAR, at, attributes | {"points_per_second": rate})
-        for attempt in range(1, _ATTEMPTS + 1):
-            time.sleep(_CONNECT_S * attempt)
-            self._ticker.advance(_PROBE_TICKS)
-            hits = self._ticker.message_within(self._ticker.frame, inbox, _PROBE_TIMEOUT_S)
-            if hits is not None:
-                self._session.remove_sensor(sensor)
-                return {hit.object_idx for hit in hits}
-        raise KittiCarlaError("the server sends no LiDAR data. Check the network, and its log.")
-
-    def _mount_lidar(self, lidar: LidarSettings, group: BeamGroup) -> tuple[carla.Sensor, Inbox]:
-        timing, channels = self._settings.timing, len(group.rings)
-        attributes = {
-            "channels": channels,
-            "range": lidar.range_m,
-            "rotation_frequency": 1e9 / timing.sweep_ns,
-            "points_per_second": round((lidar.columns or 0) * channels * 1e9 / timing.sweep_ns),
-            "upper_fov": group.upper_deg,
-            "lower_fov": group.lower_deg,
-        }
-        at = carla_transform(lidar.beam_origin_m, scanner_quat(lidar, timing))
-        return self._mount(_LIDAR, at, attributes)
-
     def _mount_camera(self, stream: str) -> Inbox:
         name, kind = split_stream(stream)
         camera, distorter = self._session.rig.cameras[name], self._session.distorters[name]
@@ -247,19 +147,4 @@ class Sensors:
             for key in "exposure_speed_up", "exposure_speed_down":
                 attributes[key] = blueprint.get_attribute(key).as_float() * self._ticks
         at = carla_transform(camera.position_m, camera.quat_xyzw)
-        return self._mount(_BLUEPRINTS[kind], at, attributes)[1]
-
-    def _mount(
-        self, name: str, at: carla.Transform, attributes: dict[str, float]
-    ) -> tuple[carla.Sensor, Inbox]:
-        blueprint = self._session.blueprints.find(name)
-        ideal = {key: value for key, value in _IDEAL_CAMERA.items() if blueprint.has_attribute(key)}
-        role = ATTACHED_ROLE if self._settings.attach else OUR_ROLE
-        for key, value in {**ideal, **attributes, "role_name": role}.items():
-            blueprint.set_attribute(key, str(value))
-        sensor = self._session.spawn(blueprint, at, self._ego)
-        if sensor is None:
-            raise KittiCarlaError(f"the server refused to spawn {name}; its own log says why.")
-        inbox = Inbox()
-        self._session.listen(sensor, inbox.put)
-        return sensor, inbox
+        return mount(self._session, self._ego, _BLUEPRINTS[kind], at, attributes)[1]

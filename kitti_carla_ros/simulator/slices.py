@@ -24,7 +24,7 @@ from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.simulator.axes import mirror
 from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
-from kitti_carla_ros.simulator.sensors import lidar_yaw
+from kitti_carla_ros.simulator.lidars import lidar_yaw
 
 _CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
