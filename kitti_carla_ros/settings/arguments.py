@@ -30,6 +30,7 @@ class Options(Model):
     config: str = Field(
         default="", description="settings files in order; shipped ones by name: kitti_car,quick"
     )
+    degrade: str = Field(default="", description="a file of sensor faults to play the bag with")
     drop_bag: bool = Field(default=False, description="delete the bag if the layouts hold it all")
     deskew: Literal["own", "exact", "none"] = Field(
         default="own", description="by KISS-ICP itself, by the truth (an upper bound), or not"
@@ -88,6 +89,8 @@ class Options(Model):
             raise ValueError("write remap as FROM:=TO, with commas between several")
         if not re.fullmatch(r".+:\d+", self.foxglove_address) or self.host_and_port[1] > 65535:
             raise ValueError("write foxglove_address as HOST:PORT, such as 127.0.0.1:8765")
+        if self.degrade and not self.bag:
+            raise ValueError("`degrade` measures a recording worse; name that as `bag`")
         if self.estimate and "deskew" in self.model_fields_set:
             raise ValueError("`deskew` is for our KISS-ICP node, which `estimate` replaces")
         if not self.estimate and (self.pose_at != "stamp" or self.body_frame):
@@ -109,14 +112,14 @@ FIELDS = SETTINGS | Options.model_fields
 _GROUPS = (*{f"{name.partition('.')[0]}." for name in SETTINGS if "." in name}, "sensors.")
 _LIVE = [name for name in SETTINGS if SHORT_NAMES.get(name, name).startswith("live.")]
 _DRIVE = [n for n in SETTINGS if n not in Export.model_fields and not n.startswith("bag.")]
-_SCORING = ["out", "bag", "deskew", "estimate", "pose_at", "body_frame", "lockstep"]
+_SCORING = ["out", "bag", "degrade", "deskew", "estimate", "pose_at", "body_frame", "lockstep"]
 _NODES = ["namespace", "remap", "params_file", "rviz", "foxglove", "foxglove_address"]
 _NODES += ["detector", "model", "provider"]
 # By the command, and the launch file, that takes them.
 ARGUMENTS = {
     "record": ["out", "config", *SETTINGS, "drop_bag", *_NODES],
     "stream": ["config", *_DRIVE, *_NODES],
-    "replay": ["bag", *_LIVE, *_NODES],
+    "replay": ["bag", "degrade", *_LIVE, *_NODES],
     "odometry": [*_SCORING, "config", *(n for n in _DRIVE if "lockstep" not in n), *_NODES],
 }
 
