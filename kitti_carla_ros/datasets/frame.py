@@ -9,7 +9,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rectification import Rectifier
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import IMAGE_KINDS, Sample, stream_name
-from kitti_carla_ros.core.sweep import Sweep, deskew
+from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew
 from kitti_carla_ros.datasets.files import Encoder
 from kitti_carla_ros.datasets.kitti.annotation import annotate
 from kitti_carla_ros.datasets.kitti.images import encode_depth, encode_png
@@ -32,6 +32,15 @@ def ring_order(sweep: Sweep) -> Array:
     return np.asarray(keys & (2**24 - 1))
 
 
+def _no_returns(sample: Sample) -> Sweep:
+    """A sweep without points. It has their fields of truth if the sample has true objects."""
+    stamps_ns, instant = np.array([sample.stamp_ns]), np.empty(0, np.int32)
+    sweep = Sweep.of_points(np.empty(0, SLICE_POINT), stamps_ns, instant)
+    if sample.objects is None:
+        return Sweep(sweep.points, sweep.intensity, stamps_ns, instant)
+    return sweep
+
+
 def _png(rectifier: Rectifier, pixels: Array, kind: str) -> bytes:
     return (encode_depth if kind == "depth" else encode_png)(rectifier(pixels, kind))
 
@@ -46,7 +55,9 @@ class Frame:
         self.rig = rig
         self.calibration = calibration = rig.kitti.calibration
         self.sweeps = sample.sweeps
-        self.sweep = sample.sweeps[rig.kitti.lidar]  # of KITTI's LiDAR
+        # KITTI's LiDAR's. It has no points in an outage, or if the rig has no LiDAR.
+        self.has_sweep = rig.kitti.lidar in sample.sweeps
+        self.sweep = sample.sweeps[rig.kitti.lidar] if self.has_sweep else _no_returns(sample)
         self.T_map_base: Array | None = None  # at the camera instant, as is `T_map_lidar`
         self.T_map_lidar: Array | None = None
         if sample.trajectory is not None:
@@ -79,7 +90,7 @@ class Frame:
     @property
     def deskewed_lidar(self) -> Array:
         """The de-skewed points of KITTI's LiDAR."""
-        return self.deskewed(self.rig.kitti.lidar)
+        return self.deskewed(self.rig.kitti.lidar) if self.has_sweep else self.sweep.points
 
     def deskewed(self, lidar: str) -> Array:
         """A LiDAR's points at the camera instant, in its sweep's own order.

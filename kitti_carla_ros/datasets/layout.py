@@ -23,6 +23,9 @@ class DrivePart(NamedTuple):
 class Layout(abc.ABC):
     """Writes one layout into the folder of its name."""
 
+    needs_lidar: ClassVar[bool] = False
+    needs_imu: ClassVar[bool] = False
+    needs_camera: ClassVar[bool] = False
     needs_left_camera: ClassVar[bool] = False
     needs_poses: ClassVar[bool] = False
     holds_any_rig: ClassVar[bool] = False  # and not just one LiDAR and a stereo pair
@@ -39,23 +42,37 @@ class Layout(abc.ABC):
     def add(self, frame: Frame) -> None:
         """Writes a frame. Frames come in order from index 0, also when a conversion resumes.
 
-        Raises `KittiCarlaError` at the first frame if the samples lack what the layout needs.
+        Any sample may lack any sensor, as in an outage. Raises `KittiCarlaError` at the first
+        frame if all samples lack what the layout needs.
         """
 
     def add_readings(self, readings: Readings) -> None:  # noqa: B027
-        """Writes the IMUs and GNSS, after the last frame. Most layouts have no place for them."""
+        """Writes the IMUs, wheels and GNSS after the last frame, if the layout has a place."""
 
     @abc.abstractmethod
     def finish(self) -> list[str]:
         """Writes what is left, and returns what the user should know of the result."""
 
     @classmethod
+    def lacks(cls, rig: Rig) -> str:
+        """What the layout needs and the rig lacks, as in "a LiDAR and an IMU". Empty if nothing."""
+        lacking = {
+            "a LiDAR": cls.needs_lidar and not rig.lidars,
+            "an IMU": cls.needs_imu and not rig.imus,
+            "a camera": cls.needs_camera and not rig.cameras,
+            "a left camera": cls.needs_left_camera and not rig.kitti.cameras,
+        }
+        return " and ".join(what for what, lacked in lacking.items() if lacked)
+
+    @classmethod
     def holds(cls, rig: Rig) -> set[str]:
-        """The LiDARs and image streams that it writes if a drive has them."""
+        """The LiDARs, radars and image streams of which it keeps every measurement."""
         if cls.holds_any_rig:
-            return {*rig.lidars, *rig.cameras}
-        shown = rig.kitti.cameras.values()
-        return {rig.kitti.lidar, *(stream_name(c, k) for c in shown for k in ("", *IMAGE_KINDS))}
+            return {*rig.lidars, *rig.cameras, *rig.radars}
+        frames_hz = rig.rates_hz.get("", 0)
+        whole = [c for c in rig.kitti.cameras.values() if rig.rates_hz.get(c, 0) <= frames_hz]
+        streams = {stream_name(camera, kind) for camera in whole for kind in ("", *IMAGE_KINDS)}
+        return streams | ({rig.kitti.lidar} & rig.lidars.keys())
 
     @classmethod
     def merge(cls, folder: Path, parts: Sequence[DrivePart]) -> dict[str, Any]:

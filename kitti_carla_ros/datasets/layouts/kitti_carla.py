@@ -47,6 +47,7 @@ _COLUMNS = " ".join(f"R({row},0) R({row},1) R({row},2) t({row})" for row in rang
 
 
 class Writer(Layout):
+    needs_lidar = True
     bytes_a_point = 28
     bytes_an_image_byte = 0.6
 

@@ -42,7 +42,7 @@ _SHARED_TABLES = ("category", "attribute", "visibility", "sensor")
 
 
 class Writer(Layout):
-    needs_poses = holds_any_rig = True
+    needs_lidar = needs_poses = holds_any_rig = True
     bytes_a_point = 21
     bytes_an_image_byte = 0.2
 

@@ -39,7 +39,7 @@ def part_for(frame: Frame, layout: str) -> str:
 
 
 class Writer(Layout):
-    needs_left_camera = True
+    needs_lidar = needs_left_camera = True
     bytes_a_point = 16
     bytes_an_image_byte = 0.6
 

@@ -24,7 +24,7 @@ _DONT_CARE_FILLER = "-1000 -1000 -1000 -10 -1 -1 -1"
 
 
 class Writer(Layout):
-    needs_left_camera = True
+    needs_lidar = needs_left_camera = True
     bytes_a_point = 16
     bytes_an_image_byte = 0.6
 
