@@ -36,19 +36,12 @@ _rotate, _multiply, _conjugate, _mirror = map(_kernel, (rotate, multiply, conjug
 class SliceMaker:
     """Makes one LiDAR's slices."""
 
-    def __init__(
-        self,
-        lidar: LidarSettings,
-        timing: Timing,
-        seed: Sequence[int],
-        ego_id: int,
-    ) -> None:
+    def __init__(self, lidar: LidarSettings, timing: Timing, *ego_id: Any) -> None:
+        """A seed may come before the ego's id, and is not used."""
         self._lidar = lidar
-        self._ego_id = ego_id
-        self._random = np.random.default_rng(seed)
+        self._ego_id = ego_id[-1]
         self._channels = [range(len(group.rings)) for group in lidar.groups]
         self._rings = np.concatenate([group.rings for group in lidar.groups])
-        self._none = np.empty(0)
         self._column_rad = math.tau / timing.columns_per_sweep
         self._mount = lidar.beam_origin_m, lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing))
         slices, columns = timing.slices_per_tick, np.arange(timing.columns_per_tick)
@@ -75,17 +68,13 @@ class SliceMaker:
         hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), _CARLA_POINT)
         counters = (m.get_point_count for m in measurements)
         counts = np.fromiter(chain.from_iterable(map(map, counters, self._channels)), np.int64)
-        lidar, random = self._lidar, self._random
-        noise_m = (
-            random.normal(0, lidar.range_noise_m, len(hits)) if lidar.range_noise_m else self._none
-        )
-        keep = random.random(len(hits)) - lidar.dropout if lidar.dropout else self._none
+        lidar = self._lidar
         rows = np.array([p + q + v + w for p, q, v, w in motions])
         points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
         ends = _convert(
             hits, counts, self._rings, measurements[0].horizontal_angle, self._column_rad,
-            self._ego_id, keep, rows, *self._mount, self._column_ticks, self._times_s,
-            self._slice_ticks, actors, *scenery, noise_m, points, states,
+            self._ego_id, rows, *self._mount, self._column_ticks, self._times_s,
+            self._slice_ticks, actors, *scenery, points, states,
         )  # fmt: skip
         if not len(ends):
             raise KittiCarlaError(
@@ -104,10 +93,9 @@ class SliceMaker:
 @_kernel  # type: ignore[untyped-decorator]
 def _convert(
     hits: Array, counts: Array, rings: Array, end_rad: float, column_rad: float, ego_id: int,
-    keep: Array, motions: Array, lidar_base: Vector, quat_base_lidar: Quat, quat_lidar_sensor: Quat,
+    motions: Array, lidar_base: Vector, quat_base_lidar: Quat, quat_lidar_sensor: Quat,
     column_ticks: Array, times_s: Array, slice_ticks: Array, actors: Array,
-    box_instances: Array, T_box_map: Array, halves_m: Array, noise_m: Array, points: Array,
-    states: Array,
+    box_instances: Array, T_box_map: Array, halves_m: Array, points: Array, states: Array,
 ) -> Array:  # fmt: skip
     """Fills `points` in order of time, and `states`. Returns where each column's points begin."""
     if counts.sum() != len(hits):
@@ -115,8 +103,6 @@ def _convert(
     for i in range(len(slice_ticks)):
         _interpolate(motions, slice_ticks[i], states[i])
     used = np.repeat(rings >= 0, counts)
-    if len(keep):
-        used &= keep >= 0
     columns, starts = _columns(hits, used, end_rad, column_rad, len(column_ticks), ego_id)
     origin_map, quat = _lidar_in_map(motions[1], lidar_base, quat_base_lidar)
     quat_map_sensor = _multiply(quat, quat_lidar_sensor)
@@ -137,11 +123,9 @@ def _convert(
                 # The map's parked vehicles are no actors, so the server gives them all id 0.
                 (dx, dy, dz), (px, py, pz) = _rotate(quat_map_sensor, (x, y, z)), origin_map
                 instance = instance_containing(scenery, px + dx, py + dy, pz + dz)
-            range_m = math.sqrt(x * x + y * y + z * z)
             cos = min(abs(hit["cos"]), 1.0)
-            scale = max(1 + noise_m[i] / range_m, 0.0) if len(noise_m) and range_m else 1.0
             m = moves[column]
-            x, y, z = _rotate((m[3], m[4], m[5], m[6]), (x * scale, y * scale, z * scale))
+            x, y, z = _rotate((m[3], m[4], m[5], m[6]), (x, y, z))
             point = points[places[column]]
             places[column] += 1
             point["x"], point["y"], point["z"] = x + m[0], y + m[1], z + m[2]
