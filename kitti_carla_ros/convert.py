@@ -34,6 +34,7 @@ def convert_bag(
     object_stride: int | None = None,
     val_share: float | None = None,
     boxes: str | None = None,
+    degrade: str | Path | None = None,
     **choices: Any,
 ) -> dict[str, Any]:
     """Writes `bag` into the folder `out` as `kitti-carla convert` does, and returns the manifest.
@@ -50,7 +51,7 @@ def convert_bag(
         "val_share": val_share,
         "boxes": boxes,
     }
-    source, export = plan_conversion(open_input(bag), changes, choices, folder)
+    source, export = plan_conversion(open_input(bag), changes, choices, folder, degrade)
     for line in source.plan:
         _LOG.info("%s", line)
     return convert_source(source, folder, export)
@@ -74,20 +75,32 @@ def plan_conversion(
     export_changes: Mapping[str, Any],
     choices: Mapping[str, Any],
     folder: Path | None = None,
+    degrade: str | Path | None = None,
 ) -> tuple[Source, Export]:
     """Chooses the source and the options for a conversion into `folder`, and writes nothing.
 
-    In both mappings, None stands for "not given".
+    In both mappings, None stands for "not given". `degrade` is a file of sensor faults, or the
+    name of a shipped one.
     """
     changes = {name: value for name, value in export_changes.items() if value is not None}
     export = validated(Export, changes, "options")
     chosen = validated(ImportOptions, choices, "options")
+    recording = isinstance(bag, Bag) and open_recording(
+        bag,
+        chosen.part,
+        lidar_named=bool(chosen.lidar_topic),
+        sensor_model=_sensor_model(folder),
+        degrade=degrade,
+    )
+    if degrade and not recording:
+        raise KittiCarlaError(
+            "--degrade needs the bag that `record` wrote, which holds exact hits and the true "
+            "motion; name that, or leave --degrade out."
+        )
     if isinstance(bag, KittiFolder):
         _refuse_sensor_flags(chosen, "a KITTI folder")
         source = bag.source(chosen.part)
-    elif recording := open_recording(
-        bag, chosen.part, lidar_named=bool(chosen.lidar_topic), sensor_model=_sensor_model(folder)
-    ):
+    elif recording:
         _refuse_sensor_flags(chosen, f"{bag.path} was recorded by kitti_carla and")
         source, recorded = recording
         export = validated(Export, recorded.model_dump() | changes, "options")

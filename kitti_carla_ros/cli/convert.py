@@ -23,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="a new folder, or one to resume or add to")
     parser.add_argument("--dry-run", action="store_true", help="describe the bag and the plan")
+    parser.add_argument(
+        "--degrade", metavar="FILE", help="sensor faults for a recording; or fog, noisy, misaligned"
+    )
     output = parser.add_argument_group("output (a kitti_carla bag defaults to its own settings)")
     output.add_argument(
         "--layouts", metavar="A,B", help=f"of {', '.join(LAYOUTS)}; all is the first five"
@@ -49,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
         {name: getattr(args, name) for name in Export.model_fields},
         bag_choices(args),
         Path(args.out).expanduser() if args.out else None,
+        args.degrade,
     )
     say([*source.plan, f"layouts: {', '.join(export.layouts) or 'none'}"])
     if folder:

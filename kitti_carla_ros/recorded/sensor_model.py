@@ -8,11 +8,14 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.recorded.records import StartRecord
 from kitti_carla_ros.sensors.lidar import LidarSettings
-from kitti_carla_ros.sensors.lidar_returns import CLEAR_FOG_DENSITY, ReturnModel
+from kitti_carla_ros.sensors.lidar_returns import CLEAR_FOG_DENSITY, RangeErrors, ReturnModel
+from kitti_carla_ros.settings.degradation import CLEAN, Degradation
 from kitti_carla_ros.settings.weather import PRESET_FOGS, parse_weather
 
 # Raise it when the same bag would give other points.
 SENSOR_MODEL = 3
+# Earlier bags hold their LiDARs' range noise and dropout in the slices.
+_EXACT_HITS_FORMAT = 6
 
 
 def sensor_model_of(manifest: Mapping[str, Any]) -> int:
@@ -29,9 +32,11 @@ def latest_alike(version: int, lidars: Iterable[LidarSettings]) -> int:
 class SensorModel:
     """All of one recording's LiDARs. `version` is that of the dataset which the points join."""
 
-    def __init__(self, start: StartRecord, version: int = SENSOR_MODEL) -> None:
-        self._models = {}
-        weather = lidar_weather(start)
+    def __init__(
+        self, start: StartRecord, version: int = SENSOR_MODEL, degradation: Degradation = CLEAN
+    ) -> None:
+        self._models: dict[str, tuple[ReturnModel, list[RangeErrors]]] = {}
+        weather, drive_seed = lidar_weather(start), start.settings.sensor_seed
         for number, (name, lidar) in enumerate(start.rig.lidars.items()):
             if version == 1 and not lidar.effects:
                 continue  # such a dataset has the hits and intensities that its bag stores
@@ -41,21 +46,37 @@ class SensorModel:
                     f"release's model {SENSOR_MODEL} gives {name} other points. One dataset never "
                     "mixes the two; convert the bag into a new folder."
                 )
-            self._models[name] = ReturnModel(
+            own_seed, added_seed = (drive_seed, number), degradation.seed_of(name, drive_seed)
+            returns = ReturnModel(
                 lidar.effects,
                 lidar.T_base_sensor,
-                {} if lidar.weatherproof else weather,
-                (start.settings.sensor_seed, number),
+                degradation.weather.added_to({} if lidar.weatherproof else weather),
+                own_seed,
                 solid_cargo=version >= 3,
+                droplet_seed=() if degradation.weather == CLEAN.weather else added_seed,
+            )
+            sources = [(lidar, own_seed)] * (start.kitti_carla_bag_format >= _EXACT_HITS_FORMAT)
+            if (faults := degradation.of(name)).errors:
+                sources.append((faults.alone(lidar), added_seed))
+            self._models[name] = (
+                returns,
+                [
+                    RangeErrors(own.range_noise_m, own.dropout, own.beam_height_m, seed)
+                    for own, seed in sources
+                    if own.range_noise_m or own.dropout
+                ],
             )
 
     def measure(self, exact: Sample) -> Sample:
         assert exact.trajectory is not None and exact.objects is not None
         sweeps = dict(exact.sweeps)
-        for name, model in self._models.items():
-            sweeps[name] = model.apply(
+        for name in sweeps.keys() & self._models.keys():
+            returns, range_errors = self._models[name]
+            sweeps[name] = returns.apply(
                 sweeps[name], exact.trajectory, exact.objects, exact.stamp_ns
             )
+            for errors in range_errors:
+                sweeps[name] = errors.apply(sweeps[name], exact.stamp_ns)
         return replace(exact, sweeps=sweeps)
 
 

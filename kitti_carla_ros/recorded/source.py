@@ -24,6 +24,7 @@ from kitti_carla_ros.recorded.route_files import driven_route, write_route
 from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, SensorModel
 from kitti_carla_ros.recorded.streams import ReadingStreams, Streams
 from kitti_carla_ros.recorded.topics import STRING
+from kitti_carla_ros.settings.degradation import CLEAN, Degradation, load_degradation
 from kitti_carla_ros.system.spool import Spool
 
 EMBEDDED_NOTICE = "THIS DATA COMES FROM THE EMBEDDED SIMULATOR, NOT FROM CARLA."
@@ -38,9 +39,13 @@ class Recording:
     """Turns one run's messages into frames of exact hits, and keeps the facts for its manifest."""
 
     def __init__(
-        self, start: StartRecord, part: Part = WHOLE, sensor_model: int = SENSOR_MODEL
+        self,
+        start: StartRecord,
+        part: Part = WHOLE,
+        sensor_model: int = SENSOR_MODEL,
+        degradation: Degradation = CLEAN,
     ) -> None:
-        self.sensors = SensorModel(start, sensor_model)
+        self.sensors = SensorModel(start, sensor_model, degradation)
         self.settings = settings = start.settings
         self.timing = start.timing
         self.streams, between_frames = Streams(start, with_images=True), ReadingStreams(start)
@@ -66,6 +71,7 @@ class Recording:
             "settings": settings.model_dump(mode="json"),
             "weather": start.weather,
             "rig": start.rig.model_dump(mode="json"),
+            **({} if degradation == CLEAN else {"degradation": degradation.stored}),
         }
         self._start, self._rig, self._index = start, start.rig.geometry, 0
         self._sweeps = part.sweeps(self.timing.sweep_ns)
@@ -159,16 +165,23 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
 
 
 def open_recording(
-    bag: Bag, part: Part = WHOLE, *, lidar_named: bool = False, sensor_model: int = SENSOR_MODEL
+    bag: Bag,
+    part: Part = WHOLE,
+    *,
+    lidar_named: bool = False,
+    sensor_model: int = SENSOR_MODEL,
+    degrade: str | Path | None = None,
 ) -> tuple[Source, Export] | None:
     """The source, and the `Export` that the recording was made with.
 
     None for a bag that is not ours, or that holds only part of a drive and has its LiDAR named.
+    `degrade` is a file of faults, or the name of a shipped one.
     """
     if (found := find_start(bag)) is None:
         return None
     namespace, start = found
-    recording = Recording(start, part, sensor_model)
+    degradation = load_degradation(degrade, start.rig, start.timing.sweep_ns) if degrade else CLEAN
+    recording = Recording(start, part, sensor_model, degradation)
     settings, simulator = start.settings, start.simulator
     needed = [full_name(namespace, topic) for topic in recording.streams.readers]
     if absent := [name for name in needed if name not in bag.topics]:
@@ -187,11 +200,14 @@ def open_recording(
         rig=start.rig.geometry,
         frames=(recording.sensors.measure(f) if isinstance(f, Sample) else f for f in exact),
         frames_expected=recorded and sum(n in wanted for n in range(recorded)),
-        identity=start.run + ("" if part == WHOLE else repr(part)),
+        identity=start.run
+        + repr(part) * (part != WHOLE)
+        + f" degraded {degradation.digest}" * (degradation != CLEAN),
         plan=[
             f"A kitti_carla recording of {simulator.town} ({simulator.name} {simulator.version}), "
             f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
             *part.plan,
+            *degradation.plan,
             *[_EARLIER_MODEL] * (sensor_model == 1),
             *recording.facts["warnings"],
             *bag.warnings,

@@ -51,9 +51,13 @@ class ReturnModel:
         seed: Sequence[int],
         *,
         solid_cargo: bool = True,
+        droplet_seed: Sequence[int] = (),
     ) -> None:
-        """`weather` has CARLA's parameters, as far as they reach the LiDAR."""
-        self._solid_cargo = solid_cargo
+        """`weather` has CARLA's parameters, as far as they reach the LiDAR.
+
+        With `droplet_seed`, the weather's false returns are drawn apart from all else.
+        """
+        self._solid_cargo, self._droplet_seed = solid_cargo, droplet_seed
         self._effects, self._T_base_lidar, self._seed = effects, T_base_lidar, seed
         self._salt = int(np.random.default_rng(seed).integers(2**20))
         # Each laser has its own offset, which shows as stripes in real scans.
@@ -62,7 +66,8 @@ class ReturnModel:
         fog = max(weather.get("fog_density", 0) - CLEAR_FOG_DENSITY, 0)
         rain = weather.get("precipitation", 0)
         self._extinction_per_m = 6e-4 * fog + 3.3e-4 * (rain / 4) ** 0.64
-        self._wet = max(weather.get("wetness", 0), weather.get("precipitation_deposits", 0)) / 100
+        wet = max(weather.get("wetness", 0), weather.get("precipitation_deposits", 0))
+        self._wet = min(wet / 100, 1)
 
     def apply(
         self, sweep: Sweep, trajectory: Trajectory, objects: Sequence[TrueObject], stamp_ns: int
@@ -99,6 +104,8 @@ class ReturnModel:
             depth_m = random.exponential(_LEAF_DEPTH_M, len(above_road_m))
             deeper_m[leaves] = np.minimum(depth_m, 2 * np.abs(above_road_m))
         if self._extinction_per_m:
+            if self._droplet_seed:
+                random = np.random.default_rng([*self._droplet_seed, stamp_ns])
             droplet_m = 1.5 + random.exponential(4, count)
             false = (random.random(count) < self._extinction_per_m) & (droplet_m < range_m)
             deeper_m[false], kept[false] = (droplet_m - range_m)[false], True
@@ -134,6 +141,31 @@ class ReturnModel:
         paint[ends & (plate | lamp)] = 1.2
         reflectance[bodies.points] = paint
         return np.asarray(reflectance)
+
+
+class RangeErrors(NamedTuple):
+    """White noise along each ray, and returns that are lost at random."""
+
+    noise_m: float
+    dropout: float
+    beam_height_m: float
+    seed: Sequence[int]
+
+    def apply(self, sweep: Sweep, stamp_ns: int) -> Sweep:
+        assert sweep.slice_points is not None
+        points, instant = sweep.slice_points, sweep.instant
+        # Streams of their own, so that neither error changes the other's, nor `ReturnModel`'s.
+        for_noise, for_dropout = np.random.default_rng([*self.seed, stamp_ns]).spawn(2)
+        if self.noise_m:
+            points = points.view(np.uint8).copy().view(SLICE_POINT)
+            rays = sweep.points - np.array([0, 0, self.beam_height_m], np.float32)
+            range_m = np.sqrt(np.einsum("ij,ij->i", rays, rays)).clip(0.01)
+            error_m = self.noise_m * for_noise.standard_normal(len(rays), np.float32)
+            xyz_of(points)[:] += rays * (error_m / range_m).clip(-1)[:, None]
+        if self.dropout:
+            kept = for_dropout.random(len(points), np.float32) >= self.dropout
+            points, instant = points.compress(kept), instant[kept]
+        return Sweep.of_points(points, sweep.stamps_ns, instant)
 
 
 def _bodies(
