@@ -1,4 +1,4 @@
-"""The vehicle's motion at its full rate: the true poses, every IMU, and GNSS."""
+"""The vehicle's motion at its full rate: the true poses, every IMU, the wheels and GNSS."""
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Rig
@@ -37,7 +37,8 @@ class Writer(Layout):
         self._write(self._poses.held)
         frames = self._rig.frames()
         mounts = transforms_yaml({f"T_base_{frame}": T for frame, T in frames.items()})
-        self._files.append(f"{self._folder}/{MOUNTS}", f'lidar: "{next(iter(frames))}"\n{mounts}')
+        lidar = next(iter(frames)) if self._rig.lidars else "base_link"  # which stands in for one
+        self._files.append(f"{self._folder}/{MOUNTS}", f'lidar: "{lidar}"\n{mounts}')
         return []
 
     @classmethod

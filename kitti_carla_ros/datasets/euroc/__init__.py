@@ -1,0 +1,1 @@
+"""The parts of the `euroc` layout: its lenses, its descriptions and its states."""
