@@ -24,6 +24,7 @@ from kitti_carla_ros.check.sequence import SequenceUnderCheck
 from kitti_carla_ros.check.stereo import check_stereo
 from kitti_carla_ros.check.timing import check_timing
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sample import SIDES
 from kitti_carla_ros.datasets.readers.search import Root, discover
 
 
@@ -109,8 +110,18 @@ def check_folder(folder: Path) -> Result:
     return result
 
 
+def _leave_out_repeated_images(drive: SequenceUnderCheck) -> None:
+    """They show another instant than their frames' scans, poses and labels."""
+    repeated = drive.reader.repeated_images
+    for stream, files in drive.files.items():
+        for frame in repeated if stream.startswith(SIDES) else ():
+            files.pop(frame, None)
+
+
 def _check_geometry(drive: SequenceUnderCheck) -> None:
     log = drive.log
+    with log.checking("times"):
+        _leave_out_repeated_images(drive)
     with log.checking("scans"):
         check_scans(drive)
     for name, (check, streams) in _GEOMETRY.items():

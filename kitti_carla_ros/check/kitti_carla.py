@@ -45,7 +45,8 @@ def check_kitti_carla(reader: KittiCarlaReader) -> SequenceUnderCheck:
                 del drive.files["scan"][frame]
                 raise
     with log.checking("times"):
-        if not log.failed("times") and check_times(drive, folder / "frames", np.array(starts_s)):
+        whole = not log.failed("times")
+        if whole and check_times(drive, folder / "frames", np.array(starts_s), of_sweeps=True):
             path = reader.cameras_path
             if not drive.files["left"] or check_times(drive, path, read_table(path, 2)[:, 1]):
                 drive.pose_stamps_ns = reader.starts_ns

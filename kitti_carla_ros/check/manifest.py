@@ -59,6 +59,12 @@ def check_manifest(root: Root, drives: list[SequenceUnderCheck]) -> Log:
         _check_links(root, manifest, log)
         if gaps := manifest.gaps:
             log.warn(path, f"lists {counted(len(gaps), 'dropped frame')}; first: {gaps[0].reason}.")
+        if manifest.as_dict().get("degrade"):
+            log.warn(
+                path,
+                "lists faults under `degrade` that were added to the sensors, so findings on this "
+                "dataset's measurements may be on purpose.",
+            )
         log.passed("finished, and what it lists is there")
     return log
 

@@ -10,6 +10,8 @@ import png
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.structure import verified_image
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.datasets.kitti.scans import MAX_SCAN_BYTES
+from kitti_carla_ros.datasets.nuscenes.radar import is_whole_pcd
 from kitti_carla_ros.datasets.nuscenes.tables import TEST_VERSION, VERSION, Row
 from kitti_carla_ros.system.limited import read_limited
 
@@ -142,6 +144,9 @@ class _Checker:
         elif path.suffix == ".jpg":
             if (size_wh := verified_image(path)[0]) != (row["width"], row["height"]):
                 log.fault(path, f"is {size_wh[0]}x{size_wh[1]}, and its row says otherwise.")
+        elif path.suffix == ".pcd":
+            if not is_whole_pcd(read_limited(path, MAX_SCAN_BYTES, "a scan")):
+                log.fault(path, "has fewer points than its header states: it is cut or damaged.")
         elif path.name.endswith(".pcd.bin"):
             if size % _POINT_BYTES:
                 log.fault(path, "is not a whole number of 20-byte points: it is cut short.")

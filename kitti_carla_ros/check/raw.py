@@ -57,7 +57,7 @@ def _check_stamps(drive: SequenceUnderCheck) -> None:
     paths += [camera / "timestamps.txt" for camera in sorted(drive.folder.glob("image_0?"))]
     stamps = [read_stamps_ns(path) for path in paths]
     seconds = [(ns - stamps[0][:1].sum()) / 1e9 for ns in stamps]
-    usable = [check_times(drive, paths[0], seconds[0])]
+    usable = [check_times(drive, paths[0], seconds[0], of_sweeps=bool(drive.files["scan"]))]
     usable += [
         one_per_frame(drive, p, len(s), "time") for p, s in zip(paths[1:], seconds[1:], strict=True)
     ]
@@ -65,9 +65,11 @@ def _check_stamps(drive: SequenceUnderCheck) -> None:
         return
     middle = seconds[0]
     period_s = np.median(np.diff(middle)) if len(middle) > 1 else np.inf
+    fresh = ~np.isin(np.arange(len(middle)), list(drive.reader.repeated_images))
     for path, own in zip(paths, seconds, strict=True):
         # OXTS and cameras; a sweep's start and end are half a period away by their nature.
-        if path.parent != scans and (lag_s := np.median(np.abs(own - middle))) > 0.75 * period_s:
+        lags_s = np.abs(own - middle)[fresh if path.parent.name.startswith("image") else ...]
+        if path.parent != scans and len(lags_s) and (lag_s := np.median(lags_s)) > 0.75 * period_s:
             log.fault(path, f"is {lag_s:.3f} s from the scans: a frame out, or on another clock.")
     if drive.files["scan"]:
         _, start, end = seconds[:3]

@@ -173,7 +173,9 @@ def one_per_frame(drive: SequenceUnderCheck, path: Path, count: int, noun: str) 
     return count == frames > 0
 
 
-def check_times(drive: SequenceUnderCheck, path: Path, times_s: Array) -> bool:
+def check_times(
+    drive: SequenceUnderCheck, path: Path, times_s: Array, of_sweeps: bool = False
+) -> bool:
     """Checks that the times rise, in seconds, one a frame. Returns whether they can be used."""
     steps = np.diff(times_s)
     if (steps <= 0).any():
@@ -186,7 +188,12 @@ def check_times(drive: SequenceUnderCheck, path: Path, times_s: Array) -> bool:
     if len(steps) and np.median(steps) > 50:
         drive.log.fault(path, f"steps by {np.median(steps):g}; the unit must be seconds.")
         return False
-    if len(steps) and (long := steps > 1.6 * np.median(steps)).any():
+    # The instant of a camera with a rate of its own may lie anywhere in its sweep.
+    period_s = None if of_sweeps else drive.reader.uneven_period_s
+    if (
+        len(steps)
+        and (long := steps > (2 * period_s if period_s else 1.6 * np.median(steps))).any()
+    ):
         drive.log.warn(
             path,
             f"has {counted(long.sum(), 'gap')}, the first before frame {np.argmax(long) + 1}: "

@@ -34,7 +34,9 @@ def ring_order(sweep: Sweep) -> Array:
 
 def _no_returns(sample: Sample) -> Sweep:
     """A sweep without points. It has their fields of truth if the sample has true objects."""
-    stamps_ns, instant = np.array([sample.stamp_ns]), np.empty(0, np.int32)
+    # A recording has a pose for each of a sweep's slices, and perhaps one beyond them.
+    stamps_ns = sample.trajectory.stamps_ns[:-1] if sample.trajectory else np.r_[sample.stamp_ns]
+    instant = np.empty(0, np.int32)
     sweep = Sweep.of_points(np.empty(0, SLICE_POINT), stamps_ns, instant)
     if sample.objects is None:
         return Sweep(sweep.points, sweep.intensity, stamps_ns, instant)
@@ -43,6 +45,10 @@ def _no_returns(sample: Sample) -> Sweep:
 
 def _png(rectifier: Rectifier, pixels: Array, kind: str) -> bytes:
     return (encode_depth if kind == "depth" else encode_png)(rectifier(pixels, kind))
+
+
+def _black_png(size_wh: tuple[int, int]) -> bytes:
+    return encode_png(np.zeros((*size_wh[::-1], 3), np.uint8))
 
 
 class Frame:
@@ -74,6 +80,7 @@ class Frame:
             for kind in ("", *IMAGE_KINDS)
             if (stream := stream_name(camera, kind)) in sample.images
         }
+        self._black = partial(_black_png, calibration.image_size_wh)
 
     @property
     def poses_name(self) -> str:
@@ -128,9 +135,26 @@ class Frame:
         return labels.take(self.order).tobytes()
 
     def images(self) -> Iterator[tuple[str, int, Encoder]]:
-        """Each image's kind (image, depth, semantic or instance), camera number and PNG."""
+        """Each image's kind (image, depth, semantic or instance), camera number and PNG.
+
+        In an outage the colour image is black, since KITTI's readers pair files by their order.
+        """
         for (side, kind), png in self._pngs.items():
             yield kind or "image", CAMERA_NUMBERS[side], png
+        for side in self.rig.kitti.cameras:
+            if not self.has_image(side):
+                yield "image", CAMERA_NUMBERS[side], self._black
+
+    @property
+    def repeated_image_s(self) -> float | None:
+        """If the left image belongs to another frame, when it was taken, after this one's instant.
+
+        A camera that is slower than the frames takes none during some.
+        """
+        left = self.rig.kitti.cameras.get("left", "")
+        if not self.has_image("left") or self.sample.images_taken(left):
+            return None
+        return (self.image_stamp_ns(left) - self.sample.stamp_ns) / 1e9
 
     def has_image(self, side: str, kind: str = "") -> bool:
         return (side, kind) in self._pngs

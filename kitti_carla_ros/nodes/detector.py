@@ -77,7 +77,12 @@ def _work(runtime: Runtime) -> int:
         log.info(SHIPPED_NOTICE)
     # Only the newest sweep: a slow model skips some, and never falls behind or stalls the drive.
     newest: deque[PointCloud2] = deque(maxlen=1)
-    topic = topics.points_topic(expected_rig(runtime, options.run).kitti.lidar)
+    if not (rig := expected_rig(runtime, options.run)).lidars:
+        raise KittiCarlaError(
+            "the detector reads a LiDAR's sweeps, and this rig has none; add one to sensors, or "
+            "run without the detector."
+        )
+    topic = topics.points_topic(rig.kitti.lidar)
     runtime.subscribe(PointCloud2, topic, lambda cloud: newest.append(cloud), 1)
     sweeps, spent_s = 0, 0.0
     while not runtime.interrupted:

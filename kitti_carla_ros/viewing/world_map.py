@@ -60,6 +60,8 @@ class WorldMap:
         self._dataset = dataset = open_layouts(folder)
         assert isinstance(dataset.reader, KittiReader)
         self._reader = reader = dataset.reader
+        if not reader.files["scan"]:
+            raise KittiCarlaError(f"{reader.folder} has no LiDAR scans, of which a map is made.")
         if (poses := dataset.T_first_lidar) is None:
             raise KittiCarlaError(f"{reader.folder} has no poses, so its scans cannot be placed.")
         if list(scans := reader.files["scan"]) != list(range(len(poses))):

@@ -44,9 +44,10 @@ def test_nuscenes_key_frames_near_the_val_scene_become_sweeps():
     """Fifty frames 4 m apart, and a box in every key frame."""
     rows, boxes = np.zeros(50, tables.DATA), np.zeros(25, tables.BOX)
     rows["frame"] = rows["stamp_us"] = np.arange(50)
+    rows["sample"][::2], rows["sample"][1::2] = np.arange(25), tables.SWEEP
     rows["position_map"][:, 0], boxes["sample"] = 4 * np.arange(50), np.arange(25)
     data = [(tables.Channel("LIDAR_TOP", np.eye(4)), rows)]
-    drive = tables.DriveTables(0, data, boxes, 2, 0.2, np.zeros(3))
+    drive = tables.DriveTables(0, data, boxes, 0.2, np.zeros(3))
     made = {name: list(table) for name, table in drive.tables(True).items()}
     keys = [*range(0, 34, 2), *range(40, 50, 2)]
     assert [row["timestamp"] for row in made["sample"]] == keys and drive.left_out == 3

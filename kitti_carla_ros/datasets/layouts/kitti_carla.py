@@ -17,7 +17,7 @@ from kitti_carla_ros.datasets.kitti.images import encode_png
 from kitti_carla_ros.datasets.kitti.ply import ply_header
 from kitti_carla_ros.datasets.kitti.text import numbers, pose_line
 from kitti_carla_ros.datasets.layout import Layout
-from kitti_carla_ros.datasets.missing_data import MissingData
+from kitti_carla_ros.datasets.missing_data import REPEATED_IMAGES, MissingData, list_repeated_image
 from kitti_carla_ros.datasets.options import Export
 
 POINT = np.dtype(
@@ -70,7 +70,7 @@ class Writer(Layout):
         if frame.index == 0:
             self._first_ns = start_ns
             self._unlabelled = frame.sweep.classes is None
-            if frame.has_image("left"):
+            if self._rig.kitti.cameras:
                 files.append(f"{folder}/full_ts_camera.txt", "# frame_id timestamp\n")
         self._missing.add(frame)
         late_s = (start_ns - self._first_ns) / 1e9 - frame.index * CT_ICP_PERIOD_S
@@ -89,7 +89,8 @@ class Writer(Layout):
                 files.put(
                     f"{folder}/images_depth/{name}_2{number}.png", partial(_packed, frame, side)
                 )
-        if frame.has_image("left"):
+        list_repeated_image(files, f"{folder}/{REPEATED_IMAGES}.txt", frame)
+        if self._rig.kitti.cameras:
             seconds = (sample.stamp_ns - self._first_ns) / 1e9
             files.append(f"{folder}/full_ts_camera.txt", f"{frame.index} {seconds:.9f}\n")
         if sample.trajectory is not None:

@@ -30,7 +30,7 @@ _LEAST_ROAD_POINTS = 200
 
 def part_for(frame: Frame, layout: str) -> str:
     """The folder for a frame: `training` if it has true objects, and else `testing`."""
-    if not frame.has_image("left"):
+    if not frame.rig.kitti.cameras:
         raise KittiCarlaError(
             f"the {layout} layout needs a left camera image for every scan, and there is none; "
             "name the image topic, or drop that layout."
@@ -49,13 +49,18 @@ class Writer(Layout):
         self._missing = MissingData()
         self._part = ""
         self._count = 0
+        self._due = False
         self._labelled: dict[int, Array] = {}  # where each frame that has an object was taken
 
     def add(self, frame: Frame) -> None:
         self._missing.add(frame)
-        if frame.index % self._export.object_stride:
-            return
         self._part = part_for(frame, "object")
+        self._due |= frame.index % self._export.object_stride == 0
+        whole = frame.has_sweep and all(map(frame.has_image, self._rig.kitti.cameras))
+        # The labels would not fit a repeated image, so the next frame with its own takes the turn.
+        if not (self._due and whole and frame.repeated_image_s is None):
+            return
+        self._due = False
         files, folder, name = self._files, f"object/{self._part}", f"{self._count:06d}"
         self._put_inputs(frame, folder, name, frame.images())
         if self._part == "training":
@@ -70,6 +75,11 @@ class Writer(Layout):
         self._count += 1
 
     def finish(self) -> list[str]:
+        if not self._count:
+            raise KittiCarlaError(
+                "the object layout needs a frame with a scan and images of its own, and there is "
+                "none; shorten the outages, or drop that layout."
+            )
         remarks = self._missing.remarks()
         if self._part == "testing":
             sets = image_set_files([], [], range(self._count))

@@ -8,12 +8,13 @@ from kitti_carla_ros.datasets.kitti.calib import KittiCalibration
 from kitti_carla_ros.datasets.kitti.text import pose_line
 from kitti_carla_ros.datasets.layout import Layout
 from kitti_carla_ros.datasets.loop_closures import loop_closure_lines
-from kitti_carla_ros.datasets.missing_data import MissingData
+from kitti_carla_ros.datasets.missing_data import REPEATED_IMAGES, MissingData, list_repeated_image
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.system.spool import Spool
 
 
 class Writer(Layout):
+    needs_scans_or_images = True
     bytes_a_point = 20
     bytes_an_image_byte = 0.6
 
@@ -32,14 +33,11 @@ class Writer(Layout):
             self._first_ns = frame.sample.stamp_ns
             self._labelled = frame.sweep.classes is not None
         self._missing.add(frame)
-        files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
-        if self._labelled:
-            files.put(f"{folder}/labels/{name}.label", frame.point_labels)
-        if self._export.skewed_scans:
-            files.put(f"{folder}/velodyne_skewed/{name}.bin", frame.skewed_scan)
-            files.put(f"{folder}/velodyne_times/{name}.bin", frame.point_times)
+        if self._rig.lidars:
+            self._add_scan(frame, name)
         for kind, camera, png in frame.images():
             files.put(f"{folder}/{kind}_{camera}/{name}.png", png)
+        list_repeated_image(files, f"{folder}/{REPEATED_IMAGES}.txt", frame)
         # More digits than KITTI's seven, which stop resolving 1 ms after 10,000 s.
         files.append(
             f"{folder}/times.txt", f"{(frame.sample.stamp_ns - self._first_ns) / 1e9:.9e}\n"
@@ -54,9 +52,20 @@ class Writer(Layout):
             lines = loop_closure_lines(self._poses.rows()["T"])
             self._files.append(f"{self._folder}/loop_closures.txt", "".join(lines))
         remarks = self._missing.remarks()
-        if not self._labelled:
+        if not self._rig.lidars:
+            remarks.append("odometry: the rig has no LiDAR, so Tr in calib.txt is from base_link.")
+        elif not self._labelled:
             remarks.append("odometry: the points have no classes, so there is no labels folder.")
         return remarks
+
+    def _add_scan(self, frame: Frame, name: str) -> None:
+        files, folder = self._files, self._folder
+        files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
+        if self._labelled:
+            files.put(f"{folder}/labels/{name}.label", frame.point_labels)
+        if self._export.skewed_scans:
+            files.put(f"{folder}/velodyne_skewed/{name}.bin", frame.skewed_scan)
+            files.put(f"{folder}/velodyne_times/{name}.bin", frame.point_times)
 
     def _add_pose(self, T_map_cam0: Array) -> None:
         if self._T_first_map is None:

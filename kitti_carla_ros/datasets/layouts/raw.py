@@ -16,7 +16,7 @@ from kitti_carla_ros.datasets.kitti.images import encode_depth, sparse_depth
 from kitti_carla_ros.datasets.kitti.oxts import DATA_FORMAT, Oxts
 from kitti_carla_ros.datasets.kitti.text import keyed_lines
 from kitti_carla_ros.datasets.layout import Layout
-from kitti_carla_ros.datasets.missing_data import MissingData
+from kitti_carla_ros.datasets.missing_data import REPEATED_IMAGES, MissingData, list_repeated_image
 from kitti_carla_ros.datasets.options import Export
 
 _IMAGE_FOLDERS = {
@@ -29,6 +29,7 @@ _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 
 class Writer(Layout):
+    needs_scans_or_images = True
     bytes_a_point = 23
     bytes_an_image_byte = 0.6
 
@@ -45,20 +46,14 @@ class Writer(Layout):
             self._begin(frame)
         self._missing.add(frame)
         files, drive, sample, name = self._files, self._drive, frame.sample, f"{frame.index:010d}"
-        files.put(f"{drive}/velodyne_points/data/{name}.bin", frame.skewed_scan)
-        files.put(f"{drive}/velodyne_points/times/{name}.bin", frame.point_times)
-        start_ns, end_ns = _sweep_span_ns(frame.sweep.stamps_ns)
-        self._stamp("velodyne_points/timestamps_start.txt", start_ns)
-        self._stamp("velodyne_points/timestamps.txt", (start_ns + end_ns) // 2)
-        self._stamp("velodyne_points/timestamps_end.txt", end_ns)
-
+        if self._rig.lidars:
+            self._add_scan(frame, name)
         for kind, camera, png in frame.images():
             files.put(f"{drive}/{_IMAGE_FOLDERS[kind].format(camera)}/{name}.png", png)
         for side, camera_name in self._rig.kitti.cameras.items():
-            camera_folder = f"image_{CAMERA_NUMBERS[side]:02d}"
-            self._stamp(f"{camera_folder}/timestamps.txt", frame.image_stamp_ns(camera_name))
-            depth = partial(_lidar_depth, frame, side)
-            files.put(f"{drive}/proj_depth/velodyne_raw/{camera_folder}/{name}.png", depth)
+            path = f"image_{CAMERA_NUMBERS[side]:02d}/timestamps.txt"
+            self._stamp(path, frame.image_stamp_ns(camera_name))
+        list_repeated_image(files, f"{drive}/{REPEATED_IMAGES}.txt", frame)
 
         # Also without poses, because pykitti takes the drive's length from this file.
         self._stamp("oxts/timestamps.txt", sample.stamp_ns)
@@ -83,11 +78,25 @@ class Writer(Layout):
         self._files.append(f"{self._drive}/oxts/dataformat.txt", DATA_FORMAT)
         return self._missing.remarks() + self._remarks
 
+    def _add_scan(self, frame: Frame, name: str) -> None:
+        files, drive = self._files, self._drive
+        files.put(f"{drive}/velodyne_points/data/{name}.bin", frame.skewed_scan)
+        files.put(f"{drive}/velodyne_points/times/{name}.bin", frame.point_times)
+        start_ns, end_ns = _sweep_span_ns(frame.sweep.stamps_ns)
+        self._stamp("velodyne_points/timestamps_start.txt", start_ns)
+        self._stamp("velodyne_points/timestamps.txt", (start_ns + end_ns) // 2)
+        self._stamp("velodyne_points/timestamps_end.txt", end_ns)
+        for side in self._rig.kitti.cameras:
+            folder = f"{drive}/proj_depth/velodyne_raw/image_{CAMERA_NUMBERS[side]:02d}"
+            files.put(f"{folder}/{name}.png", partial(_lidar_depth, frame, side))
+
     def _begin(self, frame: Frame) -> None:
         self._first_stamp = _stamp_text(frame.sample.stamp_ns)
         date = self._first_stamp[:10].replace("-", "_")
         self._day = f"raw/{date}"
         self._drive = f"{self._day}/{date}_drive_{self._sequence:04d}_sync"
+        if not self._rig.lidars:
+            self._remarks.append("raw: the rig has no LiDAR, so velo in calib files is base_link.")
         sample = frame.sample
         if sample.trajectory is None:
             return

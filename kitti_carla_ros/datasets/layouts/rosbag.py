@@ -1,4 +1,4 @@
-"""An ordinary rosbag2 bag: whole sweeps, images, IMUs, GNSS, the mounts and the poses."""
+"""An ordinary rosbag2 bag: every sensor at its own rate, the mounts and the poses."""
 
 import shutil
 from collections.abc import Sequence
@@ -35,6 +35,7 @@ class Writer(Layout):
         super().__init__(files, rig, export)
         self._scratch = files.root / f"rosbag/drive{PARTIAL}"
         self._matrices = {name: rig.camera_matrices(name)[1:] for name in rig.cameras}
+        self._last_image_ns: dict[str, int] = {}
         self._bag: BagWriter | None = None
         self._poses, self._poses_topic = PoseStream(), ""
 
@@ -44,12 +45,19 @@ class Writer(Layout):
         if sample.trajectory is not None:
             self._add_poses(bag, self._poses.add(sample.trajectory))
         for name, view in self._rig.cameras.items():
-            if name in sample.images:
-                stamp_ns, optical = frame.image_stamp_ns(name), self._rig.optical_frame(name)
+            optical = self._rig.optical_frame(name)
+            for stamp_ns, pixels in sample.images_taken(name).items():
+                if self._last_image_ns.get(name) == stamp_ns:  # a KITTI folder may repeat one
+                    continue
+                self._last_image_ns[name] = stamp_ns
                 info = messages.encode_camera_info(stamp_ns, optical, view, *self._matrices[name])
                 bag.write(topics.info_topic(name), stamp_ns, info)
-                image = cdr.encode_image(stamp_ns, optical, sample.images[name])
+                image = cdr.encode_image(stamp_ns, optical, pixels)
                 bag.write(topics.image_topic(name), stamp_ns, image)
+        for name, scans in sample.radar_series.items():
+            for stamp_ns, scan in scans.items():
+                cloud = cdr.encode_cloud(stamp_ns, self._rig.frame_ids[name], scan)
+                bag.write(topics.radar_topic(name), stamp_ns, cloud)
         for name, sweep in frame.sweeps.items():
             # Stamped at its start and logged at its end, as a driver's cloud is.
             start_ns, end_ns = sweep.stamps_ns[[0, -1]].tolist()
@@ -58,7 +66,7 @@ class Writer(Layout):
         bag.flush()
 
     def add_readings(self, readings: Readings) -> None:
-        """Appends the IMUs and GNSS. Readers use MCAP's index, so they still come in time order."""
+        """Appends them. Readers use MCAP's index, so they still come in order of time."""
         assert self._bag is not None
         for name, (rows, _, quats_xyzw) in readings.imus.items():
             if (imu := self._rig.imus.get(name)) is None:
@@ -69,9 +77,13 @@ class Writer(Layout):
                 quat, values = tuple(own) if own.any() else None, np.array([gyro, accel])
                 data = cdr.encode_imu(int(stamp_ns), frame, quat, values, imu.variances)
                 self._bag.write(topic, int(stamp_ns), data)
-        frame = self._rig.gnss_frame
+        for name, rows in readings.wheels.items():
+            for stamp_ns, *row in rows:
+                data = cdr.encode_wheels(int(stamp_ns), self._rig.frame_ids[name], row)
+                self._bag.write(topics.wheels_topic(name), int(stamp_ns), data)
+        topic, frame = self._rig.gnss_name, self._rig.gnss_frame
         for stamp_ns, *fix in readings.fixes:
-            self._bag.write(topics.GNSS, int(stamp_ns), messages.encode_fix(stamp_ns, frame, *fix))
+            self._bag.write(topic, int(stamp_ns), messages.encode_fix(stamp_ns, frame, *fix))
 
     def finish(self) -> list[str]:
         assert self._bag is not None
@@ -101,7 +113,11 @@ class Writer(Layout):
         for name in rig.imus:
             types[topics.imu_topic(name)] = "sensor_msgs/msg/Imu"
         if rig.T_base_gnss is not None:
-            types[topics.GNSS] = "sensor_msgs/msg/NavSatFix"
+            types[rig.gnss_name] = "sensor_msgs/msg/NavSatFix"
+        for name in rig.radars:
+            types[topics.radar_topic(name)] = "sensor_msgs/msg/PointCloud2"
+        for name in rig.wheels:
+            types[topics.wheels_topic(name)] = "nav_msgs/msg/Odometry"
         if sample.trajectory is not None:
             # Not on /tf, where a SLAM node would take odom to base_link for its prior.
             self._poses_topic = topics.odometry_topic(frame.poses_name)

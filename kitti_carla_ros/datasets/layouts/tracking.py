@@ -15,7 +15,7 @@ from kitti_carla_ros.datasets.kitti.oxts import Oxts
 from kitti_carla_ros.datasets.kitti.text import numbers
 from kitti_carla_ros.datasets.layout import DrivePart, Layout
 from kitti_carla_ros.datasets.layouts.object import part_for
-from kitti_carla_ros.datasets.missing_data import MissingData
+from kitti_carla_ros.datasets.missing_data import REPEATED_IMAGES, MissingData, list_repeated_image
 from kitti_carla_ros.datasets.options import Export
 
 # The most truncation of levels 0 and 1. TrackEval reads an integer, and scores level 0 alone.
@@ -45,6 +45,7 @@ class Writer(Layout):
         files.put(f"{folder}/velodyne/{name}.bin", frame.scan)
         for kind, camera, png in frame.images():
             files.put(f"{folder}/{kind}_{camera:02d}/{name}.png", png)
+        list_repeated_image(files, f"{folder}/{REPEATED_IMAGES}/{sequence}.txt", frame)
         if frame.sample.trajectory is not None:
             record = self._oxts.line(frame.sample)
             files.append(f"{folder}/oxts/{sequence}.txt", record)

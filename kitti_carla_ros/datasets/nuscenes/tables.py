@@ -16,15 +16,22 @@ from kitti_carla_ros.datasets.splits import split_by_stretch
 
 VERSION, TEST_VERSION = "v1.0-trainval", "v1.0-test"
 _TEST_SCENE = "scene-0077"  # the first of the official test split
+TOP = "LIDAR_TOP"  # which the devkit and the detectors look for in every sample
+_MODALITIES = {"LIDAR": "lidar", "RADAR": "radar", "CAM": "camera"}
+_SUFFIXES = {"lidar": "pcd.bin", "radar": "pcd", "camera": "jpg"}
 Row = dict[str, Any]
 
 _POSE = [("position_map", "<f8", 3), ("quat_xyzw", "<f8", 4)]
-# One sensor's file of one frame, and the ego's pose at its instant.
-DATA = np.dtype([("frame", "<i4"), ("stamp_us", "<i8"), *_POSE])
+SWEEP = -1  # in place of a sample's number
+# One sensor's file: its frame and its place among that frame's, the sample whose key frame it is,
+# and the ego's pose at its instant.
+DATA = np.dtype(
+    [*((name, "<i4") for name in ("frame", "place", "sample")), ("stamp_us", "<i8"), *_POSE]
+)
 BOX = np.dtype(
     [
         *((name, "<i4") for name in ("sample", "instance", "category", "attribute")),
-        *((name, "<i4") for name in ("visibility", "points")),
+        *((name, "<i4") for name in ("visibility", "points", "radar_points")),
         ("size_lwh", "<f8", 3),
         *_POSE,
     ]
@@ -37,6 +44,10 @@ class Channel(NamedTuple):
     K: Array | None = None  # of a camera
     size_wh: tuple[int, int] = (0, 0)
 
+    @property
+    def modality(self) -> str:
+        return _MODALITIES[self.name.partition("_")[0]]
+
 
 def log_name(sequence: int) -> str:
     return f"seq{sequence:02d}"
@@ -44,7 +55,7 @@ def log_name(sequence: int) -> str:
 
 def data_file(sequence: int, channel: Channel, stamp_us: int, key_frame: bool) -> str:
     name = f"{log_name(sequence)}__{channel.name}__{stamp_us}"
-    suffix = "pcd.bin" if channel.K is None else "jpg"
+    suffix = _SUFFIXES[channel.modality]
     return f"{'samples' if key_frame else 'sweeps'}/{channel.name}/{name}.{suffix}"
 
 
@@ -88,21 +99,22 @@ class DriveTables:
         sequence: int,
         data: list[tuple[Channel, Array]],
         boxes: Array,
-        stride: int,
         val_share: float,
         origin_map: Array,
     ) -> None:
-        """`data` has each channel's `DATA` rows, and begins with a LiDAR's."""
-        self._sequence, self._data = sequence, data
-        self._stride, self._origin_map = stride, origin_map
-        self._frames = len(data[0][1])
-        positions_map = data[0][1]["position_map"][::stride]
-        train, val = split_by_stretch(range(len(positions_map)), positions_map, val_share)
-        self._first_val = len(positions_map) - len(val)
-        self.train_meets_val = not train and 0 < self._first_val < len(positions_map)
-        spans = {"train": train or list(range(self._first_val)), "val": val}
+        """`data` has each channel's `DATA` rows. The key frames of `TOP` are the samples."""
+        self._sequence, self._data, self._origin_map = sequence, data, origin_map
+        top = next(rows for channel, rows in data if channel.name == TOP)
+        self._keys = keys = top[top["sample"] != SWEEP]
+        every = keys["sample"].tolist()
+        train, val = split_by_stretch(every, keys["position_map"], val_share)
+        self._first_val = val[0] if val else every[-1] + 1
+        before_val = every[: len(every) - len(val)]
+        self.train_meets_val = bool(before_val and val and not train)
+        spans = {"train": train or before_val, "val": val}
         self._samples = [*spans["train"], *val]
-        self.left_out = len(positions_map) - len(self._samples)
+        self._stamps_us = keys["stamp_us"][np.isin(every, self._samples)].tolist()
+        self.left_out = len(every) - len(self._samples)
         self._boxes = boxes[np.isin(boxes["sample"], self._samples)]
         self.scenes = {split: samples for split, samples in spans.items() if samples}
 
@@ -115,8 +127,9 @@ class DriveTables:
 
     def test_tables(self) -> dict[str, Iterable[Row]]:
         """A test set of the first frame alone, since mmdetection3d's preparation demands one."""
-        data = [(channel, rows[rows["frame"] == 0]) for channel, rows in self._data]
-        first = DriveTables(self._sequence, data, self._boxes[:0], 1, 0, self._origin_map)
+        sample = self._keys["sample"][0]
+        data = [(channel, rows[rows["sample"] == sample]) for channel, rows in self._data]
+        first = DriveTables(self._sequence, data, self._boxes[:0], 0, self._origin_map)
         tables = first.tables(labelled=False)
         return tables | {"scene": [row | {"name": _TEST_SCENE} for row in tables["scene"]]}
 
@@ -127,7 +140,7 @@ class DriveTables:
 
     def tables(self, labelled: bool) -> dict[str, Iterable[Row]]:
         log, name = self._drive_token("log"), log_name(self._sequence)
-        first_us = int(self._data[0][1]["stamp_us"][0])
+        first_us = int(self._keys["stamp_us"][0])
         date = str(np.datetime64(first_us, "us"))[:10]
         tracks = self._tracks()
         return {
@@ -156,10 +169,7 @@ class DriveTables:
             "scene": map(self._scene, self.scenes),
             "sample": map(self._sample, range(len(self._samples))),
             "ego_pose": (
-                {
-                    "token": self._drive_token(channel.name, row["frame"]),
-                    "timestamp": int(row["stamp_us"]),
-                }
+                {"token": self._data_token(channel, row), "timestamp": int(row["stamp_us"])}
                 | _pose(row["position_map"] - self._origin_map, row["quat_xyzw"])
                 for channel, rows in self._data
                 for row in rows
@@ -178,15 +188,18 @@ class DriveTables:
         """A token that no other sequence has."""
         return _token(self._sequence, *parts)
 
+    def _data_token(self, channel: Channel, row: Array) -> str:
+        place = [row["place"]] if row["place"] else []
+        return self._drive_token(channel.name, row["frame"], *place)
+
     def _named(self, table: str, name: str) -> Row:
         return {"token": _token(table, name), "name": name, "description": ""}
 
     def _sensor(self, channel: Channel) -> Row:
-        modality = "lidar" if channel.K is None else "camera"
         return {
             "token": _token("sensor", channel.name),
             "channel": channel.name,
-            "modality": modality,
+            "modality": channel.modality,
         }
 
     def _calibrated(self, channel: Channel) -> Row:
@@ -200,10 +213,13 @@ class DriveTables:
     def _split_of(self, sample: int) -> str:
         return "train" if sample < self._first_val else "val"
 
-    def _sample_of(self, frame: int) -> int:
+    def _sample_of(self, row: Array) -> int:
         """A sweep belongs to the key frame that follows it."""
-        following = bisect.bisect_left(self._samples, -(-frame // self._stride))
-        return self._samples[min(following, len(self._samples) - 1)]
+        if row["sample"] == SWEEP:
+            place = bisect.bisect_left(self._stamps_us, int(row["stamp_us"]))
+        else:
+            place = bisect.bisect_left(self._samples, int(row["sample"]))
+        return self._samples[min(place, len(self._samples) - 1)]
 
     def _scene(self, split: str) -> Row:
         samples = self.scenes[split]
@@ -222,7 +238,7 @@ class DriveTables:
         sample, split = samples[place], self._split_of(samples[place])
         return {
             "token": self._drive_token("sample", sample),
-            "timestamp": int(self._data[0][1]["stamp_us"][sample * self._stride]),
+            "timestamp": self._stamps_us[place],
             "scene_token": self._drive_token("scene", split),
             **{
                 key: self._drive_token("sample", samples[other])
@@ -233,25 +249,24 @@ class DriveTables:
         }
 
     def _sample_data(self, channel: Channel, rows: Array, index: int) -> Row:
-        frames = rows["frame"]
-        frame, stamp_us = int(frames[index]), int(rows["stamp_us"][index])
-        sample = self._sample_of(frame)
+        row = rows[index]
+        token, stamp_us = self._data_token(channel, row), int(row["stamp_us"])
+        sample = self._sample_of(row)
         split = self._split_of(sample)
         return {
-            "token": self._drive_token(channel.name, frame),
+            "token": token,
             "sample_token": self._drive_token("sample", sample),
-            "ego_pose_token": self._drive_token(channel.name, frame),
+            "ego_pose_token": token,
             "calibrated_sensor_token": self._drive_token("calibrated", channel.name),
             "timestamp": stamp_us,
             "fileformat": "pcd" if channel.K is None else "jpg",
-            "is_key_frame": frame == sample * self._stride,
+            "is_key_frame": int(row["sample"]) == sample,
             "width": channel.size_wh[0],
             "height": channel.size_wh[1],
-            "filename": data_file(self._sequence, channel, stamp_us, frame % self._stride == 0),
+            "filename": data_file(self._sequence, channel, stamp_us, row["sample"] != SWEEP),
             **{
-                key: self._drive_token(channel.name, frames[other])
-                if 0 <= other < len(rows)
-                and self._split_of(self._sample_of(int(frames[other]))) == split
+                key: self._data_token(channel, rows[other])
+                if 0 <= other < len(rows) and self._split_of(self._sample_of(rows[other])) == split
                 else ""
                 for key, other in (("prev", index - 1), ("next", index + 1))
             },
@@ -259,12 +274,9 @@ class DriveTables:
 
     def _point_labels(self) -> Iterator[Row]:
         for channel, rows in self._data:
-            for frame in range(0, self._frames, self._stride) if channel.K is None else ():
-                token, stamp_us = (
-                    self._drive_token(channel.name, frame),
-                    int(rows["stamp_us"][frame]),
-                )
-                filename = labels_file(self._sequence, channel, stamp_us)
+            for row in rows[rows["sample"] != SWEEP] if channel.modality == "lidar" else ():
+                token = self._data_token(channel, row)
+                filename = labels_file(self._sequence, channel, int(row["stamp_us"]))
                 yield {"token": token, "sample_data_token": token, "filename": filename}
 
     def _tracks(self) -> list[Array]:
@@ -297,5 +309,5 @@ class DriveTables:
                 "prev": tokens[place - 1],
                 "next": tokens[place + 1],
                 "num_lidar_pts": int(box["points"]),
-                "num_radar_pts": 0,
+                "num_radar_pts": int(box["radar_points"]),
             }

@@ -161,6 +161,11 @@ class Sample:
 
     def deskewed(self, lidar: str = "velodyne") -> Scan:
         """The LiDAR's sweep, de-skewed if there are point times and poses. Its flag tells."""
+        if lidar not in self.sweeps:
+            raise KittiCarlaError(
+                f"frame {self.frame} of {self.dataset.folder} has no sweep of {lidar!r}; "
+                f"it has {', '.join(self.sweeps) or 'none'}."
+            )
         scan, reader = self.sweeps[lidar], self.dataset.reader
         if scan.deskewed is not False or scan.times is None or reader.trajectory is None:
             return scan

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
@@ -25,9 +26,8 @@ from kitti_carla_ros.datasets.kitti.folders import IMAGE_SUFFIXES, frames_in
 from kitti_carla_ros.datasets.kitti.images import DEPTH_STEPS_PER_M, image_size_wh, read_image
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, Label
 from kitti_carla_ros.datasets.kitti.scans import POINT_BYTES, read_scan
-from kitti_carla_ros.datasets.kitti.text import (
-    read_poses,
-)
+from kitti_carla_ros.datasets.kitti.text import read_poses, read_table
+from kitti_carla_ros.datasets.missing_data import REPEATED_IMAGES
 from kitti_carla_ros.datasets.readers.reader import Box, Reader, Scan
 
 LIDAR = "velodyne"
@@ -59,6 +59,9 @@ class KittiReader(Reader):
     digits: ClassVar[int] = 6
     patterns: Mapping[str, str]  # each stream's files below the folder; * is the frame's number
     deskewed: bool | None = None
+    # What only a recording's manifest tells:
+    has_lidar = True  # in the rig, whether or not the folder holds its scans
+    uneven_period_s: float | None = None  # of the frames, if their instants are unevenly spaced
     _warned_of_extra_rows = False
 
     @cached_property
@@ -81,6 +84,15 @@ class KittiReader(Reader):
             return None
         return trajectory_of(self.stamps_ns, self.T_map_base)
 
+    @cached_property
+    def repeated_images(self) -> set[int]:
+        """The frames that show another frame's images, as those of a slow camera do."""
+        path = self.repeated_images_path()
+        return set(map(int, read_table(path, 2)[:, 0])) if path.exists() else set()
+
+    def repeated_images_path(self) -> Path:
+        return self.folder / f"{REPEATED_IMAGES}.txt"
+
     def calibration_path(self, frame: int) -> Path:
         return self.folder / "calib.txt"
 
@@ -94,8 +106,11 @@ class KittiReader(Reader):
         left = lefts.get(frame) or next(iter(lefts.values()), None)
         size_wh = image_size_wh(left) if left else _NOMINAL_SIZE_WH
         projections = kitti.P_left, kitti.P_right if "right" in cameras else kitti.P_left
-        return Rig.of_calibration(
+        rig = Rig.of_calibration(
             Calibration(T_base_lidar, kitti.T_cam0_lidar, *projections, size_wh, cameras)
+        )
+        return (
+            rig if self.has_lidar else replace(rig, lidars={}, kitti=replace(rig.kitti, lidar=""))
         )
 
     def sweeps(self, frame: int) -> dict[str, Scan]:
@@ -188,7 +203,8 @@ class KittiReader(Reader):
         return rows
 
     def _rising(self, path: Path, stamps_ns: Array) -> Array:
-        if (np.diff(stamps_ns) <= 0).any():
+        repeated = list(self.repeated_images) if path.parent.name.startswith("image") else []
+        if (np.diff(stamps_ns[~np.isin(np.arange(len(stamps_ns)), repeated)]) <= 0).any():
             raise KittiCarlaError(f"{path}: has times that do not rise; {SEE_CHECK}")
         return self._per_frame(path, stamps_ns)
 

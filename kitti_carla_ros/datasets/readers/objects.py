@@ -13,6 +13,7 @@ from kitti_carla_ros.datasets.kitti.oxts import oxts_poses
 from kitti_carla_ros.datasets.kitti.text import (
     read_table,
 )
+from kitti_carla_ros.datasets.missing_data import REPEATED_IMAGES
 from kitti_carla_ros.datasets.readers.kitti import KittiReader, image_streams, lidar_in_imu
 
 
@@ -88,6 +89,9 @@ class TrackingReader(KittiReader):
 
     def calibration_path(self, frame: int) -> Path:
         return self.folder / "calib" / f"{self.sequence}.txt"
+
+    def repeated_images_path(self) -> Path:
+        return self.folder / REPEATED_IMAGES / f"{self.sequence}.txt"
 
     def labels(self, frame: int) -> list[tuple[int | None, Label]] | None:
         return self._tracks.get(frame, []) if self.labels_path.exists() else None
