@@ -16,7 +16,7 @@ from kitti_carla_ros.datasets.readers.search import root_above
 from kitti_carla_ros.metrics import odometry
 from kitti_carla_ros.metrics.odometry_evaluation import Stated, pair_with_file, pair_with_recording
 from kitti_carla_ros.metrics.odometry_pairing import Pairs, Truth, partial_label
-from kitti_carla_ros.metrics.odometry_table import FORMATS, Scored, score, table
+from kitti_carla_ros.metrics.odometry_table import FORMATS, Scored, printable, score, table
 from kitti_carla_ros.metrics.trajectory_files import (
     LATEST_S,
     TrajectoryFile,
@@ -91,10 +91,11 @@ def run(args: argparse.Namespace) -> None:
         _warn_of(args, row, recorded)
     if args.plot:
         # Matplotlib takes longer to import than the scoring takes to run.
-        from kitti_carla_ros.metrics.odometry_plot import has_y_down, plot_odometry
+        from kitti_carla_ros.metrics.odometry_plot import has_y_down, odometry_figure, picture_of
 
         y_down = not recorded and has_y_down(truth)
-        write_whole(args.plot, plot_odometry(args.plot.suffix[1:].lower(), truth, y_down, rows))
+        figure = odometry_figure(truth, y_down, rows)
+        write_whole(args.plot, picture_of(figure, args.plot.suffix[1:].lower()))
     if args.json:
         by_name = {row.name: row.figures for row in rows}
         print(json.dumps(by_name if len(rows) > 1 else rows[0].figures))
@@ -162,7 +163,7 @@ def _timed(files: list[TrajectoryFile], times: Path | None) -> list[TrajectoryFi
 
 
 def _names(args: argparse.Namespace) -> list[str]:
-    """Without --names, what tells the paths apart. Signs that cannot be printed are spelt out."""
+    """Without --names, what tells the paths apart."""
     if args.names:
         names = [name.strip() for name in args.names.split(",")]
     elif len({path.stem for path in args.estimates}) == len(args.estimates):
@@ -172,7 +173,7 @@ def _names(args: argparse.Namespace) -> list[str]:
         names = [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
     if len(set(names)) != len(args.estimates) or len(names) != len(args.estimates):
         raise KittiCarlaError(f"give the {len(args.estimates)} estimates one name each in --names.")
-    return ["".join(s if s.isprintable() else ascii(s)[1:-1] for s in name) for name in names]
+    return list(map(printable, names))
 
 
 def _stated(args: argparse.Namespace) -> list[Stated]:

@@ -1,1 +1,1 @@
-"""KISS-ICP and rko_lio, wrapped to take our sweeps."""
+"""KISS-ICP and rko_lio, wrapped to take our sweeps; their settings; and a process to run one in."""

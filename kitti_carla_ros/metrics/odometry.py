@@ -11,6 +11,8 @@ from kitti_carla_ros.core.geometry import Array, transform_points
 SEGMENT_LENGTHS_M = (100.0, 200.0, 300.0, 400.0, 500.0, 600.0, 700.0, 800.0)
 SEGMENT_STRIDE = 10
 _OVERSHOOT_M = 5.0  # more than any step of KITTI's
+# Track is lost where a second's motion is off by these metres and this share of it, or this angle.
+_TRACK_NS, _TRACK_M, _TRACK_SHARE, _TRACK_DEG = 1_000_000_000, 2.0, 0.2, 10.0
 # What is done to an estimate before ATE: its name in JSON and CSV, and in words.
 ALIGNMENTS = {
     "first_pose": "aligned at the first pose",
@@ -72,6 +74,21 @@ def rpe(truth: Array, estimate: Array, step: int) -> tuple[float, float] | None:
     angles_rad = Rotation.from_matrix(error[:, :3, :3]).magnitude()
     metres = np.linalg.norm(error[:, :3, 3], axis=1)
     return float(np.sqrt(np.mean(metres**2))), float(np.degrees(np.sqrt(np.mean(angles_rad**2))))
+
+
+def lost_at(stamps_ns: Array, truth: Array, estimate: Array) -> int | None:
+    """The first pose from which the motion of the next second is grossly wrong, if there is one.
+
+    Across a hole, that motion lasts until the next pose.
+    """
+    _require_pairs(truth, estimate)
+    last = np.searchsorted(stamps_ns, stamps_ns + _TRACK_NS).clip(max=len(truth) - 1)
+    true, estimated = (np.linalg.inv(poses) @ poses[last] for poses in (truth, estimate))
+    error, travelled = np.linalg.inv(true) @ estimated, distances_m(truth)
+    allowed_m = np.maximum(_TRACK_M, _TRACK_SHARE * (travelled[last] - travelled))
+    lost = np.linalg.norm(error[:, :3, 3], axis=1) > allowed_m
+    lost |= np.degrees(Rotation.from_matrix(error[:, :3, :3]).magnitude()) > _TRACK_DEG
+    return int(lost.argmax()) if lost.any() else None
 
 
 def ate_m(truth: Array, estimate: Array) -> float:

@@ -1,10 +1,12 @@
-"""A picture of estimated trajectories over the true one, from above and in height."""
+"""Pictures of estimated trajectories over the true one, and of a study's scores by condition."""
 
 import io
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.patches import Patch
 
 from kitti_carla_ros.core.geometry import Array, invert
 from kitti_carla_ros.metrics.odometry import (
@@ -14,12 +16,63 @@ from kitti_carla_ros.metrics.odometry import (
     position_errors_m,
 )
 from kitti_carla_ros.metrics.odometry_pairing import LOST_NS, usual_step_ns
-from kitti_carla_ros.metrics.odometry_table import Scored
+from kitti_carla_ros.metrics.odometry_table import Row, Scored
+
+_PANELS = {
+    "translation_percent": "drift (%)",
+    "rotation_deg_per_100m": "drift (deg/100 m)",
+    "ate_m": "ATE (m)",
+}
 
 
-def plot_odometry(file_format: str, truth: Array, y_down: bool, rows: Sequence[Scored]) -> bytes:
-    odometry_figure(truth, y_down, rows).savefig(picture := io.BytesIO(), format=file_format)
+def picture_of(figure: Figure, file_format: str) -> bytes:
+    figure.savefig(picture := io.BytesIO(), format=file_format)
     return picture.getvalue()
+
+
+def conditions_figure(rows: Sequence[Row]) -> Figure:
+    """A bar for each estimator under each condition.
+
+    The axes end after the whole runs, so that one which lost track does not flatten the rest.
+    """
+    conditions = list(dict.fromkeys(row.condition for row in rows))
+    names = list(dict.fromkeys(row.name for row in rows))
+    keys = [key for key in _PANELS if any(row.figures[key] is not None for row in rows)]
+    height = 1.1 + 0.25 * -(-len(names) // 2) + 0.19 * len(conditions) * (len(names) + 1)
+    figure = Figure(figsize=(10, min(height, 100)), layout="constrained")
+    panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
+    thickness = 1 / (len(names) + 1)
+    for key, axes in zip(keys, panels, strict=True):
+        known = [row for row in rows if row.figures[key] is not None]
+        whole = [row for row in known if not row.mark] or known
+        most = max(row.figures[key] for row in whole) or 1.0
+        for row in rows:
+            number, value = names.index(row.name), row.figures[key]
+            y = conditions.index(row.condition) + (number - (len(names) - 1) / 2) * thickness
+            length, colour = min(value or 0.0, most), f"C{number}"
+            axes.barh(y, length, 0.85 * thickness, fill=not row.mark, ec=colour, fc=colour)
+            text = "-" if value is None else f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+            text += f", {row.mark}" * bool(row.mark and key == keys[0])
+            inside = bool(row.mark) and length > most / 2
+            x = 0.02 * most + length * (not inside)
+            axes.text(x, y, text, va="center", size=8, parse_math=False, in_layout=False)
+        axes.set(xlabel=_PANELS[key], xlim=(0, 1.2 * most))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yticks(range(len(conditions)), conditions, parse_math=False)
+    panels[0].set_ylim(len(conditions) - 0.5, -0.5)
+    patches = [Patch(color=f"C{number}") for number in range(len(names))]
+    legend = figure.legend(
+        patches, ["-"] * len(names), loc="outside upper center", ncols=2, frameon=False
+    )
+    bounds = {row.name for row in rows if row.figures.get("upper_bound")}
+    _set_labels(legend, [name + " (upper bound)" * (name in bounds) for name in names])
+    return figure
+
+
+def _set_labels(legend: Legend, labels: Sequence[str]) -> None:
+    """Afterwards, or Matplotlib hides a name that begins with _ and reads $ as a formula."""
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
 
 
 def odometry_figure(truth: Array, y_down: bool, rows: Sequence[Scored]) -> Figure:
@@ -55,10 +108,7 @@ def odometry_figure(truth: Array, y_down: bool, rows: Sequence[Scored]) -> Figur
         axes["move"].plot(list(drifts), [d.translation_percent for d in drifts.values()], "o-")
         axes["turn"].plot(list(drifts), [d.rotation_deg_per_100m for d in drifts.values()], "o-")
     labels = ["truth", *(row.label for row in rows), "start"]
-    # Set afterwards, or Matplotlib hides a name that begins with _ and reads $ as a formula.
-    legend = axes["map"].legend(lines + start, ["-"] * len(labels))
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
+    _set_labels(axes["map"].legend(lines + start, ["-"] * len(labels)), labels)
     figure.suptitle(f"Paths, heights and position errors: {rows[0].alignment}")
     axes["map"].set(xlabel="x (m)", ylabel=f"{'z' if y_down else 'y'} (m)")
     axes["map"].set_aspect("equal", adjustable="datalim")

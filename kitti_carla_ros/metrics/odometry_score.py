@@ -31,6 +31,7 @@ DESKEW_NOTES = {
     "de-skewed them, as in KITTI's odometry layout, this is an upper bound.",
     None: "De-skewing was left to the estimator.",
 }
+UPPER_BOUND: dict[str | None, bool] = {"own": False, "none": False, "exact": True}
 # Each frame's parent, and `T_parent_frame`.
 Links = Mapping[str, tuple[str, Array]]
 
@@ -152,37 +153,47 @@ class Score:
 
         Poses on another clock than the truth get no score. `cure` says how to mend their stamps.
         """
-        for name, poses in zip(("truth", "estimate"), self.trajectories(), strict=True):
-            write_trajectory(folder, name, self.stamps_ns, poses)
+        stamps_ns = np.array(self.stamps_ns)
+        write_pairs(folder, stamps_ns, np.array(self._T_map_body), np.array(self._T_origin_body))
         outline_ns, outline = np.array([*self._outline]), np.array([*self._outline.values()])
         truth = Truth(
             Trajectory(outline_ns, pose_matrix(outline[:, :3], outline[:, 3:])), outline_ns
         )
-        estimate = Trajectory(np.array(self.stamps_ns), np.array(self._T_origin_body))
-        doubts = []
-        if offset_s := clock_offset_s(truth, estimate):
-            doubts = [
-                f"The poses fit the truth better with {offset_s:+.3f} s on their stamps.",
-                cure,
-            ]
-            if abs(offset_s) > OTHER_CLOCK_S:
-                raise KittiCarlaError(
-                    " ".join(["the clocks disagree, so there is no score.", *doubts])
-                )
-        coverage = truth.coverage(estimate.stamps_ns)
-        score = {
-            "format_version": SCORE_FORMAT,
-            **self.figures(),
-            "coverage": coverage,
-            "partial": is_partial(coverage),
-            "deskew": deskew,
-            "upper_bound": {"own": False, "none": False, "exact": True}.get(deskew or ""),
-            "better_time_offset_s": offset_s,
-            "skipped": self.skipped,
-            **facts,
-        }
-        write_whole(folder / "score.json", (json.dumps(score, indent=2) + "\n").encode())
-        return " ".join([summary(score, deskew), *doubts, f"Both trajectories are in {folder}."])
+        offset_s = clock_offset_s(truth, Trajectory(stamps_ns, np.array(self._T_origin_body)))
+        doubts, coverage = clock_doubts(offset_s, cure), truth.coverage(stamps_ns)
+        figures = self.figures() | {"coverage": coverage, "partial": is_partial(coverage)}
+        more = {"better_time_offset_s": offset_s, "skipped": self.skipped, **facts}
+        write_score(folder, figures, deskew, more)
+        return " ".join([summary(figures, deskew), *doubts, f"Both trajectories are in {folder}."])
+
+
+def clock_doubts(offset_s: float | None, cure: str) -> list[str]:
+    """What to say of poses that fit the truth better at an offset. Raises for another clock."""
+    if not offset_s:
+        return []
+    doubts = [f"The poses fit the truth better with {offset_s:+.3f} s on their stamps.", cure]
+    if abs(offset_s) > OTHER_CLOCK_S:
+        raise KittiCarlaError(" ".join(["the clocks disagree, so there is no score.", *doubts]))
+    return doubts
+
+
+def write_score(
+    folder: Path, figures: Mapping[str, Any], deskew: str | None, facts: Mapping[str, Any]
+) -> None:
+    score = {
+        "format_version": SCORE_FORMAT,
+        **figures,
+        "deskew": deskew,
+        "upper_bound": UPPER_BOUND.get(deskew),
+        **facts,
+    }
+    write_whole(folder / "score.json", (json.dumps(score, indent=2) + "\n").encode())
+
+
+def write_pairs(folder: Path, stamps_ns: Array, truth: Array, estimate: Array) -> None:
+    """Writes both trajectories, each from its own first pose."""
+    for name, poses in (("truth", truth), ("estimate", estimate)):
+        write_trajectory(folder, name, stamps_ns.tolist(), invert(poses[0]) @ poses)
 
 
 def write_trajectory(folder: Path, name: str, stamps_ns: Sequence[int], poses: Array) -> None:

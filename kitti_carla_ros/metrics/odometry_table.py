@@ -1,8 +1,9 @@
-"""Scores several estimates of one drive, and lays the scores out as a table."""
+"""Scores estimates, and lays the scores out as a table."""
 
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,22 +46,27 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
-class Scored:
+class Row:
     name: str
-    pairs: Pairs  # with the estimate as ATE saw it: aligned, and scaled where asked
-    drift: odometry.Drift | None
     figures: dict[str, Any]
+    mark: str = ""  # why it does not compare with the others
+    step_ns: int = 0  # between its poses
+    condition: str = ""  # of a study. Only rows of one condition are rivals
 
     @property
     def label(self) -> str:
-        """The name, with a mark on a partial run."""
-        partial = f" ({partial_label(self.pairs.coverage)})" if self.figures["partial"] else ""
-        return self.name + partial
+        return f"{self.name} ({self.mark})" if self.mark else self.name
 
     @property
     def alignment(self) -> str:
         """In words."""
         return odometry.ALIGNMENTS[self.figures["alignment"]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored(Row):
+    pairs: Pairs  # with the estimate as ATE saw it: aligned, and scaled where asked
+    drift: odometry.Drift | None
 
 
 def score(name: str, pairs: Pairs, alignment: str, rpe_step: int) -> Scored:
@@ -85,52 +91,86 @@ def score(name: str, pairs: Pairs, alignment: str, rpe_step: int) -> Scored:
         "coverage": pairs.coverage,
         "partial": is_partial(pairs.coverage),
     }
-    return Scored(name, replace(pairs, estimate=estimate), drift, figures)
+    return Scored(
+        name,
+        figures,
+        mark=partial_label(pairs.coverage) if figures["partial"] else "",
+        step_ns=usual_step_ns(pairs.stamps_ns),
+        pairs=replace(pairs, estimate=estimate),
+        drift=drift,
+    )
 
 
-def table(rows: list[Scored], form: str) -> str:
-    """One line an estimate, whole runs first. LaTeX has the best of those in bold."""
-    rows = sorted(rows, key=lambda row: row.figures["partial"])
+def unscored(name: str) -> Row:
+    """The row of a run that has no pose to score."""
+    nothing = {"poses": 0, "distance_m": 0.0, **dict.fromkeys((*_RANKED, *_RANKED_AT_ONE_RATE))}
+    return Row(name, nothing | {"alignment": "first_pose", "coverage": 0.0, "partial": True})
+
+
+def table(rows: Sequence[Row], form: str, remarks: Sequence[str] = ()) -> str:
+    """One line an estimate, by condition, whole runs first. LaTeX has the best of those in bold."""
+    conditions = list(dict.fromkeys(row.condition for row in rows))
+    rows = sorted(rows, key=lambda row: (conditions.index(row.condition), bool(row.mark)))
     if form == "csv":
         return _csv(rows)
     keys = [key for key in _COLUMNS if key in rows[0].figures]
-    headings = ["Estimate", *(_COLUMNS[key][0] for key in keys)]
+    names = ["Condition", "Estimator"] if rows[0].condition else ["Estimate"]
+    headings = [*names, *(_COLUMNS[key][0] for key in keys)]
     notes = [f"ATE: {rows[0].alignment}."]
-    if any(row.figures["partial"] for row in rows):
-        notes.append("A partial run does not compare with the others, and is not ranked.")
-    steps_ns = [usual_step_ns(row.pairs.stamps_ns) for row in rows if not row.figures["partial"]]
+    if any(row.mark for row in rows):
+        which = "marked" if rows[0].condition else "partial"
+        notes.append(f"A {which} run does not compare with the others, and is not ranked.")
+    steps_ns = [row.step_ns for row in rows if not row.mark]
     one_rate = max(steps_ns, default=0) <= 1.1 * min(steps_ns, default=0)
     if not one_rate:
         notes.append("RPE does not compare, since the estimates have different rates.")
+    notes += remarks
     if form == "latex":
         return _latex(rows, keys, headings, notes, _RANKED + _RANKED_AT_ONE_RATE * one_rate)
-    cells = [[row.label, *(_cell(row, key) for key in keys)] for row in rows]
-    align = ("left", *["right"] * len(keys))
+    cells = [[*_names(row), *(_cell(row, key) for key in keys)] for row in rows]
+    align = (*["left"] * len(names), *["right"] * len(keys))
     return "\n".join([tabulate(cells, headings, disable_numparse=True, colalign=align), "", *notes])
 
 
-def _csv(rows: list[Scored]) -> str:
-    """Keeps every digit. An apostrophe keeps a spreadsheet from running a name as a formula."""
+def printable(name: str) -> str:
+    """Spells out the signs that cannot be printed."""
+    return "".join(s if s.isprintable() else ascii(s)[1:-1] for s in name)
+
+
+def _names(row: Row) -> list[str]:
+    return [row.condition, row.label] if row.condition else [row.label]
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    """Keeps every digit. An apostrophe keeps a spreadsheet from running a text as a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["estimate", *rows[0].figures])
     for row in rows:
-        guard = "'" if row.name.startswith(_FORMULA_STARTS) else ""
-        writer.writerow([guard + row.name, *row.figures.values()])
+        cells = {"estimate": row.name, **row.figures}
+        if row.condition:
+            cells = {"condition": row.condition, **cells, "mark": row.mark}
+        if not text.tell():
+            writer.writerow(cells)
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+            for cell in cells.values()
+        )
     return text.getvalue().rstrip("\n")
 
 
 def _latex(
-    rows: list[Scored],
+    rows: Sequence[Row],
     keys: list[str],
     headings: list[str],
     notes: list[str],
     ranked: tuple[str, ...],
 ) -> str:
-    def cell(row: Scored, key: str) -> str:
-        rivals = [r for r in rows if not r.figures["partial"] and r.figures[key] is not None]
+    def cell(row: Row, key: str) -> str:
+        # The truth helped an upper bound, so it is no rival either.
+        whole = [r for r in rows if not (r.mark or r.figures.get("upper_bound"))]
+        rivals = [r for r in whole if r.condition == row.condition and r.figures[key] is not None]
         text = _cell(row, key)
-        if key not in ranked or len(rivals) < 2 or row.figures["partial"]:
+        if key not in ranked or len(rivals) < 2 or not any(row is rival for rival in rivals):
             return text
         best = min(rivals, key=lambda rival: rival.figures[key])
         return rf"\textbf{{{text}}}" if text == _cell(best, key) else text
@@ -139,19 +179,22 @@ def _latex(
         return " & ".join(cells) + r" \\"
 
     lines = [
-        rf"\begin{{tabular}}{{l{'r' * len(keys)}}}",
+        rf"\begin{{tabular}}{{{'l' * (len(headings) - len(keys))}{'r' * len(keys)}}}",
         r"\toprule",
         line(*map(_escaped, headings)),
         r"\midrule",
-        *(line(_escaped(row.label), *(cell(row, key) for key in keys)) for row in rows),
+        *(line(*map(_escaped, _names(row)), *(cell(row, key) for key in keys)) for row in rows),
         r"\bottomrule",
-        *(line(rf"\multicolumn{{{len(headings)}}}{{l}}{{\footnotesize {n}}}") for n in notes),
+        *(
+            line(rf"\multicolumn{{{len(headings)}}}{{l}}{{\footnotesize {_escaped(note)}}}")
+            for note in notes
+        ),
         r"\end{tabular}",
     ]
     return "\n".join(lines)
 
 
-def _cell(row: Scored, key: str) -> str:
+def _cell(row: Row, key: str) -> str:
     value = row.figures[key]
     return "-" if value is None else f"{value:.{_COLUMNS[key][1]}f}"
 

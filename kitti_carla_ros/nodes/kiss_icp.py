@@ -5,6 +5,7 @@ from sensor_msgs.msg import PointCloud2
 
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core import topics
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import quat_xyzw_of
 from kitti_carla_ros.estimators.kiss_odometry import KissOdometry
 from kitti_carla_ros.pipeline.backpressure import expected_rig
@@ -20,7 +21,12 @@ def _work(runtime: Runtime) -> int:
     require("odometry", "kiss_icp")
     odometry, node = KissOdometry(options.deskew), runtime.node
     topic_of = topics.points_topic if options.deskew == "exact" else topics.raw_points_topic
-    topic = topic_of(expected_rig(runtime, options.run).kitti.lidar)
+    if not (lidar := expected_rig(runtime, options.run).kitti.lidar):
+        raise KittiCarlaError(
+            "KISS-ICP needs a LiDAR, and the rig has none. Add one, or start your own estimator "
+            "and name its topic as `estimate`."
+        )
+    topic = topic_of(lidar)
     clouds: list[PointCloud2] = []
     runtime.subscribe(PointCloud2, topic, clouds.append, _DEPTH)
     # Lock-step starts the drive once it sees our publisher, so that comes last.

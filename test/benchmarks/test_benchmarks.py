@@ -27,7 +27,6 @@ SCRIPTS = {
     "detector",
     "driving",
     "memory",
-    "odometry_experiment",
     "pipeline",
     "realism",
     "transfer",
@@ -102,12 +101,6 @@ def test_memory(run, config, tmp_path):
     out = tmp_path / "memory.json"
     table = run("memory", "--frames=3", "--no-warm-up", "--config", config, "--out", out)
     assert "check passed" in table and "| bridge, peak MB |" in table
-
-
-def test_odometry_experiment(run, config):
-    pytest.importorskip("rko_lio")
-    table = run("odometry_experiment", "--towns", "embedded-highway", "--config", config)
-    assert "| embedded-highway |" in table and table.count("under 100 m") == 4
 
 
 def test_realism(run, boxes):

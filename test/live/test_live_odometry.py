@@ -31,7 +31,7 @@ SWEEPS = 160
 
 @pytest.fixture(scope="module")
 def long_drive(tmp_path_factory):
-    """Over 100 m, the least that has a drift. benchmarks/odometry_experiment.py goes further."""
+    """Over 100 m, the least that has a drift."""
     settings = small(
         frames=SWEEPS,
         layouts="none",
@@ -64,7 +64,7 @@ def test_kiss_icp_is_scored_live_over_dds(long_drive, tmp_path, graph, capsys):
     pytest.importorskip("kiss_icp")
     drifts = graph.collect("std_msgs/Float64", "/kitti/estimate/drift_percent")
     out = tmp_path / "score"
-    with Run(tmp_path / "log", "odometry", "--bag", long_drive, "--out", out) as run:
+    with Run(tmp_path / "log", "odometry", "--bag", long_drive, "--out", out, "--lockstep") as run:
         assert run.wait() == 0, run.output
     score = json.loads((out / "score.json").read_text())
     assert (score["poses"], score["sweeps"], score["skipped"]) == (SWEEPS, SWEEPS, {})
@@ -118,11 +118,12 @@ def test_a_file_without_times_has_the_frames_that_the_dataset_has(rig_drive, tmp
     assert main(words) == 1 and "pass --body-frame camera_" in capsys.readouterr().err
 
 
-def test_rko_lio_tracks_the_raw_sweeps_and_the_imu(long_drive):
+def test_rko_lio_tracks_the_raw_sweeps_and_the_imu(long_drive, tmp_path):
     pytest.importorskip("rko_lio")
-    from odometry_experiment import run_estimators
-
-    figures = run_estimators(long_drive / "bag", ["rko_lio"])["rko_lio"].figures()
+    assert (
+        main(["odometry", f"--bag={long_drive}", "--estimator=rko-lio", f"--out={tmp_path}"]) == 0
+    )
+    figures = json.loads((tmp_path / "score.json").read_text())
     assert figures["poses"] == SWEEPS and figures["translation_percent"] < 1
 
 
