@@ -38,11 +38,20 @@ class Timeline(NamedTuple):
 
 
 class Clocks:
-    """Puts other topics on the LiDAR's clock. `lidar` holds each sweep's end."""
+    """Puts other topics on the LiDAR's clock. `lidar` holds each sweep's end.
+
+    In a bag without a LiDAR, another `reference` stands in for it.
+    """
 
     def __init__(
-        self, topic: str, lidar: Timeline, given_ns: Mapping[str, int], options: ImportOptions
+        self,
+        topic: str,
+        lidar: Timeline,
+        given_ns: Mapping[str, int],
+        options: ImportOptions,
+        reference: str = "the LiDAR",
     ) -> None:
+        self.reference = reference
         self.notes = [f"time offset: {ns / 1e9:+g} s on {name!r}" for name, ns in given_ns.items()]
         self._given_ns, self._lidar_given_ns = given_ns, given_ns.get(topic, 0)
         self.output_offset_ns = self._lidar_given_ns  # from the LiDAR's clock to the output's
@@ -82,7 +91,8 @@ class Clocks:
         given_ns, other = self.given_ns(topic), self._corrected(topic, other)
         offset_ns, behind_ns = self._found_ns(other), self._behind_ns(other)
         seconds = (offset_ns or _median(behind_ns)) / 1e9
-        found = f"by the bag's log times, {topic!r} is stamped {-seconds:+.3f} s from the LiDAR"
+        found = f"by the bag's log times, {topic!r} is stamped {-seconds:+.3f} s"
+        found += f" from {self.reference}"
         if not offset_ns:
             if self._by is None and abs(seconds) * 1e9 > OTHER_CLOCK_NS:
                 raise KittiCarlaError(

@@ -1,6 +1,6 @@
 """Mounts a bag's IMUs, and places its poses on the earth by its GNSS receiver."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from kitti_carla_ros.foreign.clocks import Clocks
 from kitti_carla_ros.foreign.navigation import FIX, TopicReadings, imus_by_rank
 from kitti_carla_ros.foreign.options import ImportOptions
 from kitti_carla_ros.foreign.ordering import usual_step_ns
-from kitti_carla_ros.foreign.poses.placement import Placement
+from kitti_carla_ros.foreign.poses.tracks import PoseChain
 from kitti_carla_ros.foreign.topics import sensor_names
 
 _FURTHEST_READING_NS = 60_000_000  # from a frame; OXTS units are often logged at 10 Hz
@@ -34,26 +34,30 @@ class Inertial:
     def __init__(
         self,
         found: Iterable[TopicReadings],
-        placement: Placement,
+        T_base: Mapping[str, Array],
+        motion: PoseChain | None,
         clocks: Clocks,
         options: ImportOptions,
+        anchor: Anchor | None = None,
+        pose_topic: str = "",
     ) -> None:
+        """`T_base` has the mounts by frame. Poses that come from GNSS have an `anchor` already."""
         self.notes: list[str] = []
         self.topics: list[str] = []
-        self._clocks, self._T_base = clocks, placement.tree.fixed_to(placement.base_frame)
+        self._clocks, self._T_base = clocks, T_base
         found = list(found)
         imus = imus_by_rank(found, options)
         names = sensor_names((imu.topic for imu in imus), "imu")
         self._imus = {names[imu.topic]: own for imu in imus if (own := self._imu(imu))}
         fixes = [readings for readings in found if readings.msgtype == FIX]
-        self._anchor = placement.anchor
+        self._anchor = anchor
         self._fixes: Array = np.empty(0, FIX_ROW)
         self.T_base_gnss: Array | None = None
         if self._anchor:
-            gnss = next(readings for readings in fixes if readings.topic == placement.pose_topic)
+            gnss = next(readings for readings in fixes if readings.topic == pose_topic)
             self._use_gnss(gnss, gnss.rows(clocks.offset_ns(gnss.topic, gnss.timeline)))
-        elif fixes and placement.lidar.hypothesis:
-            self._anchor = self._fitted(max(fixes, key=lambda topic: topic.count), placement)
+        elif fixes and motion:
+            self._anchor = self._fitted(max(fixes, key=lambda topic: topic.count), motion)
 
     @property
     def mounted(self) -> dict[str, Imu]:
@@ -107,16 +111,15 @@ class Inertial:
         T_base_imu = self._T_base.get(readings.frame)
         line = f"IMU: {readings.topic!r} in frame {readings.frame!r}, {len(found[0])} readings"
         line += "; its accelerations are in g, and are scaled" * readings.in_g
-        line += "; nothing links it to the LiDAR (see --rig)" * (T_base_imu is None)
+        line += f"; nothing links it to {self._clocks.reference} (see --rig)" * (T_base_imu is None)
         self.notes += [line, *found[1]]
         self.topics.append(readings.topic)
         return _BagImu(found[0], T_base_imu, readings.oriented)
 
-    def _fitted(self, readings: TopicReadings, placement: Placement) -> Anchor | None:
-        assert placement.lidar.hypothesis is not None
+    def _fitted(self, readings: TopicReadings, motion: PoseChain) -> Anchor | None:
         if (found := self._rows(readings, "GNSS")) is None:
             return None
-        motion, (every, lines) = placement.lidar.hypothesis.motion, found
+        every, lines = found
         fixes = every[motion.covers(every["stamp_ns"], every["stamp_ns"])]
         if not len(fixes := fixes[:: len(fixes) // _FITTED_FIXES + 1]):
             self.notes.append(f"GNSS: {readings.topic!r} is not used: no fix has a pose")

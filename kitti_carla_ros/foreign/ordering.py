@@ -1,6 +1,7 @@
 """Messages in the order of their stamps, in bounded memory."""
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
@@ -51,6 +52,30 @@ class Nearest(Generic[S]):
         if item is self._after:
             self._after = None
         return item
+
+
+class Consecutive(Generic[S]):
+    """Cuts a stream that is in order of time into spans. Doubled and late items are dropped."""
+
+    def __init__(self, items: Iterator[S]) -> None:
+        self._items = items
+        self._next: S | None = None
+        self._given_ns: float = -math.inf
+
+    @property
+    def next_ns(self) -> int | None:
+        """The stamp of the next item, or None at the end."""
+        if self._next is None:
+            self._next = next((i for i in self._items if i.stamp_ns > self._given_ns), None)
+        return self._next.stamp_ns if self._next else None
+
+    def take(self, start_ns: int, end_ns: int) -> list[S]:
+        """Those from the start to the end, inclusive. Earlier ones are passed over."""
+        taken = []
+        while (stamp_ns := self.next_ns) is not None and stamp_ns <= end_ns:
+            taken += [self._next] if self._next and stamp_ns >= start_ns else []
+            self._next, self._given_ns = None, stamp_ns
+        return taken
 
 
 def usual_step_ns(stamps_ns: Array) -> int | None:

@@ -1,13 +1,14 @@
 """Assembles samples: each sweep of KITTI's LiDAR, with every other sensor's nearest measurement."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rectification import View
-from kitti_carla_ros.core.sample import Gap, Sample
+from kitti_carla_ros.core.sample import Gap, Sample, Series
 from kitti_carla_ros.core.selection import Part
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.foreign.cameras.stream import ImageStream, StampedImage
@@ -18,6 +19,8 @@ from kitti_carla_ros.foreign.ordering import Nearest
 from kitti_carla_ros.foreign.poses.placement import PlacedLidar
 
 _STEREO_SLACK_NS = 10_000_000
+# How long sweeps may be lacking with no loss of images, which are all in memory at once.
+_REACH_NS = 1_000_000_000
 _NO_POSES = "no poses cover the sweep (see --pose-topic)"
 
 
@@ -26,6 +29,20 @@ class CameraFeed(NamedTuple):
     view: View
     role: str  # left, right or depth, which no frame may lack; or empty
 
+    def pixels(self, image: StampedImage) -> Array:
+        if (pixels := self.stream.pixels(image)).shape[1::-1] != self.view.size_wh:
+            raise KittiCarlaError("the image's size differs from that of the first")
+        return pixels
+
+    def series(self, images: Iterable[StampedImage], decoded: Series) -> Series:
+        """Those that can be decoded, or are already. The manifest counts the others as unused."""
+        series = {}
+        for image in images:
+            ns = image.stamp_ns
+            with contextlib.suppress(KittiCarlaError):
+                series[ns] = decoded[ns] if ns in decoded else self.pixels(image)
+        return series
+
 
 class _CentredScan(NamedTuple):
     stamp_ns: int  # of the sweep's middle
@@ -33,12 +50,18 @@ class _CentredScan(NamedTuple):
 
 
 class Sampler:
-    """The first LiDAR paces the frames. `cameras` are by image stream, with KITTI's left first."""
+    """The first LiDAR paces the frames. `cameras` are by image stream, with KITTI's left first.
+
+    With `every_image`, a frame also gets the images between its own and those of the one before.
+    """
 
     def __init__(
-        self, lidars: Mapping[str, PlacedLidar], cameras: Mapping[str, CameraFeed]
+        self,
+        lidars: Mapping[str, PlacedLidar],
+        cameras: Mapping[str, CameraFeed],
+        every_image: bool = False,
     ) -> None:
-        self._lidars, self._cameras = lidars, cameras
+        self._lidars, self._cameras, self._every_image = lidars, cameras, every_image
         self._first, *others = lidars
         self._reader, hypothesis = lidars[self._first].reader, lidars[self._first].hypothesis
         self._motion = hypothesis.motion if hypothesis else None
@@ -56,16 +79,21 @@ class Sampler:
 
     def frames(self, part: Part, origin_ns: int) -> Iterator[Sample | Gap]:
         """The bag's samples and gaps, on the first LiDAR's clock."""
+        # With --every, the images between the chosen sweeps are not wanted either.
+        first_ns = part.span_ns(origin_ns).start if self._every_image and part.every == 1 else None
         for scan in part.of(self._reader.scans(), origin_ns, lambda scan: scan.stamp_ns):
             try:
-                yield scan if isinstance(scan, Gap) else self._sample(scan)
+                yield scan if isinstance(scan, Gap) else self._sample(scan, first_ns)
             except OverLimit:
                 raise
             except KittiCarlaError as error:
                 yield Gap(scan.stamp_ns, str(error))
 
-    def _sample(self, scan: Scan) -> Sample:
-        """Raises if the frame lacks poses or one of KITTI's images."""
+    def _sample(self, scan: Scan, first_ns: int | None) -> Sample:
+        """Raises if the frame lacks poses or one of KITTI's images.
+
+        With `first_ns`, it has the series of its cameras' images from then on.
+        """
         stamped = self._required_images(scan)
         if (sweep := self._lidars[self._first].sweep_of(scan)) is None:
             raise KittiCarlaError(_NO_POSES)
@@ -92,10 +120,25 @@ class Sampler:
 
         images = self._decoded(stamped)
         stamps_ns = {name: stamped[name].stamp_ns for name in images}
+        series = {}
+        if first_ns is not None:
+            reach_ns = _REACH_NS + 2 * within_ns
+            last = scan.middle_ns + 1.5 * within_ns > self._reader.spans_ns[1][-1]
+            for name, camera in self._cameras.items():
+                if camera.role != "depth":
+                    # A later image may be the next frame's nearest, so it waits for that frame.
+                    own_ns = stamps_ns.get(name, stamp_ns)
+                    start_ns = min(max(first_ns, stamp_ns - reach_ns), own_ns)
+                    taken = camera.stream.every.take(start_ns, own_ns + reach_ns * bool(last))
+                    # The span grows to hold them.
+                    posed = (image for image in taken if self._extend(span_ns, image.stamp_ns))
+                    series[name] = camera.series(
+                        posed, {own_ns: images[name]} if name in images else {}
+                    )
         motion = self._motion
         poses = motion.trajectory(min(span_ns), max(span_ns), stamp_ns) if motion else None
         self._last_ns = stamp_ns
-        return Sample(stamp_ns, sweeps, poses, images, stamps_ns)
+        return Sample(stamp_ns, sweeps, poses, images, stamps_ns, image_series=series)
 
     def _extend(self, span_ns: list[int], *stamps_ns: int) -> bool:
         """Adds the instants to the span, unless the poses would then not cover it."""
@@ -127,13 +170,10 @@ class Sampler:
     def _decoded(self, stamped: Mapping[str, StampedImage]) -> dict[str, Array]:
         images = {}
         for name, image in stamped.items():
-            stream, view, role = self._cameras[name]
             try:
-                if (pixels := stream.pixels(image)).shape[1::-1] != view.size_wh:
-                    raise KittiCarlaError("the image's size differs from that of the first")
-                images[name] = pixels
+                images[name] = self._cameras[name].pixels(image)
             except KittiCarlaError:
-                if role:
+                if self._cameras[name].role:
                     raise
         return images
 
@@ -153,4 +193,8 @@ def shifted(item: Sample | Gap, offset_ns: int) -> Sample | Gap:
         trajectory=poses and replace(poses, stamps_ns=poses.stamps_ns + offset_ns),
         image_stamps_ns={name: ns + offset_ns for name, ns in item.image_stamps_ns.items()},
         sweeps={name: later(sweep) for name, sweep in item.sweeps.items()},
+        image_series={
+            name: {ns + offset_ns: pixels for ns, pixels in series.items()}
+            for name, series in item.image_series.items()
+        },
     )

@@ -1,8 +1,7 @@
 """Opens a foreign bag as a `Source`: finds its sensors, and tests their metadata on their data."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from kitti_carla_ros.bags.reading import Bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import KittiChoice, Rig
 from kitti_carla_ros.core.sample import SIDES, Gap, Sample, Source, split_stream, stream_name
+from kitti_carla_ros.foreign.accounting import finished, left_out
 from kitti_carla_ros.foreign.calibration_files import GivenCalibration
 from kitti_carla_ros.foreign.cameras.finder import CameraFinder
-from kitti_carla_ros.foreign.cameras.lenses import CAMERA_INFO
 from kitti_carla_ros.foreign.cameras.stereo import SeveralCameras, group_cameras
 from kitti_carla_ros.foreign.cameras.stream import BagImages
 from kitti_carla_ros.foreign.cameras.trial import settle_cameras
@@ -26,10 +25,11 @@ from kitti_carla_ros.foreign.options import ESTIMATE, NONE, ImportOptions
 from kitti_carla_ros.foreign.poses.links import FrameTree
 from kitti_carla_ros.foreign.poses.placement import find_placement, place_lidar
 from kitti_carla_ros.foreign.poses.sources import PosesRejected
-from kitti_carla_ros.foreign.sampler import CameraFeed, Sampler, shifted
+from kitti_carla_ros.foreign.sampler import CameraFeed, Sampler
 from kitti_carla_ros.foreign.survey import BagSurvey
 from kitti_carla_ros.foreign.topics import listed, sensor_names, topics_of
 from kitti_carla_ros.foreign.vehicle_rig import with_kitti_choice
+from kitti_carla_ros.foreign.visual_inertial import open_visual_inertial
 
 NOT_THE_TRUTH = "THE POSES ARE ESTIMATED FROM THE SCANS. THEY ARE NOT GROUND TRUTH."
 
@@ -45,6 +45,10 @@ def open_foreign(
     typed = options
     if isinstance(options.poses, Path) and earlier_poses not in ("", ESTIMATE):
         typed = options.model_copy(update={"poses": Path(earlier_poses)})
+    types = {topic.msgtype for topic in bag.topics.values() if topic.count != 0}
+    has_lidar = any(msgtype in CLOUD_TYPES or PACKETS.search(msgtype) for msgtype in types)
+    if options.lidar_topic == NONE or (every_sensor and not (has_lidar or options.lidar_topic)):
+        return open_visual_inertial(bag, options, typed)
     return _ForeignBag(bag, options, every_sensor).source(typed)
 
 
@@ -64,7 +68,16 @@ class _ForeignBag:
         self._add_first_lidar()
         self._add_first_cameras()
         self._output_offset_ns = self._clocks.output_offset_ns
-        self._inertial = Inertial(self._survey.readings, self._placement, self._clocks, options)
+        placed = self._placement
+        self._inertial = Inertial(
+            self._survey.readings,
+            placed.tree.fixed_to(placed.base_frame),
+            placed.lidar.hypothesis.motion if placed.lidar.hypothesis else None,
+            self._clocks,
+            options,
+            placed.anchor,
+            placed.pose_topic,
+        )
         self._corrections += ["TAI"] * self._clocks.removes_tai
         self._add_other_lidars()
         if every_sensor and options.left_topic != NONE:
@@ -82,7 +95,7 @@ class _ForeignBag:
             *inertial.notes,
             *self._survey.notes,
             *self._clocks.notes,
-            *_left_out(bag, {*topics, *inertial.topics}),
+            *left_out(bag, {*topics, *inertial.topics}),
             *(f"warning: {text}" for text in warnings),
         ]
         facts: dict[str, Any] = {
@@ -102,16 +115,19 @@ class _ForeignBag:
             *self._corrections,
         ]
         origin_ns = self._start_ns + first.reader.lead_ns
-        sampler = Sampler(dict(zip(rig.lidars, self._lidars.values(), strict=True)), cameras)
+        lidars = dict(zip(rig.lidars, self._lidars.values(), strict=True))
+        frames = Sampler(lidars, cameras, self._every_sensor).frames(options.part, origin_ns)
+        frames = self._counting_wild_points(frames, facts)
+        offset_ns = self._output_offset_ns
         return Source(
             rig=rig,
-            frames=self._finished(sampler.frames(options.part, origin_ns), cameras, facts),
+            frames=finished(frames, bag, options.part, cameras, inertial, offset_ns, facts),
             frames_expected=first.reader.expected_in(options.part, origin_ns),
             identity=hashlib.sha256("".join(decided).encode()).hexdigest(),
             plan=plan,
             facts=facts,
             has_poses=has_poses,
-            readings=lambda: inertial.readings(self._output_offset_ns),
+            readings=lambda: inertial.readings(offset_ns),
             remarks=(NOT_THE_TRUTH,) * (options.poses == ESTIMATE),
         )
 
@@ -252,34 +268,9 @@ class _ForeignBag:
         )
         return rig, feeds
 
-    def _finished(
-        self, frames: Iterator[Sample | Gap], cameras: dict[str, CameraFeed], facts: dict[str, Any]
+    def _counting_wild_points(
+        self, frames: Iterator[Sample | Gap], facts: dict[str, Any]
     ) -> Iterator[Sample | Gap]:
-        """Completes each sample, and at the end adds to `facts` what was counted on the way."""
-        apart_ns, used = 0, Counter[str]()
-        for item in frames:
-            if isinstance(item, Sample):
-                used.update(cameras[name].stream.topic for name in item.images)
-                offsets_ns = (abs(ns - item.stamp_ns) for ns in item.image_stamps_ns.values())
-                apart_ns = max([apart_ns, *offsets_ns])
-                item = self._inertial.added_to(item)
-                item = replace(item, poses_estimated=facts["poses_estimated"])
-            yield shifted(item, self._output_offset_ns)
-        topics = [] if self._options.part.cuts else [c.stream.topic for c in cameras.values()]
-        counts = {topic: self._bag.topics[topic].count for topic in topics}
-        facts["largest_image_offset_s"] = apart_ns / 1e9
-        facts["images_unused"] = {t: count - used[t] for t, count in counts.items() if count}
+        yield from frames
         readers = (lidar.reader for lidar in self._lidars.values())
         facts["points_with_wild_times"] = sum(reader.outlier_points for reader in readers)
-
-
-def _left_out(bag: Bag, used: Collection[str]) -> list[str]:
-    def is_sensor(msgtype: str) -> bool:
-        standard = msgtype.startswith(("sensor_msgs/", "radar_msgs/", "gps_msgs/"))
-        return msgtype != CAMERA_INFO and bool(
-            standard or msgtype in CLOUD_TYPES or PACKETS.search(msgtype)
-        )
-
-    topics = [t for t in bag.topics.values() if t.count != 0 and t.name not in used]
-    names = sorted(topic.name for topic in topics if is_sensor(topic.msgtype))
-    return [f"sensor topics left out: {listed(names)}"] if names else []

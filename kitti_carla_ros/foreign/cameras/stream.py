@@ -15,7 +15,7 @@ from kitti_carla_ros.foreign.cameras.images import holds_depth, read_image
 from kitti_carla_ros.foreign.clocks import OTHER_CLOCK_NS, Clocks, Timeline
 from kitti_carla_ros.foreign.messages import stamp_ns_of
 from kitti_carla_ros.foreign.options import ImportOptions
-from kitti_carla_ros.foreign.ordering import Nearest, by_stamp
+from kitti_carla_ros.foreign.ordering import Consecutive, Nearest, by_stamp
 
 _REORDERED_IMAGES = 4
 _TIMED_IMAGES = 30
@@ -65,10 +65,15 @@ class ImageStream:
     ) -> None:
         self.topic = topic
         self._bits, self._options = bits, options
-        images = (StampedImage(stamp_ns_of(m) + offset_ns, m) for _, m in _decoded(bag, topic))
-        # A few stamps far in the future would otherwise hold up all that follow them.
-        usable = (image for image in images if image.stamp_ns < end_ns + OTHER_CLOCK_NS)
-        self.take = Nearest(by_stamp(usable, _REORDERED_IMAGES)).take
+
+        def in_order() -> Iterator[StampedImage]:
+            images = (StampedImage(stamp_ns_of(m) + offset_ns, m) for _, m in _decoded(bag, topic))
+            # A few stamps far in the future would otherwise hold up all that follow them.
+            usable = (image for image in images if image.stamp_ns < end_ns + OTHER_CLOCK_NS)
+            return by_stamp(usable, _REORDERED_IMAGES)
+
+        # Each reads the bag by itself, and only if it is used.
+        self.take, self.every = Nearest(in_order()).take, Consecutive(in_order())
 
     def pixels(self, image: StampedImage) -> Array:
         """Decodes an image to 8 bits, or depth to metres."""

@@ -55,7 +55,7 @@ def settle_cameras(
         return candidate, given, repaired
 
     probes, doubt = Probes(placement, images), None
-    group, lines = _consistent(group_of, LensHypothesis(rectified=options.rectified))
+    group, lines = consistent_group(group_of, LensHypothesis(rectified=options.rectified))
     if group.undistorts and not (options.rectified or options.unrectified):
         candidate, given, repaired = tried(replace(group.hypothesis, rectified=True))
         try:
@@ -207,7 +207,7 @@ def _is_rectified(
     return False, "  the images do not tell whether they are rectified already"
 
 
-def _consistent(
+def consistent_group(
     group_of: Callable[[LensHypothesis], CameraGroup], stated: LensHypothesis
 ) -> tuple[CameraGroup, list[str]]:
     """Calibrates with the first hypothesis on the baseline that TF and the topics' names allow."""

@@ -62,8 +62,8 @@ def lidar_candidates(bag: Bag, options: ImportOptions) -> list[str]:
             )
         raise KittiCarlaError(
             f"{bag.path} holds no point cloud, and KITTI needs one; record the LiDAR's PointCloud2 "
-            "topic. --dry-run lists what the bag holds."
-            + "".join(f" Note that {warning}." for warning in bag.warnings)
+            "topic. Cameras and an IMU alone fill --layouts euroc. --dry-run lists what the bag "
+            "holds." + "".join(f" Note that {warning}." for warning in bag.warnings)
         )
     if options.lidar_topic:
         return [named_topic(options.lidar_topic, clouds, "--lidar-topic")]

@@ -32,7 +32,7 @@ _NO_LOG_TIMES = Timeline(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def from_file(
-    path: Path, lidar: SweepReader, tree: FrameTree, clocks: Clocks, options: ImportOptions
+    path: Path, lidar: SweepReader | None, tree: FrameTree, clocks: Clocks, options: ImportOptions
 ) -> PoseSource:
     """Reads `--poses FILE`. A file without times has a pose for the middle of each sweep."""
     file, timed = read_trajectory(path.expanduser()), "at its times"
@@ -41,6 +41,8 @@ def from_file(
         raise KittiCarlaError(f"--pose-frame: {tree.missing_link(base)}; supply it with --rig.")
     if file.times_s is not None:
         poses = Trajectory(stamps_ns_of(file.times_s), file.poses)
+    elif lidar is None:
+        raise KittiCarlaError(f"{path} has no times. Give a file with times, such as TUM's.")
     else:
         middles_ns = (lidar.spans_ns[0] + lidar.spans_ns[1]) // 2
         frames = file.indices
