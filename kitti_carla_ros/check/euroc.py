@@ -1,9 +1,10 @@
-"""Checks a EuRoC sequence: its files are whole and agree, and its IMU measures its truth."""
+"""Checks a EuRoC sequence: its files are whole and agree, and so do its IMU, images and poses."""
 
 import itertools
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation, Slerp
@@ -11,10 +12,12 @@ from scipy.spatial.transform import Rotation, Slerp
 from kitti_carla_ros.check.log import Log, counted
 from kitti_carla_ros.check.readings import table_stamps_ns
 from kitti_carla_ros.check.structure import verified_image
+from kitti_carla_ros.check.turns import seen_turn, sharpest_turns
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.inertial import GRAVITY_MPS2
 from kitti_carla_ros.datasets.euroc.descriptions import STAND_INS
+from kitti_carla_ros.datasets.kitti.images import read_image
 from kitti_carla_ros.datasets.layouts.euroc import BODY, CAMERA_CHAIN, ESTIMATE, KALIBR_IMU, TRUTH
 from kitti_carla_ros.system.yaml_models import read_yaml
 
@@ -23,6 +26,7 @@ _UNCOVERED_S, _HOLE_S = 0.1, 0.25
 _SPANS, _SPAN_NS, _SHORTEST_SPAN_NS = 12, 500_000_000, 100_000_000
 # More than the unknown bias of a real MEMS unit, and a share of the motion itself.
 _SPIN_MISS_RADPS, _FORCE_MISS_MPS2, _SHARE = 0.05, 1.0, 0.2
+_FEWEST_TURNS, _TURN_SHARE = 3, 0.4
 
 
 def check_euroc(folder: Path, log: Log, cure: str) -> None:
@@ -37,18 +41,22 @@ def check_euroc(folder: Path, log: Log, cure: str) -> None:
             stamps_ns[sensor] = table_stamps_ns(sensor / "data.csv")
     with log.checking("readings"):
         log.passed(f"{counted(len(stamps_ns), 'whole table')} with rising stamps")
-    images = 0
+    images: dict[Path, dict[int, str]] = {}
     for camera in cameras:
         with log.checking("images", cure):
-            taken_ns = _check_images(camera, log, cure)
-            images += len(taken_ns)
-            if imus[0] in stamps_ns and len(taken_ns):
-                _check_cover(imus[0], stamps_ns[imus[0]], camera, taken_ns, log)
+            images[camera] = _check_images(camera, log, cure)
+            if imus[0] in stamps_ns and images[camera]:
+                _check_cover(imus[0], stamps_ns[imus[0]], camera, [*images[camera]], log)
     with log.checking("images"):
-        log.passed(counted(images, "whole grey image"))
+        log.passed(counted(sum(map(len, images.values())), "whole grey image"))
     if (folder / CAMERA_CHAIN).exists() or (folder / KALIBR_IMU).exists():
         with log.checking("Kalibr's files", cure):
             _check_kalibr(folder, cameras, log)
+    with log.checking("IMU against images"):
+        if log.failed("readings") or log.failed("images"):
+            log.skipped("their files have a fault of their own")
+        else:
+            _check_turns(imus[0], stamps_ns[imus[0]], images, log)
     for state in states:
         with log.checking("IMU against poses"):
             if log.failed("readings"):
@@ -78,8 +86,8 @@ def _mount(sensor: Path) -> Array:
     return T_body_sensor
 
 
-def _check_images(camera: Path, log: Log, cure: str) -> Array:
-    """Returns their stamps."""
+def _check_images(camera: Path, log: Log, cure: str) -> dict[int, str]:
+    """Returns their files' names by stamp."""
     path, table = camera / "sensor.yaml", camera / "data.csv"
     _mount(camera)
     description = read_yaml(path)
@@ -87,21 +95,21 @@ def _check_images(camera: Path, log: Log, cure: str) -> Array:
     miss_px = _numbers(path, {"fit_error_px": 0} | description, "fit_error_px")
     if miss_px > _COARSE_FIT_PX:
         log.warn(path, f"has a fitted lens that misses by {miss_px:.1f} px; use its exact one.")
-    stamps_ns: list[int] = []
+    names: dict[int, str] = {}
     with table.open(errors="replace") as lines:
         for number, line in enumerate(itertools.islice(lines, 1, None), 2):
             stamp, _, name = (part.strip() for part in line.partition(","))
             whole = stamp.isdecimal() and int(stamp) < 2**63 and name == f"{stamp}.png"
-            if not whole or int(stamp) <= max(stamps_ns[-1:], default=-1):
+            if not whole or int(stamp) <= next(reversed(names), -1):
                 raise KittiCarlaError(f"{table}: line {number} is not a later stamp and its PNG.")
-            stamps_ns.append(int(stamp))
+            names[int(stamp)] = name
             with log.checking("images", cure):
                 _check_image(camera / "data" / name, size_wh)
-    if (unlisted := sum(1 for _ in camera.glob("data/*.png")) - len(stamps_ns)) > 0:
+    if (unlisted := sum(1 for _ in camera.glob("data/*.png")) - len(names)) > 0:
         log.fault(table, f"lacks {counted(unlisted, 'image')} of its folder: it is cut short.")
-    elif not stamps_ns:
+    elif not names:
         log.warn(table, "lists no image.")
-    return np.array(stamps_ns, np.int64)
+    return names
 
 
 def _check_image(path: Path, size_wh: tuple[float, ...]) -> None:
@@ -112,7 +120,7 @@ def _check_image(path: Path, size_wh: tuple[float, ...]) -> None:
             raise KittiCarlaError(f"{path}: is not grey.")
 
 
-def _check_cover(imu: Path, read_ns: Array, camera: Path, taken_ns: Array, log: Log) -> None:
+def _check_cover(imu: Path, read_ns: Array, camera: Path, taken_ns: list[int], log: Log) -> None:
     if (beyond_s := max(read_ns[0] - taken_ns[0], taken_ns[-1] - read_ns[-1]) / 1e9) > _UNCOVERED_S:
         log.warn(
             imu / "data.csv",
@@ -145,6 +153,38 @@ def _check_kalibr(folder: Path, cameras: list[Path], log: Log) -> None:
         if min(_numbers(path, imu, keys) for keys in (key, f"imu0 {key}")) <= 0:
             log.fault(path, f"has a {key} that is not positive, which Kalibr refuses.")
     log.passed("they agree with each sensor.yaml")
+
+
+def _check_turns(imu: Path, read_ns: Array, images: dict[Path, dict[int, str]], log: Log) -> None:
+    """In the sharpest turns, each camera's images must turn as the gyroscope and the mounts say."""
+    gyro, fitting = _rows(imu, 0, len(read_ns), 6)[:, :3], {}
+    for camera, names in images.items():
+        own = read_yaml(path := camera / "sensor.yaml")
+        fu, fv, cu, cv = _numbers(path, own, "intrinsics", (4,))
+        K = np.array([[fu, 0, cu], [0, fv, cv], [0, 0, 1]])
+        lens = K, _numbers(path, own, "distortion_coefficients", (4,))
+        R_camera_imu = Rotation.from_matrix(_mount(camera)[:3, :3].T @ _mount(imu)[:3, :3])
+        taken_s, read_s = ((ns - read_ns[0]) / 1e9 for ns in (np.array([*names]), read_ns))
+        files, shares = [*names.values()], []
+        for run, turn in sharpest_turns(taken_s, read_s, gyro) if len(names) > 1 else ():
+            greys = (read_image(camera / "data" / f, cv2.IMREAD_GRAYSCALE) for f in files[run])
+            seen = seen_turn(greys, *lens, own.get("distortion_model") == "equidistant")
+            if seen is not None:
+                miss = seen.inv() * R_camera_imu * turn * R_camera_imu.inv()
+                shares.append(miss.magnitude() / turn.magnitude())
+        if len(shares) >= _FEWEST_TURNS and (share := np.median(shares)) > _TURN_SHARE:
+            log.warn(
+                path,
+                f"its images' turns miss the gyroscope's by {share:.0%}: its T_BS, lens or clock "
+                "is wrong.",
+            )
+        elif len(shares) >= _FEWEST_TURNS:
+            fitting[camera.name] = share
+    if fitting:
+        worst = max(fitting.values())
+        log.passed(f"{', '.join(fitting)} turn as the gyroscope does, within {worst:.0%}")
+    elif not any(finding.check == "IMU against images" for finding in log.problems):
+        log.skipped("there are too few turns, or too little texture")
 
 
 def _check_motion(imu: Path, read_ns: Array, state: Path, posed_ns: Array, log: Log) -> None:
@@ -187,7 +227,8 @@ def _check_motion(imu: Path, read_ns: Array, state: Path, posed_ns: Array, log: 
 def _rows(sensor: Path, first: int, stop: int, columns: int) -> Array:
     """Some rows of a sound table, without their stamps."""
     with (path := sensor / "data.csv").open() as lines:
-        rows = np.loadtxt(itertools.islice(lines, first + 1, stop + 1), delimiter=",")[:, 1:]
+        rows = np.loadtxt(itertools.islice(lines, first + 1, stop + 1), delimiter=",", ndmin=2)
+    rows = rows[:, 1:]
     if rows.shape[1] != columns or not np.isfinite(rows).all():
         raise KittiCarlaError(f"{path}: its rows are not a stamp and {columns} finite numbers.")
     if columns > 6 and not np.allclose(np.linalg.norm(rows[:, 3:7], axis=1), 1, atol=1e-2):

@@ -11,17 +11,22 @@ from foreign_room import (
     SIZE_WH,
     T_BASE_LEFT,
     T_LEFT_RIGHT,
+    TURN_RATE,
     K,
     T_room_base,
     add_camera,
+    add_photographs,
     add_sweep,
     mounted,
+    photograph,
     picture,
     rigid,
 )
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from kitti_carla_ros.check.euroc import check_euroc
+from kitti_carla_ros.check.log import Log
 from kitti_carla_ros.convert import convert_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 
@@ -130,6 +135,23 @@ def test_a_bag_like_eurocs_needs_only_kalibrs_chain(tmp_path):
     written = yaml.safe_load((body.parent / "camchain-imucam.yaml").read_text())["cam1"]
     assert written["distortion_coeffs"] == [-0.28, 0.07, 2e-4, 0]
     assert written["timeshift_cam_imu"] == 0
+
+
+def test_check_finds_a_mount_that_the_images_and_the_gyroscope_refute(tmp_path):
+    bag = add_photographs(Recording(), sweeps=0)
+    for ms in range(0, 800, 50):
+        pixels = photograph(T_room_base(ms * MS) @ T_BASE_LEFT)
+        bag.image("/left/image_raw", EPOCH_NS + ms * MS, pixels, "mono8")
+    for ms in range(0, 800, 10):
+        bag.imu(EPOCH_NS + ms * MS, (0, 0, -TURN_RATE), (0, 0, -9.8))
+    for name, T_base_imu, level in (
+        ("true", T_BASE_IMU, "passed"),
+        ("upright", rigid(), "warning"),
+    ):
+        bag.static("base_link", "imu", T_base_imu)
+        (folder := tmp_path / name).mkdir()
+        check_euroc(converted(bag, folder)[1].parent, log := Log(""), "")
+        assert [f.level for f in log.findings if f.check == "IMU against images"] == [level]
 
 
 def test_a_part_and_a_long_pause(tmp_path):

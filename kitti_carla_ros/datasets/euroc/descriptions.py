@@ -105,7 +105,7 @@ def kalibr_imu(name: str, imu: Imu, rate_hz: float) -> str:
         if not value:
             shared.append(f"# A stand-in: this IMU's own is {'0' if imu.simulated else 'unknown'}.")
         shared.append(f"{key}: {_number(value or STAND_INS[key])}")
-    result = [*shared, "model: calibrated", "time_offset: 0.0", *_rows("T_i_b", np.eye(4))]
+    result = [*shared, "model: kalibr", "time_offset: 0.0", *_rows("T_i_b", np.eye(4))]
     for key in ("Tw", "R_IMUtoGYRO", "Ta", "R_IMUtoACC"):
         result += _rows(key, np.eye(3))
     return _text(
