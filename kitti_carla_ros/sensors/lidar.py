@@ -1,4 +1,4 @@
-"""A spinning LiDAR: its beams, its rate, and its slices. `lidar_returns` is its model."""
+"""A LiDAR: its beams, its field, its rate, and its slices. `lidar_returns` is its model."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,23 +13,33 @@ from kitti_carla_ros.core.quaternions import rotate
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.topics import slices_topic
 from kitti_carla_ros.sensors.base import Encoder, Position, Sensor, Topic
-from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS
+from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS, PATTERN_MODELS
+from kitti_carla_ros.sensors.lidar_patterns import PATTERNS, Pattern
 from kitti_carla_ros.system.yaml_models import Model, chosen_names, listed, suggestion
 
 if TYPE_CHECKING:
     from kitti_carla_ros.core.rig import Rig
 
 MAX_BEAM_GROUPS = 16
+_PATTERN_TOLERANCES_DEG = 0.1, 1.0
+_MOST_PATTERN_RAYS = 2_000_000  # a sweep
 # `intensity` and `weather` apply unlisted too; stored settings name them.
 EFFECTS = ("intensity", "losses", "glass", "foliage", "weather")
 _POINTS_PER_SECOND = 1_280_000
+_RATES = "columns", "points_per_second"
+_FIELD = "channels", "upper_fov_deg", "lower_fov_deg", "horizontal_fov_deg", "elevations_deg"
 _Elevation = Annotated[float, Field(ge=-90, le=90)]
+_Width = Annotated[float, Field(ge=10, le=360)]
 
 
 class _Columns(Model):
     """The rate as columns a sweep, in place of `points_per_second`."""
 
     columns: int | None = Field(default=None, gt=0)
+
+
+class _Field(Model):
+    horizontal_fov_deg: _Width = 360.0
 
 
 class LidarSettings(Sensor):
@@ -41,6 +51,7 @@ class LidarSettings(Sensor):
     channels: int = Field(default=64, ge=2, le=256)
     upper_fov_deg: _Elevation = 2.0
     lower_fov_deg: _Elevation = -24.8
+    horizontal_fov_deg: _Width = 360.0
     elevations_deg: tuple[_Elevation, ...] = Field(default=(), max_length=256)
     beam_tolerance_deg: float = Field(default=0.05, ge=0, le=10)
     rotation_hz: float = Field(default=10.0, ge=1, le=100)
@@ -72,6 +83,16 @@ class LidarSettings(Sensor):
         """How many rays a sweep has."""
         return self.columns * self.channels
 
+    @property
+    def cast_rays(self) -> int:
+        """How many rays the server casts for a sweep, with those that are not kept."""
+        return self.columns * sum(len(group.rings) for group in self.groups)
+
+    @property
+    def pattern(self) -> Pattern | None:
+        """How a LiDAR without fixed beams scans its field."""
+        return PATTERNS.get(self.model)
+
     def timing(self, timing: Timing) -> Timing:
         """The drive's timing, with this LiDAR's columns."""
         return replace(timing, columns_per_tick=self.columns // timing.ticks_per_sweep)
@@ -79,6 +100,8 @@ class LidarSettings(Sensor):
     @property
     def groups(self) -> tuple[BeamGroup, ...]:
         """The CARLA LiDARs that cast its beams."""
+        if self.pattern:
+            return (self.pattern.scanner(self.beam_tolerance_deg),)
         if self.elevations_deg:
             return beam_groups(self.elevations_deg, self.beam_tolerance_deg)
         rings = tuple(reversed(range(self.channels)))
@@ -95,12 +118,20 @@ class LidarSettings(Sensor):
                 f"{self.columns} columns a sweep are rounded to {columns}, since CARLA casts a "
                 "whole number on each tick."
             )
+        error_deg = max(group.error_deg for group in self.groups)
+        if self.pattern:
+            cast = len(self.groups[0].rings)
+            return [
+                *lines,
+                f"its pattern is chosen from {cast} channels that lie {2 * error_deg:.2f} degrees "
+                f"apart, so the server casts {cast / self.channels:.0f} rays for each of its own.",
+            ]
         if self.model and not self.elevations_deg:
             lines.append(
                 "its channels or field of view are given, so it has evenly spaced beams and not "
                 f"those of the {self.model}."
             )
-        if (error_deg := max(group.error_deg for group in self.groups)) >= 0.001:
+        if error_deg >= 0.001:
             lines.append(
                 f"its beams are cast within {error_deg:.3f} degrees of their angles, "
                 f"by {len(self.groups)} of CARLA's evenly spaced LiDARs."
@@ -138,6 +169,8 @@ class LidarSettings(Sensor):
             raise ValueError("elevations_deg has one angle twice; list each beam once")
         if self.lower_fov_deg >= self.upper_fov_deg:
             raise ValueError("lower_fov_deg must be below upper_fov_deg; swap or correct them")
+        if self.pattern:
+            self._require_castable_pattern()
         if len(self.groups) > MAX_BEAM_GROUPS:
             raise ValueError(
                 f"these beams need {len(self.groups)} of CARLA's evenly spaced LiDARs, and the "
@@ -145,18 +178,41 @@ class LidarSettings(Sensor):
             )
         return self
 
+    def _require_castable_pattern(self) -> None:
+        for key in _FIELD:
+            if getattr(self, key) != PATTERN_MODELS[self.model].get(key, ()):
+                raise ValueError(f"the pattern of the {self.model} decides {key}; leave it out")
+        finest, coarsest = _PATTERN_TOLERANCES_DEG
+        if not finest <= self.beam_tolerance_deg <= coarsest:
+            raise ValueError(
+                f"the {self.model} needs a beam_tolerance_deg from {finest:g} to {coarsest:g}; "
+                "correct it, or leave it out"
+            )
+        if self.cast_rays > _MOST_PATTERN_RAYS:
+            raise ValueError(
+                f"this pattern is chosen from {self.cast_rays} rays a sweep, and the limit is "
+                f"{_MOST_PATTERN_RAYS}; raise beam_tolerance_deg or rotation_hz, or lower "
+                "points_per_second"
+            )
+
 
 def _with_model(values: Any) -> Any:
     """Fills in what the model and the beam table imply. Any given key overrides the model."""
     if not isinstance(values, dict):
         return values
     name = str(values.get("model") or "").strip().lower()
-    if name and name not in LIDAR_MODELS:
-        raise ValueError(f"{name} is not a LiDAR model. {suggestion(name, LIDAR_MODELS)}")
-    model = dict(LIDAR_MODELS.get(name, {}))
+    known = LIDAR_MODELS | PATTERN_MODELS
+    if name and name not in known:
+        raise ValueError(f"{name} is not a LiDAR model. {suggestion(name, known)}")
+    model = dict(known.get(name, {}))
     values = {key: v for key, v in values.items() if key != "columns" or v is not None}
-    if values.keys() & {"columns", "points_per_second"}:
-        model = {key: model[key] for key in model.keys() - {"columns", "points_per_second"}}
+    if values.keys() & _RATES:
+        model = {key: model[key] for key in model.keys() - _RATES}
+    if name in PATTERNS:
+        return model | values | {"model": name}
+    # In a limited field, a model keeps the angle between its columns.
+    share = _Field.taken_from(values)[0].horizontal_fov_deg / 360
+    model |= {key: round(model[key] * share) for key in model.keys() & _RATES}
     own = values.get("elevations_deg")
     try:
         table = tuple(map(float, listed(own) or model.get("elevations_deg", ())))

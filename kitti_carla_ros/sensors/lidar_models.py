@@ -20,6 +20,15 @@ def _ouster(channels: int) -> dict[str, Any]:
     return {"elevations_deg": _even(21.4, -21.4, channels), "columns": 1024, "range_m": 120}
 
 
+def _livox(
+    lasers: int, field_deg: tuple[float, float, float], rate: int, range_m: float
+) -> dict[str, Any]:
+    """The field is its width, top and bottom. `lidar_patterns` has the way that it is scanned."""
+    keys = "horizontal_fov_deg", "upper_fov_deg", "lower_fov_deg"
+    rest = {"points_per_second": rate, "range_m": range_m, "beam_tolerance_deg": 0.25}
+    return {"channels": lasers, **dict(zip(keys, field_deg, strict=True)), **rest}
+
+
 _VLP_32C = (
     15, 10.333, 7, 4.667, 3.333, 2.333, *_even(1.6667, -4, 18),
     -4.667, -5.333, -6.148, -7.254, -8.843, -11.31, -15.639, -25,
@@ -41,4 +50,9 @@ LIDAR_MODELS = {
     "ouster-os1-64": _ouster(64),
     "ouster-os1-128": _ouster(128),
     "hesai-pandar64": _model(_PANDAR_64, 1800, 200),
+}
+# Those without fixed beams.
+PATTERN_MODELS = {
+    "livox-mid360": _livox(4, (360, 52, -7), 200_000, 70),
+    "livox-avia": _livox(6, (70.4, 38.6, -38.6), 240_000, 320),
 }

@@ -22,6 +22,7 @@ _LIDAR = {
     "rotation_hz": ("rotation_frequency", 10),
     "upper_fov_deg": ("upper_fov", 10),
     "lower_fov_deg": ("lower_fov", -30),
+    "horizontal_fov_deg": ("horizontal_fov", 360),
 }
 _LIDAR_NOISE = {"range_noise_m": "noise_stddev", "dropout": "dropoff_general_rate"}
 _CAMERA = {"width": ("image_size_x", 800), "height": ("image_size_y", 600), "fov_deg": ("fov", 90)}
@@ -88,7 +89,7 @@ def settings_of_objects(path: Path, values: Mapping[str, Any]) -> dict[str, Any]
     sensors: dict[str, dict[str, Any]] = {}
     for item in (o for kind in _TYPES for o in ego.sensors if o.type == kind):
         attributes = dict(item.model_extra or {})
-        geometry, noise = _sensor_of(path, item, attributes)
+        geometry, noise = _sensor_of(item, attributes)
         joins = _TYPES[item.type] or item.type.endswith("semantic")  # our LiDARs all have labels
         same = [sensor for sensor in sensors.values() if geometry.items() <= sensor.items()]
         sensor = (
@@ -110,9 +111,7 @@ def _named(parts: Iterable[_Part]) -> list[str]:
     return [f"{part.id} ({part.type})" for part in parts if ".pseudo." not in part.type]
 
 
-def _sensor_of(
-    path: Path, item: _Sensor, attributes: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _sensor_of(item: _Sensor, attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Our keys for its geometry, and for its noise. Takes what it reads out of `attributes`."""
     at, noise = item.spawn_point or _SpawnPoint(), {}
     kind = item.type.split(".")[1].replace("other", "imu")
@@ -122,10 +121,6 @@ def _sensor_of(
         geometry[key] = attributes.pop(attribute, default)
     if kind == "lidar":
         noise = {key: attributes.pop(a) for key, a in _LIDAR_NOISE.items() if a in attributes}
-        if str(attributes.pop("horizontal_fov", 360)) not in ("360", "360.0"):
-            raise KittiCarlaError(
-                f"{path}: {item.id} has a horizontal_fov, and our LiDARs see all round; delete it."
-            )
     for key, prefix in _IMU_NOISE.items() if kind == "imu" else ():
         x, y, z = (attributes.get(prefix + axis, 0) for axis in "xyz")
         if x and x == y == z:  # ours is the same on all axes

@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from typing import NamedTuple
 
 import carla
 
@@ -21,63 +22,112 @@ _PROBE_TIMEOUT_S = 5.0
 _ATTEMPTS = 12
 
 
-def lidar_yaw(timing: Timing) -> float:
-    """The yaw added to a LiDAR's mount, so that its sweeps begin exactly at the rear."""
-    return -math.tau * timing.first_fan_offset_ns / timing.sweep_ns
+class Fan(NamedTuple):
+    """What one of CARLA's LiDARs cast on one tick."""
+
+    measurement: carla.SemanticLidarMeasurement
+    # How far the sweep has come after the tick, as the angle of a LiDAR that turns once in it.
+    horizontal_angle: float
+
+    @property
+    def transform(self) -> carla.Transform:
+        return self.measurement.transform
+
+
+class Scan(NamedTuple):
+    """How the CARLA LiDARs that cast a LiDAR's rays are mounted and turn."""
+
+    quat_lidar_scanner: Quat
+    field_deg: float  # CARLA's `horizontal_fov`, which it crosses from left to right
+    passes_hz: float
+
+    @classmethod
+    def of(cls, lidar: LidarSettings, timing: Timing) -> "Scan":
+        if pattern := lidar.pattern:
+            return cls(pattern.quat_lidar_scanner, 360.0, pattern.turn_hz)
+        # A yaw makes sweeps begin exactly at the rear. A limited field must stay where it is.
+        all_round = lidar.horizontal_fov_deg == 360
+        yaw = -math.tau * timing.first_fan_offset_ns / timing.sweep_ns if all_round else 0.0
+        return cls(quat_of_rpy(0, 0, yaw), lidar.horizontal_fov_deg, 1e9 / timing.sweep_ns)
+
+    def lead_rad(self, angle_rad: float, age_ns: int) -> float:
+        """How far CARLA's `horizontal_angle` is ahead of where that time of turning puts it."""
+        field_rad = math.radians(self.field_deg)
+        return math.remainder(angle_rad - field_rad * self.passes_hz * age_ns / 1e9, field_rad)
+
+
+class _Scanner(NamedTuple):
+    lidar: LidarSettings
+    scan: Scan
+    inbox: Inbox
+    first_frame: int  # on which it began to turn, or for fixed beams whole sweeps from that
 
 
 def scanner_quat(lidar: LidarSettings, timing: Timing) -> Quat:
     """The orientation in base_link with which CARLA's LiDAR is mounted."""
-    return multiply(lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing)))
+    return multiply(lidar.quat_xyzw, Scan.of(lidar, timing).quat_lidar_scanner)
 
 
 class Lidars:
     def __init__(self, session: Session, ticker: Ticker, ego: carla.Actor) -> None:
         self._session, self._ticker, self._ego = session, ticker, ego
-        self._settings = session.settings
-        self._ticks = session.settings.timing.ticks_per_sweep
-        self._inboxes: dict[str, list[Inbox]] = {}
+        self._timing = session.settings.timing
+        self._ticks = self._timing.ticks_per_sweep
+        self._scanners: dict[str, list[_Scanner]] = {}
 
     def start(self, sweep_phase: int) -> None:
         """Mounts them all. After it, the next frame is the first tick of a sweep."""
-        self._inboxes = {
+        # A pattern's phase depends on its age, so it comes after the others' repeated attempts.
+        lidars = sorted(self._session.rig.lidars.items(), key=lambda item: bool(item[1].pattern))
+        self._scanners = {
             name: [self._mount_lidar_in_phase(lidar, group, sweep_phase) for group in lidar.groups]
-            for name, lidar in self._session.rig.lidars.items()
+            for name, lidar in lidars
         }
         self._ticker.advance((sweep_phase - 1 - self._ticker.frame) % self._ticks)
 
-    def measurements(self, frame: int) -> dict[str, list[carla.SemanticLidarMeasurement]]:
-        """Each LiDAR's measurements of that tick: one for each group of its beams."""
+    def measurements(self, frame: int) -> dict[str, list[Fan]]:
+        """Each LiDAR's fans of that tick: one for each group of its beams."""
         return {
-            name: [self._ticker.message_of(frame, inbox, "LiDAR data") for inbox in inboxes]
-            for name, inboxes in self._inboxes.items()
+            name: [self._fan(frame, scanner) for scanner in scanners]
+            for name, scanners in self._scanners.items()
         }
+
+    def _fan(self, frame: int, scanner: _Scanner) -> Fan:
+        lidar, scan, inbox, first_frame = scanner
+        measurement = self._ticker.message_of(frame, inbox, "LiDAR data")
+        if not lidar.pattern:
+            return Fan(measurement, measurement.horizontal_angle * (360 / scan.field_deg))
+        age = frame + 1 - first_frame
+        lead_rad = scan.lead_rad(measurement.horizontal_angle, age * self._timing.tick_ns)
+        return Fan(measurement, math.tau * (age % self._ticks) / self._ticks + lead_rad)
 
     def _mount_lidar_in_phase(
         self, lidar: LidarSettings, group: BeamGroup, sweep_phase: int
-    ) -> Inbox:
+    ) -> _Scanner:
         """Mounts a LiDAR, again if need be, until its sweep begins at `sweep_phase`.
 
         It starts turning when its listener connects, which can take a tick or two.
         """
         ticker, ticks, delay = self._ticker, self._ticks, 0
-        delays = []
+        delays, scan, tick_ns = [], Scan.of(lidar, self._timing), self._timing.tick_ns
         for attempt in range(1, _ATTEMPTS + 1):
             ticker.advance((sweep_phase - delay - 1 - ticker.frame) % ticks)
             due = ticker.frame + 1 + delay
-            sensor, inbox = self._mount_lidar(lidar, group)
+            sensor, inbox = self._mount_lidar(lidar, scan, group)
             time.sleep(CONNECT_S * attempt)
             ticker.advance(delay + _PROBE_TICKS)
             measurement = ticker.message_within(ticker.frame, inbox, _PROBE_TIMEOUT_S)
             if measurement is None:
                 self._session.remove_sensor(sensor)
                 continue
-            angle = measurement.horizontal_angle
-            late = (ticker.frame + 1 - due - round(angle / math.tau * ticks)) % ticks
+            angle, ages = measurement.horizontal_angle, range(ticks + delay + _PROBE_TICKS)
+            _, age = min((abs(scan.lead_rad(angle, age * tick_ns)), age) for age in ages)
+            first_frame = ticker.frame + 1 - age
+            late = (first_frame - due) % ticks
             if late == 0:
                 # Always the same age at the first kept tick, so that its seam has drifted alike.
                 ticker.advance(-_PROBE_TICKS % ticks)
-                return inbox
+                return _Scanner(lidar, scan, inbox, first_frame)
             self._session.remove_sensor(sensor)
             # The commonest, not the latest, which would forever miss a delay that alternates.
             delays.append((delay + late) % ticks)
@@ -89,7 +139,7 @@ class Lidars:
 
     def probe(self, at: carla.Transform, range_m: float) -> set[int]:
         """The actors that a ray down the z axis of `at` meets within the range."""
-        rate = round(2e9 / self._settings.timing.tick_ns)
+        rate = round(2e9 / self._timing.tick_ns)
         attributes = {"channels": 2, "upper_fov": -89.99, "lower_fov": -90, "range": range_m}
         sensor, inbox = mount(
             self._session, self._ego, SEMANTIC_LIDAR, at, attributes | {"points_per_second": rate}
@@ -103,13 +153,16 @@ class Lidars:
                 return {hit.object_idx for hit in hits}
         raise KittiCarlaError("the server sends no LiDAR data. Check the network, and its log.")
 
-    def _mount_lidar(self, lidar: LidarSettings, group: BeamGroup) -> tuple[carla.Sensor, Inbox]:
-        timing, channels = self._settings.timing, len(group.rings)
+    def _mount_lidar(
+        self, lidar: LidarSettings, scan: Scan, group: BeamGroup
+    ) -> tuple[carla.Sensor, Inbox]:
+        timing, channels = self._timing, len(group.rings)
         attributes = {
             "channels": channels,
             "range": lidar.range_m,
-            "rotation_frequency": 1e9 / timing.sweep_ns,
-            "points_per_second": round((lidar.columns or 0) * channels * 1e9 / timing.sweep_ns),
+            "rotation_frequency": scan.passes_hz,
+            "horizontal_fov": scan.field_deg,
+            "points_per_second": round(lidar.columns * channels * 1e9 / timing.sweep_ns),
             "upper_fov": group.upper_deg,
             "lower_fov": group.lower_deg,
         }

@@ -7,8 +7,9 @@ import numpy as np
 
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import TrueObject, Vector
-from kitti_carla_ros.core.quaternions import rotate
+from kitti_carla_ros.core.quaternions import conjugate, rotate
 from kitti_carla_ros.core.trajectory import Motion
+from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.capture import Capture
 
@@ -22,6 +23,7 @@ _TIPPED_RAD = math.radians(45)
 # A pedestrian must have points if it is this near and visible, and this many rays cross its trunk.
 _NEAR_M, _VISIBLE_SHARE, _RAYS_ON_TRUNK, _TRUNK_M = 20.0, 0.8, 8, (0.25, 0.6)
 _SWEEPS_WITHOUT_POINTS = 5
+_PATTERN_RIM_DEG = 4.0  # which a pattern's outer lasers reach in some directions only
 
 
 class DriveMonitor:
@@ -44,7 +46,8 @@ class DriveMonitor:
             self._points[lidar] += len(points)
             if len(points) and not self._labelled:
                 self._labelled = bool(points["class"].any())  # 0 is unlabelled
-        self._instances.append(slices[self._rig.kitti.lidar]["instance"])
+            if lidar == self._rig.kitti.lidar:
+                self._instances.append(points["instance"])
         if not ends_sweep:
             return
         self._check_walkers_are_hit()
@@ -109,18 +112,14 @@ class DriveMonitor:
 
     def _must_be_hit(self, item: TrueObject, ego: Motion) -> bool:
         """Whether it is a pedestrian in plain view of the left camera and of KITTI's LiDAR."""
-        seen, lidar = item.visibility, self._rig.lidars[self._rig.kitti.lidar]
-        if item.kind != "pedestrian" or not seen or seen.visible_share < _VISIBLE_SHARE:
+        seen, lidar = item.visibility, self._rig.lidars.get(self._rig.kitti.lidar)
+        if not (lidar and seen) or item.kind != "pedestrian" or seen.visible_share < _VISIBLE_SHARE:
             return False
         T_map_base = pose_matrix(ego.position_map, ego.quat_xyzw)
         T_map_lidar = T_map_base @ pose_matrix(lidar.beam_origin_m, lidar.quat_xyzw)
         ((x, y, z),) = transform_points(invert(T_map_lidar), np.array([item.centre_map]))
-        if not 1 < (away_m := math.hypot(x, y)) < min(_NEAR_M, 0.9 * lidar.range_m):
-            return False
-        even_deg = np.linspace(lidar.lower_fov_deg, lidar.upper_fov_deg, lidar.channels)
-        heights_m = away_m * np.tan(np.radians(lidar.elevations_deg or even_deg))
-        rings = np.count_nonzero(np.abs(heights_m - z) < _TRUNK_M[1] / 2)
-        return bool(rings * int(_TRUNK_M[0] / away_m / math.tau * lidar.columns) >= _RAYS_ON_TRUNK)
+        near = 1 < math.hypot(x, y) < min(_NEAR_M, 0.9 * lidar.range_m)
+        return near and _rays_on_trunk(lidar, (x, y, z)) >= _RAYS_ON_TRUNK
 
     def _check_walkers_are_hit(self) -> None:
         if self._in_plain_view:
@@ -152,3 +151,22 @@ class DriveMonitor:
 
     def _warn(self, subject: str, text: str) -> None:
         self._warn_once(subject, f"At sweep {self._frame}, {text}")
+
+
+def _rays_on_trunk(lidar: LidarSettings, trunk_lidar: Vector) -> float:
+    """About how many of a sweep's rays cross a pedestrian's trunk at that place."""
+    x, y, z = trunk_lidar
+    away_m, field_rad = math.hypot(x, y), math.radians(lidar.horizontal_fov_deg)
+    width_rad, height_rad = (size_m / away_m for size_m in _TRUNK_M)
+    if pattern := lidar.pattern:
+        x, y, z = rotate(conjugate(pattern.quat_lidar_scanner), trunk_lidar)
+        elevation_deg = math.degrees(math.atan2(z, math.hypot(x, y)))
+        inside_deg = min(elevation_deg - pattern.lower_deg, pattern.upper_deg - elevation_deg)
+        area = field_rad * math.radians(lidar.upper_fov_deg - lidar.lower_fov_deg)
+        return lidar.rays * width_rad * height_rad / area if inside_deg > _PATTERN_RIM_DEG else 0
+    if lidar.horizontal_fov_deg < 360 and abs(math.atan2(y, x)) > (field_rad - width_rad) / 2:
+        return 0
+    even_deg = np.linspace(lidar.lower_fov_deg, lidar.upper_fov_deg, lidar.channels)
+    heights_m = away_m * np.tan(np.radians(lidar.elevations_deg or even_deg))
+    rings = np.count_nonzero(np.abs(heights_m - z) < _TRUNK_M[1] / 2)
+    return int(rings) * int(width_rad / field_rad * lidar.columns)

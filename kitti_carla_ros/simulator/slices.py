@@ -10,21 +10,20 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-import carla
 import numba
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.objects import Vector
-from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, quat_of_rpy, rotate
+from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
 from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.simulator.axes import mirror
 from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
-from kitti_carla_ros.simulator.lidars import lidar_yaw
+from kitti_carla_ros.simulator.lidars import Fan, Scan
 
 _CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
@@ -38,12 +37,15 @@ class SliceMaker:
 
     def __init__(self, lidar: LidarSettings, timing: Timing, *ego_id: Any) -> None:
         """A seed may come before the ego's id, and is not used."""
-        self._lidar = lidar
+        self._lidar, self._pattern = lidar, lidar.pattern
         self._ego_id = ego_id[-1]
         self._channels = [range(len(group.rings)) for group in lidar.groups]
         self._rings = np.concatenate([group.rings for group in lidar.groups])
-        self._column_rad = math.tau / timing.columns_per_sweep
-        self._mount = lidar.beam_origin_m, lidar.quat_xyzw, quat_of_rpy(0, 0, lidar_yaw(timing))
+        scan = Scan.of(lidar, timing)
+        self._field_rad = math.radians(scan.field_deg)
+        self._column_rad = self._field_rad * scan.passes_hz * timing.column_ns / 1e9
+        self._mount = lidar.beam_origin_m, lidar.quat_xyzw, scan.quat_lidar_scanner
+        self._timing, self._ticks_made = timing, 0
         slices, columns = timing.slices_per_tick, np.arange(timing.columns_per_tick)
         slice_of_column = columns * slices // len(columns)
         self._first_columns = np.searchsorted(slice_of_column, np.arange(slices + 1))
@@ -54,34 +56,35 @@ class SliceMaker:
 
     def make(
         self,
-        measurements: Sequence[carla.SemanticLidarMeasurement],
+        fans: Sequence[Fan],
         motions: tuple[Motion, Motion, Motion],
         actors: Array,
         scenery: ObjectBoxes,
     ) -> list[tuple[Motion, Array]]:
         """Each slice's motion and points.
 
-        `measurements` has one for each group of beams. They turn in phase.
+        It is called for every tick in turn. `fans` has one for each group of beams, in phase.
         `motions` are of the tick before, this tick and the next. `actors` is (2, N): rising actor
         ids, and their instances.
         """
+        measurements = [fan.measurement for fan in fans]
         hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), _CARLA_POINT)
         counters = (m.get_point_count for m in measurements)
         counts = np.fromiter(chain.from_iterable(map(map, counters, self._channels)), np.int64)
-        lidar = self._lidar
-        rows = np.array([p + q + v + w for p, q, v, w in motions])
-        points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
-        ends = _convert(
-            hits, counts, self._rings, measurements[0].horizontal_angle, self._column_rad,
-            self._ego_id, rows, *self._mount, self._column_ticks, self._times_s,
-            self._slice_ticks, actors, *scenery, points, states,
-        )  # fmt: skip
-        if not len(ends):
+        if counts.sum() != len(hits):
             raise KittiCarlaError(
                 "the LiDAR's counts per ring do not add up to its points; use a 0.9.16 server."
             )
-        if lidar.beam_height_m:
-            points["z"] += lidar.beam_height_m
+        hits, columns, rings = self._rays(hits, counts, measurements[0].horizontal_angle)
+        rows = np.array([p + q + v + w for p, q, v, w in motions])
+        points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
+        ends = _convert(
+            hits, columns, rings, self._ego_id, rows, *self._mount, self._column_ticks,
+            self._times_s, self._slice_ticks, actors, *scenery, points, states,
+        )  # fmt: skip
+        if height_m := self._lidar.beam_height_m:
+            points["z"] += height_m
+        self._ticks_made += 1
         edges = ends[self._first_columns].tolist()
         numbers: list[Any] = [tuple(state) for state in states.tolist()]
         return [
@@ -89,74 +92,112 @@ class SliceMaker:
             for i, s in enumerate(numbers)
         ]
 
+    def _rays(self, hits: Array, counts: Array, angle_rad: float) -> tuple[Array, Array, Array]:
+        """Hits, with the column and the ring of each. A ring of -1 marks one that is not kept."""
+        timing, step_rad = self._timing, self._column_rad
+        count = timing.columns_per_tick
+        # CARLA's angle is that after the fan, and counts clockwise from the field's left edge.
+        first_rad = angle_rad - self._field_rad / 2 - count * step_rad
+        if self._pattern is None:
+            fan = first_rad, step_rad, count, self._field_rad
+            return hits, *_beams(hits, counts, self._rings, *fan)
+        # In time since the first sweep began, so that a pattern is the same at every step.
+        start_ns = timing.first_fan_offset_ns + self._ticks_made * timing.tick_ns
+        columns = np.arange(count)
+        times_s = (start_ns + columns * timing.column_ns) / 1e9
+        wanted = self._pattern.channels_at(times_s, -first_rad - columns * step_rad, len(counts))
+        (group,) = self._lidar.groups
+        backwards = np.linspace(group.upper_deg, group.lower_deg, len(counts)) > 90
+        chosen = _chosen(hits, counts, backwards, wanted, first_rad, step_rad)
+        columns, lasers = np.nonzero(chosen >= 0)
+        return hits.take(chosen[columns, lasers]), columns.copy(), lasers.copy()
+
 
 @_kernel  # type: ignore[untyped-decorator]
 def _convert(
-    hits: Array, counts: Array, rings: Array, end_rad: float, column_rad: float, ego_id: int,
+    hits: Array, columns: Array, rings: Array, ego_id: int,
     motions: Array, lidar_base: Vector, quat_base_lidar: Quat, quat_lidar_sensor: Quat,
     column_ticks: Array, times_s: Array, slice_ticks: Array, actors: Array,
     box_instances: Array, T_box_map: Array, halves_m: Array, points: Array, states: Array,
 ) -> Array:  # fmt: skip
     """Fills `points` in order of time, and `states`. Returns where each column's points begin."""
-    if counts.sum() != len(hits):
-        return np.empty(0, np.int64)
     for i in range(len(slice_ticks)):
         _interpolate(motions, slice_ticks[i], states[i])
-    used = np.repeat(rings >= 0, counts)
-    columns, starts = _columns(hits, used, end_rad, column_rad, len(column_ticks), ego_id)
+    starts = np.zeros(len(column_ticks) + 1, np.int64)
+    for i in range(len(hits)):
+        starts[columns[i] + 1] += rings[i] >= 0 and hits[i]["actor"] != ego_id
+    starts = np.cumsum(starts)
     origin_map, quat = _lidar_in_map(motions[1], lidar_base, quat_base_lidar)
     quat_map_sensor = _multiply(quat, quat_lidar_sensor)
     moves = _moves(motions, column_ticks, lidar_base, quat_base_lidar, origin_map, quat_map_sensor)
-    scenery, places, end = ObjectBoxes(box_instances, T_box_map, halves_m), starts.copy(), 0
-    for channel in range(len(counts)):
-        start, end = end, end + counts[channel]
-        for i in range(start, end):
-            hit, column = hits[i], columns[i]
-            if column < 0:
-                continue
-            x, y, z = _mirror(np.float64(hit["x"]), np.float64(hit["y"]), np.float64(hit["z"]))
-            point_class, instance = hit["tag"] & 255, 0
-            at = np.searchsorted(actors[0], hit["actor"]) if hit["actor"] else actors.shape[1]
-            if at < actors.shape[1] and actors[0, at] == hit["actor"]:
-                instance = actors[1, at]
-            elif is_object(point_class):
-                # The map's parked vehicles are no actors, so the server gives them all id 0.
-                (dx, dy, dz), (px, py, pz) = _rotate(quat_map_sensor, (x, y, z)), origin_map
-                instance = instance_containing(scenery, px + dx, py + dy, pz + dz)
-            cos = min(abs(hit["cos"]), 1.0)
-            m = moves[column]
-            x, y, z = _rotate((m[3], m[4], m[5], m[6]), (x, y, z))
-            point = points[places[column]]
-            places[column] += 1
-            point["x"], point["y"], point["z"] = x + m[0], y + m[1], z + m[2]
-            point["intensity"] = 0  # the server gives none; the sensor model makes it
-            point["cos_incidence"] = cos
-            point["instance"] = instance
-            point["ring"] = rings[channel]
-            point["class"] = point_class
-            point["time"] = times_s[column]
+    scenery, places = ObjectBoxes(box_instances, T_box_map, halves_m), starts.copy()
+    for i in range(len(hits)):
+        hit, column = hits[i], columns[i]
+        if rings[i] < 0 or hit["actor"] == ego_id:
+            continue
+        x, y, z = _mirror(np.float64(hit["x"]), np.float64(hit["y"]), np.float64(hit["z"]))
+        point_class, instance = hit["tag"] & 255, 0
+        at = np.searchsorted(actors[0], hit["actor"]) if hit["actor"] else actors.shape[1]
+        if at < actors.shape[1] and actors[0, at] == hit["actor"]:
+            instance = actors[1, at]
+        elif is_object(point_class):
+            # The map's parked vehicles are no actors, so the server gives them all id 0.
+            (dx, dy, dz), (px, py, pz) = _rotate(quat_map_sensor, (x, y, z)), origin_map
+            instance = instance_containing(scenery, px + dx, py + dy, pz + dz)
+        cos = min(abs(hit["cos"]), 1.0)
+        m = moves[column]
+        x, y, z = _rotate((m[3], m[4], m[5], m[6]), (x, y, z))
+        point = points[places[column]]
+        places[column] += 1
+        point["x"], point["y"], point["z"] = x + m[0], y + m[1], z + m[2]
+        point["intensity"] = 0  # the server gives none; the sensor model makes it
+        point["cos_incidence"] = cos
+        point["instance"] = instance
+        point["ring"] = rings[i]
+        point["class"] = point_class
+        point["time"] = times_s[column]
     return np.asarray(starts)
 
 
 @_kernel  # type: ignore[untyped-decorator]
-def _columns(
-    hits: Array, used: Array, end_rad: float, column_rad: float, count: int, ego_id: int
-) -> tuple[Array, Array]:
-    """Each hit's column, or -1 to drop it; and how many kept hits come before each column.
+def _beams(
+    hits: Array, counts: Array, rings: Array, first_rad: float, step_rad: float, count: int,
+    field_rad: float,
+) -> tuple[Array, Array]:  # fmt: skip
+    """Each hit's column and ring.
 
     The server leaves out the rays that miss, so a hit's column has to be read from its azimuth.
     """
-    # CARLA's angle is that after the fan, and counts from the rear.
-    middle_rad = end_rad - math.pi - (count + 1) / 2 * column_rad
-    cos, sin = math.cos(middle_rad), math.sin(middle_rad)
-    columns, starts = np.full(len(hits), -1), np.zeros(count + 1, np.int64)
+    middle_rad = first_rad + (count - 1) / 2 * step_rad
+    columns = np.empty(len(hits), np.int64)
     for i in range(len(hits)):
-        hit = hits[i]
-        if used[i] and hit["actor"] != ego_id:
-            aside_rad = math.atan2(hit["y"] * cos - hit["x"] * sin, hit["x"] * cos + hit["y"] * sin)
-            columns[i] = min(max(round(aside_rad / column_rad + (count - 1) / 2), 0), count - 1)
-            starts[columns[i] + 1] += 1
-    return columns, np.cumsum(starts)
+        aside_rad = math.atan2(np.float64(hits[i]["y"]), np.float64(hits[i]["x"])) - middle_rad
+        aside_rad -= field_rad * np.rint(aside_rad / field_rad)  # at its edge, a field starts over
+        columns[i] = min(max(round(aside_rad / step_rad + (count - 1) / 2), 0), count - 1)
+    return columns, np.repeat(rings, counts)
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _chosen(
+    hits: Array, counts: Array, backwards: Array, wanted: Array, first_rad: float, step_rad: float
+) -> Array:
+    """For each column and laser, the index of the hit on its `wanted` channel, or -1."""
+    chosen, ends = np.full(wanted.shape, -1), np.cumsum(counts)
+    count, per_turn = len(wanted), math.tau / step_rad
+    for channel in range(wanted.min(), wanted.max() + 1):
+        for i in range(ends[channel] - counts[channel], ends[channel]):
+            azimuth_rad = math.atan2(np.float64(hits[i]["y"]), np.float64(hits[i]["x"]))
+            turned = (azimuth_rad + math.pi * backwards[channel] - first_rad) / step_rad
+            # A long tick has several turns. The hit is of the one in which a column meets it best.
+            place, column, off = (turned + 0.5) % per_turn - 0.5, -1, 1.0
+            while place < count - 0.5:
+                if abs(place - round(place)) < off:
+                    column, off = round(place), abs(place - round(place))
+                place += per_turn
+            for laser in range(wanted.shape[1] if column >= 0 else 0):
+                if wanted[column, laser] == channel:
+                    chosen[column, laser] = i
+    return chosen
 
 
 @_kernel  # type: ignore[untyped-decorator]

@@ -63,8 +63,8 @@ def test_the_bridges_objects_become_a_rig_and_the_rest_is_named(tmp_path, caplog
         {"type": "sensor.camera.depth", "id": "front_depth", "spawn_point": AT, "fov": 100},
         {"type": "sensor.camera.rgb", "id": "RGB-front", "spawn_point": AT, "fov": 100, "iso": 1},
         {"type": "sensor.camera.semantic_segmentation", "id": "labels", "spawn_point": AT},
-        LIDAR | {"noise_stddev": 0.02},
-        LIDAR | {"type": "sensor.lidar.ray_cast_semantic", "id": "twin"},
+        LIDAR | {"noise_stddev": 0.02, "horizontal_fov": 120},
+        LIDAR | {"type": "sensor.lidar.ray_cast_semantic", "id": "twin", "horizontal_fov": 120},
         {"type": "sensor.other.imu", "id": "imu"} | noise,
         {"type": "sensor.other.radar", "id": "radar_front"},
         {"type": "sensor.pseudo.tf", "id": "tf"},
@@ -75,6 +75,7 @@ def test_the_bridges_objects_become_a_rig_and_the_rest_is_named(tmp_path, caplog
     assert not settings.sensors and settings.ego.model == "vehicle.audi.tt"
     assert (lidar.position_m, lidar.range_m, lidar.range_noise_m) == ((0, 0, 2.4), 50, 0.02)
     assert (lidar.channels, lidar.upper_fov_deg, lidar.lower_fov_deg) == (32, 10, -30)
+    assert lidar.horizontal_fov_deg == 120
     assert (front.position_m, front.rpy_deg, front.fov_deg) == ((2, 0.5, 2), (0, 20, 0), 100)
     assert (front.kinds, labels.kinds, labels.fov_deg) == (("depth",), ("semantic",), 90)
     assert imu.gyroscope_noise_density == pytest.approx(0.01 / 200**0.5)
@@ -85,7 +86,7 @@ def test_the_bridges_objects_become_a_rig_and_the_rest_is_named(tmp_path, caplog
 @pytest.mark.parametrize(
     "sensor, words",
     [
-        (LIDAR | {"horizontal_fov": 120}, "horizontal_fov"),
+        (LIDAR | {"horizontal_fov": 400}, "horizontal_fov"),
         (LIDAR | {"spawn_point": {"Z": 2}}, "spawn_point.Z"),
         ({"type": "sensor.camera.rgb", "id": "a"}, "has no LiDAR"),
         ({"type": "sensor.pseudo.tf", "id": "tf"}, "0 vehicles with sensors"),

@@ -24,12 +24,12 @@ _SIDE = 4  # A packet is 4 channels by 4 azimuths, which keeps its rays close to
 
 @allocating_kernel
 def _frames(
-    bodies: Array, pose: Array, azimuths: Array, range_m: float
+    bodies: Array, pose: Array, azimuths: Array, range_m: float, backwards: bool
 ) -> tuple[Array, Array, int]:
     """The town and each actor that the rays can reach, as seen from the sensor.
 
     Returns rotations from the sensor's axes, with the sensor's position as a fourth row, and for
-    each its scene and actor id.
+    each its scene and actor id. `backwards` says that some rays point away from their azimuth.
     """
     turn = rotation(math.radians(pose[3]), math.radians(pose[4]), math.radians(pose[5]))
     frames, owners = np.empty((len(bodies) + 1, 4, 3)), np.zeros((len(bodies) + 1, 2), np.int64)
@@ -50,7 +50,7 @@ def _frames(
         distance = math.sqrt(x * x + y * y)
         if body["scenes"][0] == 0 or distance > range_m + radius:
             continue
-        aside = abs(y * c - x * s) if x * c + y * s > 0 else distance
+        aside = abs(y * c - x * s) if backwards or x * c + y * s > 0 else distance
         if aside > radius + distance * spread:
             continue
         own = rotation(angles[0], angles[1], angles[2])
@@ -95,9 +95,10 @@ def cast(
     rays, hits, bearings = np.empty((3, LANES)), np.empty((3, LANES)), np.empty((2, _SIDE))
     for lane in range(LANES):
         words[VALID, lane] = -1
+    backwards = min(elevations[0, 0], elevations[-1, 0]) < 0
     for first in range(0, columns, _SIDE):
         frames, owners, bodies_seen = _frames(
-            bodies, pose, azimuths[first : first + _SIDE], range_m
+            bodies, pose, azimuths[first : first + _SIDE], range_m, backwards
         )
         owners[0, 0] = probe[1]
         for i in range(_SIDE):

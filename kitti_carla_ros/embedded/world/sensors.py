@@ -96,7 +96,8 @@ class RayCastLidar(Sensor):
         self._rate = np.float32(int(number(attributes, "points_per_second", 0, 1e8)))
         self._frequency = np.float32(number(attributes, "rotation_frequency", 0, 1e4))
         self._fov = np.float32(number(attributes, "horizontal_fov", 1e-3, 360))
-        upper, lower = (number(attributes, f"{end}_fov", -90, 90) for end in ("upper", "lower"))
+        # CARLA takes any pitch. Beyond 90 degrees a ray points backwards.
+        upper, lower = (number(attributes, f"{end}_fov", -180, 180) for end in ("upper", "lower"))
         elevations = np.radians(np.linspace(upper, lower, self._channels))
         self._elevations = np.stack([np.cos(elevations), np.sin(elevations)], axis=1)
         self._angle = np.float32(0)
