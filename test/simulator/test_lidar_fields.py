@@ -107,11 +107,11 @@ def test_the_mid_360_spins_fast_and_nods_once_a_frame(drive):
     steady = np.exp(1j * (np.radians(azimuth_deg) + 2 * np.pi * 182.41 * times_s))
     assert np.abs(np.angle(steady / steady[0], deg=True)).max() < 0.02
     # The middle of the four lasers in Livox's table, by the time from its lowest point.
-    table = [0, 0.0125, 0.025, 0.0375, 0.05], [-4.3, 5.4, 19.3, 35.5, 47.4]
+    table = np.linspace(0, 0.05, 9), [-4.3, -1.4, 5.4, 12.8, 19.3, 26.5, 35.5, 43.9, 47.4]
     _, column, counts = np.unique(times_s, return_inverse=True, return_counts=True)
     middle_deg = np.interp(np.abs(times_s % 0.1 - 0.05), *table)
     off_deg = np.bincount(column, elevation_deg - middle_deg)[counts == 4] / 4
-    assert len(off_deg) > 10_000 and np.abs(off_deg).max() < 2.5
+    assert len(off_deg) > 10_000 and np.abs(off_deg).max() < 1.6
 
 
 @pytest.mark.parametrize("name, grows", [("avia", True), ("mid", True), ("nose", False)])
