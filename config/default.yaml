@@ -17,7 +17,7 @@ lidar:
   lower_fov_deg: -24.8
   elevations_deg: []          # uneven beams, in place of those three
   beam_tolerance_deg: 0.05    # how far a cast beam may lie from its angle
-  rotation_hz: 10.0           # also the rate of the cameras and of KITTI's frames
+  rotation_hz: 10.0           # also the rate of KITTI's frames
   range_m: 80.0
   points_per_second: 1280000  # CARLA rounds this to whole rays a channel and tick; 2,000,000 a sweep at most
   columns:                    # a sweep, in place of points_per_second
@@ -34,6 +34,9 @@ cameras:
   width: 1392                 # 8192 at most
   height: 1024
   fov_deg: 72.0               # horizontal
+  rate_hz:                    # by default once a frame, as the LiDAR looks ahead
+  readout_s: 0.0              # of a rolling shutter, from the first row to the last
+  noise_levels: 0.0           # standard deviation of a pixel's noise, of the 255 levels
   depth: false                # these three are recorded for both cameras
   semantic: false
   instance: false
@@ -43,7 +46,7 @@ imu:                          # derived from the true motion
   position_m: [0.0, 0.0, 0.0]
   rpy_deg: [0.0, 0.0, 0.0]
   frame: ""
-  rate_hz: 200.0              # rounded to a whole number of slices
+  rate_hz: 200.0
   accelerometer_noise_density: 0.0  # these four as in Kalibr's imu.yaml
   accelerometer_random_walk: 0.0
   gyroscope_noise_density: 0.0
@@ -53,10 +56,15 @@ imu:                          # derived from the true motion
   accel_bias_mps2: 0.0        # standard deviation of a constant that is drawn once an axis
   gyro_bias_radps: 0.0
 
-sensors: {}                   # any LiDARs, cameras and IMUs by name, as in rigs/example.yaml
+sensors: {}                   # any sensors by name, as in rigs/example.yaml
 kitti: {lidar: "", left: "", right: ""}  # which of them the KITTI layouts show
 
-gnss:
+gnss:                         # unless `sensors` has a receiver
+  type: gnss
+  position_m: [0.0, 0.0, 0.0]
+  rpy_deg: [0.0, 0.0, 0.0]
+  frame: ""
+  rate_hz:                    # by default at the end of each sweep
   noise_m: 0.0
   bias_m: 0.0
 
@@ -70,6 +78,7 @@ ego_wait_s: 0.0               # with attach: wall time to wait for your script t
 traffic_manager_port: 8000    # with attach: that of your script's Traffic Manager; see docs/attach.md
 wipe: false                   # true loads the world even if it holds another client's actors
 frames: 200
+laps: 0                       # in place of frames: drive a loop this many times, and 25 m further
 seed: 0                       # of the traffic
 route_seed:                   # by default the seed; for a loop 0, so that it stays the same
 noise_seed:                   # by default the seed

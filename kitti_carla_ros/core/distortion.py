@@ -13,6 +13,7 @@ from kitti_carla_ros.core.sample import MAX_IMAGE_SIDE_PX
 _WIDEST_DEG = 80.0  # off the axis. A pinhole that sees further needs ever more pixels
 _DETAILED_DEG = 130.0  # Unreal chooses a model's detail by its share of the rendered image
 _MOST_RENDERED_PIXELS = 4  # for each of the camera's own
+_ROLLING_MARGIN = 0.03  # in focal lengths: 1.7 degrees at the image's middle
 _TABLE_STEPS = 20_000
 _ROUNDS = 12
 _EXACT_PX = 0.01
@@ -21,17 +22,20 @@ _EXACT_PX = 0.01
 class Distorter:
     """Chooses the pinhole to render for a camera, and warps its images to the camera's lens."""
 
-    def __init__(self, camera: View) -> None:
+    def __init__(self, camera: View, rolling: bool = False) -> None:
+        """For a `rolling` shutter a margin is rendered, which the camera turns into."""
         (fx, _, _), (_, fy, _), _ = camera.K
         self.pinhole = _centred(camera, fx, camera.size_wh)
         self.black_share = 0.0  # of the pixels, that no ray within `_WIDEST_DEG` reaches
         self.magnification = 1.0  # of the image's middle; above 1 it is blurred
-        self._maps: list[Array] = []
-        if not camera.distorted and np.allclose(camera.K, self.pinhole.K, rtol=0, atol=1e-6):
+        self.maps: list[Array] = []  # each pixel's place in the pinhole, unless they are alike
+        plain = not camera.distorted and np.allclose(camera.K, self.pinhole.K, rtol=0, atol=1e-6)
+        if plain and not rolling:
             return
         x, y, seen = _rays(camera)
         self.black_share = 1 - float(seen.mean())
         reach = np.array([np.abs(axis[seen]).max(initial=0.01) for axis in (x, y)])
+        reach += _ROLLING_MARGIN * rolling
         most_pixels = _MOST_RENDERED_PIXELS * math.prod(camera.size_wh)
         focal = min(
             max(fx, fy),
@@ -39,9 +43,11 @@ class Distorter:
             (MAX_IMAGE_SIDE_PX / 2 - 2) / reach.max(),
         )
         self.magnification = max(fx, fy) / focal
-        width, height = (2 * (np.ceil(focal * reach).astype(int) + 1)).tolist()
+        sides = 2 * (np.ceil(focal * reach).astype(int) + 1)
+        # A plain lens at rest then needs no resampling, which would blur.
+        width, height = (sides + np.array(camera.size_wh) % 2 * plain).tolist()
         self.pinhole = _centred(camera, focal, (width, height))
-        self._maps = [
+        self.maps = [
             np.where(seen, focal * axis + centre, -2).astype(np.float32)
             for axis, centre in zip((x, y), self.pinhole.K[:2, 2], strict=True)
         ]
@@ -76,7 +82,7 @@ class Distorter:
         return warnings
 
     def __call__(self, pixels: Array, kind: str = "") -> Array:
-        return remap(pixels, self._maps, kind) if self._maps else pixels
+        return remap(pixels, self.maps, kind) if self.maps else pixels
 
 
 def _centred(camera: View, focal: float, size_wh: tuple[int, int]) -> View:

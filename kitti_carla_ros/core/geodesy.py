@@ -18,6 +18,11 @@ def wgs84_of(position_map: Array) -> Vector:
     return float(lat), float(lon), float(alt)
 
 
+def map_of(geodetic: Array) -> Array:
+    """The inverse of `wgs84_of`."""
+    return np.array(pymap3d.geodetic2enu(*geodetic, ORIGIN_LAT_DEG, ORIGIN_LON_DEG, 0.0))
+
+
 def geodetic_of(
     position_map: Array, origin_deg: tuple[float, float] = (ORIGIN_LAT_DEG, ORIGIN_LON_DEG)
 ) -> Vector:

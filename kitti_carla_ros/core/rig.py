@@ -46,7 +46,8 @@ class Rig:
     radars: Mapping[str, Array] = field(default_factory=dict)  # `T_base_radar`
     wheels: Mapping[str, Array] = field(default_factory=dict)  # `T_base_wheels`
     gnss_name: str = topics.GNSS  # which is also its topic
-    rates_hz: Mapping[str, float] = field(default_factory=dict)  # by sensor, where known
+    # Of the cameras and radars that do not fire once a frame; and under "" that of the frames.
+    rates_hz: Mapping[str, float] = field(default_factory=dict)
     readouts_s: Mapping[str, float] = field(default_factory=dict)  # of rolling shutters
 
     @property

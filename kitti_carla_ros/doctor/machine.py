@@ -28,10 +28,12 @@ def check_disk(folder: Path, settings: Settings) -> Diagnosis:
     frames = max(0, frames_that_fit(folder, settings))
     text = f"{folder.absolute()} has room for {frames:,} frames of "
     text += f"up to {bytes_a_frame(settings) / 1e6:.1f} MB"
-    if frames >= settings.frames:
+    if frames >= settings.frames_expected():
         return Diagnosis("ok", "Disk", text)
     cure = "Free some space, or give --out a folder on another disk."
-    return Diagnosis("PROBLEM", "Disk", f"{text}, and a drive has {settings.frames:,}.", cure)
+    return Diagnosis(
+        "PROBLEM", "Disk", f"{text}, and a drive has {settings.frames_expected():,}.", cure
+    )
 
 
 def check_middleware(settings: Settings) -> Iterator[Diagnosis]:

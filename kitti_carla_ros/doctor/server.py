@@ -92,8 +92,10 @@ def _drive(session: Session) -> Iterator[Diagnosis]:
         yield judged(not frozen, "Unseen walker", text)
     offset = ", ".join(f"{metres:.2f}" for metres in drive.ego.centre_of_mass.offset_base)
     yield Diagnosis("note", "Centre of mass", f"({offset}) m, as far as this drive's turns show.")
-    paper = settings.model_copy(update={"frames": _PAPER_FRAMES})
-    times = (f"{s.frames:,} frames in {drive_time(s, ticks_per_s)}" for s in (settings, paper))
+    paper = settings.model_copy(update={"frames": _PAPER_FRAMES, "laps": 0})
+    times = (
+        f"{s.frames_expected():,} frames in {drive_time(s, ticks_per_s)}" for s in (settings, paper)
+    )
     advice = slow_server_advice(settings, ticks_per_s)
     yield Diagnosis("note", "Speed", f"{ticks_per_s:.0f} ticks/s: {', '.join(times)}.", advice)
 
@@ -102,7 +104,7 @@ def _run(
     drive: SimulationRun, settings: Settings, assumptions: Assumptions, limbs: Limbs
 ) -> tuple[float, list[Gap]]:
     """Returns the ticks a second in a typical sweep, and any gaps."""
-    assembler, gaps = Assembler(settings.rig.timings(settings.timing), with_images=True), []
+    assembler, gaps = Assembler.of(settings), []
     sweeps_s: list[float] = []
     began = time.monotonic()
     for part in drive.slices():

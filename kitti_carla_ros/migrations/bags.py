@@ -1,6 +1,7 @@
 """Brings the records and messages of earlier bag formats to today's meaning."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,13 @@ Migration = Callable[[cdr.Data], cdr.Data]
 def timing_in(bag_format: int, timing: Timing, step_ns: int) -> Timing:
     """In format 1 a slice was a whole step, and its points had one time."""
     return Timing(timing.sweep_ns, step_ns, step_ns, 1) if bag_format == 1 else timing
+
+
+def with_rounded_imu(settings: dict[str, Any], slice_ns: int) -> dict[str, Any]:
+    """The settings of format 1 or 2 as they ran: the IMU read a whole number of slices."""
+    imu = settings.get("imu") or {}
+    slices = max(1, round(1e9 / imu.get("rate_hz", 200) / slice_ns))
+    return settings | {"imu": imu | {"rate_hz": 1e9 / (slices * slice_ns)}}
 
 
 def message_migrations(bag_format: int, noisy_imus: Iterable[str]) -> dict[str, Migration]:

@@ -12,6 +12,8 @@ from kitti_carla_ros.system.yaml_models import Model, merged
 
 # Flags, launch arguments and parameters that stand for a setting in a group.
 SHORT_NAMES = {key: f"live.{key}" for key in ("real_time_factor", "publish_tf", "lockstep_topic")}
+# Sensors that make no rig by themselves.
+_ADDED_KINDS = ("imu", "gnss", "wheel_odometry", "radar")
 
 
 class StereoPair(ImageSettings):
@@ -20,6 +22,7 @@ class StereoPair(ImageSettings):
     position_m: Position = (0.3, 0.0, 1.7)
     baseline_m: float = Field(default=0.5, gt=0, le=10)
     fov_deg: float = Field(default=FOV_DEG, ge=10, le=150)
+    rate_hz: float | None = Field(default=None, ge=1, le=1000)
 
 
 class ShortRig(Model):
@@ -59,7 +62,8 @@ def with_sensors(typed: Any) -> Any:
 
 
 def names_a_rig(sensors: Any) -> bool:
-    """Whether `sensors` is a rig of its own. With no `type` in it, it changes the rig before it."""
+    """Whether `sensors` is a rig of its own. If not, it changes or adds to the rig before it."""
     if not isinstance(sensors, dict):
         return bool(sensors)
-    return any(not isinstance(sensor, dict) or "type" in sensor for sensor in sensors.values())
+    kinds = (s.get("type") if isinstance(s, dict) else "unknown" for s in sensors.values())
+    return any(kind and str(kind).strip().lower() not in _ADDED_KINDS for kind in kinds)

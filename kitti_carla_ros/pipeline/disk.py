@@ -11,6 +11,7 @@ from kitti_carla_ros.settings.drive import Settings
 
 _BYTES_A_SLICE = 1300  # odometry, TF, IMU and the slice's own header
 _BYTES_AN_OBJECT = 450
+_BYTES_A_DETECTION = 220  # nuScenes has 43, and that layout counts a fifth of an image's bytes
 _SCENERY_OBJECTS = 150
 _BAG_BYTES_A_PIXEL = {"": 3, "depth": 4, "semantic": 1, "instance": 2}
 _SKEWED_BYTES_A_POINT = 20  # a second scan and its times
@@ -23,9 +24,11 @@ def bytes_a_frame(settings: Settings) -> int:
         name: camera.width * camera.height * sum(_BAG_BYTES_A_PIXEL[k] for k in ("", *camera.kinds))
         for name, camera in rig.cameras.items()
     }
-    every = sum(rig.rays.values()), sum(images.values())
+    taken = images | {n: r.columns * r.channels * _BYTES_A_DETECTION for n, r in rig.radars.items()}
+    a_frame = {n: (s.rate_hz or rig.frames_hz) / rig.frames_hz for n, s in rig.triggered.items()}
+    every = sum(rig.rays.values()), sum(size * a_frame[name] for name, size in taken.items())
     shown = (
-        rig.rays[rig.kitti.lidar],
+        rig.rays.get(rig.kitti.lidar, 0),
         sum(images.get(n, 0) for n in (rig.kitti.left, rig.kitti.right)),
     )
     objects = settings.vehicles + settings.cyclists + settings.pedestrians + _SCENERY_OBJECTS

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 class Drive:
     def __init__(self, settings: Settings, outlet: Outlet, *, endless: bool = False) -> None:
         self._settings, self._outlet = settings, outlet
-        self._frames = None if endless else settings.frames
+        self._endless = endless and not settings.laps
+        self._frames = None if endless or settings.laps else settings.frames
         self._sweeps = 0  # sent to their last slice
         self.sweeps_lacking_images = 0
 
@@ -69,12 +70,12 @@ class Drive:
             session,
             lambda: outlet.interrupted,
             lambda why: self._abort(session, why),
-            self._frames is None,
+            self._endless,
         )
         cleanup.callback(run.close)
-        if self._frames and (advice := slow_server_advice(settings, run.ticks_per_s)):
+        if not self._endless and (advice := slow_server_advice(settings, run.ticks_per_s)):
             log.info(advice)
-        planned = run.scene.planned if self._frames and settings.control == "auto" else None
+        planned = run.scene.planned if not self._endless and settings.control == "auto" else None
         start = StartRecord(
             run=outlet.run,
             settings=settings,
@@ -91,7 +92,8 @@ class Drive:
         ending = self._send_sweeps(run, encoder)
         if self._whole:
             return ""
-        log.warning("The drive ends after %d sweeps: %s.", self._sweeps, ending)
+        level = logging.INFO if settings.laps else logging.WARNING
+        log.log(level, "The drive ends after %d sweeps: %s.", self._sweeps, ending)
         return ending
 
     @property
@@ -156,8 +158,7 @@ class SliceEncoder:
         encoders = {n: sensor.encoder(n, rig.geometry, seed) for n, sensor in rig.enabled.items()}
         self._imus = {topics.imu_topic(name): encoders[name] for name in rig.imus}
         self._lidars = [encoders.pop(name) for name in rig.lidars]
-        gnss = start.settings.gnss.encoder(rig.geometry.gnss_frame, seed)
-        self._others = [*encoders.values(), gnss]
+        self._others = list(encoders.values())
 
     def messages(self, part: Slice) -> Iterator[Message]:
         seen = _observation(part)
@@ -186,8 +187,5 @@ class SliceEncoder:
 
 
 def _observation(part: Slice) -> Observation:
-    images = {}
-    if part.capture:
-        stamps_ns = part.capture.record.image_stamps_ns
-        images = {name: (stamps_ns[name], image) for name, image in part.capture.images.items()}
-    return Observation(part.stamp_ns, part.motion, part.points, images, part.ends_sweep)
+    taken = part.capture.taken if part.capture else {}
+    return Observation(part.stamp_ns, part.motion, part.points, taken, part.ends_sweep)

@@ -10,14 +10,15 @@ def bag_notices(settings: Settings) -> list[str]:
         return []
     return [
         f"The bag is kept, since it holds the only copy of {', '.join(names)}. The layouts rosbag "
-        "and nuscenes take every LiDAR and colour image, and odometry also the depth, semantic "
-        "and instance images of KITTI's cameras."
+        "and nuscenes take every LiDAR, radar and colour image, and odometry also the depth, "
+        "semantic and instance images of KITTI's cameras, one a frame."
     ]
 
 
 def drive_notices(settings: Settings) -> list[str]:
     """What will become of the bag and of the split."""
-    driving_s = max(settings.frames * settings.sweep_ns / 1e9 - settings.stand_s, 0)
+    frames = settings.frames_expected()
+    driving_s = max(frames * settings.sweep_ns / 1e9 - settings.stand_s, 0)
     our_driver = settings.control == "auto" and not settings.attach
     most_m = settings.ego.speed_kmh / 3.6 * driving_s if our_driver else None
-    return [*bag_notices(settings), *split_notices(settings.export, settings.frames, most_m)]
+    return [*bag_notices(settings), *split_notices(settings.export, frames, most_m)]

@@ -22,9 +22,10 @@ class Progress:
         now = awake_s()
         if frames and now - self._shown > _EVERY_S:
             self._shown = now
-            total = self._settings.frames
+            total = max(self._settings.frames_expected(), frames)
+            of = f"about {total}" if self._settings.laps else total
             left = timedelta(seconds=round((now - self._began) / frames * (total - frames)))
-            log.info("Frame %d of %d, %s, %s left", frames, total, self._rate(frames), left)
+            log.info("Frame %d of %s, %s, %s left", frames, of, self._rate(frames), left)
 
     def summary(self, folder: Path, manifest: dict[str, Any]) -> str:
         frames, settings = manifest["frames_written"], self._settings

@@ -36,14 +36,16 @@ _SPARE_CORES, _SPARE_SWEEP_S = 4, 1.0
 def prepare_recording(folder: Path, settings: Settings) -> None:
     """Refuses a disk with no room, and says what must be known before the drive."""
     fit = frames_that_fit(folder, settings)
-    need_gb = settings.frames * bytes_a_frame(settings) / 1e9
+    frames = settings.frames_expected()
+    need_gb = frames * bytes_a_frame(settings) / 1e9
     if fit <= 0:
         raise KittiCarlaError(
             f"the disk of {folder} has no room for this recording ({need_gb:.1f} GB) beyond the "
             f"{settings.bag.keep_free_gb:g} GB of bag.keep_free_gb. Free some space."
         )
-    log.info("Recording %d frames into %s needs up to %.1f GB.", settings.frames, folder, need_gb)
-    if fit < settings.frames:
+    count = f"about {frames}" if settings.laps else frames
+    log.info("Recording %s frames into %s needs up to %.1f GB.", count, folder, need_gb)
+    if fit < frames:
         log.warning("The disk may hold only %d of them; recording stops before it is full.", fit)
     for notice in drive_notices(settings):
         log.warning(notice)
@@ -138,7 +140,7 @@ class Recorder:
         log.info(self._progress.summary(self._folder, manifest))
         if manifest["outcome"] == "interrupted":
             return INTERRUPTED
-        # A complete drive has a reason only where the road ended before the frames did.
+        # A complete drive has a reason only where its road or its laps ended.
         enough = manifest["frames_written"] >= (1 if manifest["reason"] else settings.frames)
         return 0 if manifest["outcome"] == "complete" and enough else 1
 

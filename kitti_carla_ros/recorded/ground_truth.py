@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 class GroundTruth:
     trajectory: Trajectory  # of base_link, as recorded: one pose a slice, on the bag's clock
     T_base_frames: dict[str, Array]  # `T_base_frame` by the frame's name
-    lidar_frame: str  # of KITTI's LiDAR
+    lidar_frame: str  # of KITTI's LiDAR; base_link in a rig without one
     frame_stamps_ns: Array  # (N,) int64: the instant of each frame that the layouts hold
 
 
@@ -102,7 +102,7 @@ def _from_bag(bag: Bag) -> GroundTruth:
     return GroundTruth(
         Trajectory(stamps_ns, pose_matrix(xyz_quat[:, :3], xyz_quat[:, 3:])),
         start.rig.geometry.frames(),
-        start.rig.lidars[start.rig.kitti.lidar].frame,
+        next((lidar.frame for lidar in start.rig.lidars.values()), "base_link"),
         frame_stamps_ns,
     )
 

@@ -9,9 +9,14 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import Collision, TrueLight, TrueObject
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.migrations import BAG_FORMAT
-from kitti_carla_ros.migrations.bags import Migration, message_migrations, timing_in
+from kitti_carla_ros.migrations.bags import (
+    Migration,
+    message_migrations,
+    timing_in,
+    with_rounded_imu,
+)
 from kitti_carla_ros.settings.drive import Settings
-from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.settings.rig import RigSettings, with_receiver
 from kitti_carla_ros.settings.route_file import RouteFile
 
 Outcome = Literal["complete", "interrupted", "failed"]
@@ -46,7 +51,7 @@ class StartRecord(BaseModel):
 
     @property
     def timing(self) -> Timing:
-        """The first LiDAR's timing."""
+        """The drive's timing, with the first LiDAR's columns."""
         return timing_in(self.kitti_carla_bag_format, self.settings.timing, self.settings.step_ns)
 
     @property
@@ -68,8 +73,18 @@ class StartRecord(BaseModel):
     def _with_rig(cls, values: Any) -> Any:
         """Formats 1 and 2 have only the settings, which then describe the whole rig."""
         if isinstance(values, dict) and "rig" not in values and "settings" in values:
-            return values | {"rig": Settings.model_validate(values["settings"]).rig}
+            slice_ns = Settings.model_validate(values["settings"]).timing.slice_ns
+            as_run = Settings.model_validate(with_rounded_imu(values["settings"], slice_ns))
+            return values | {"rig": as_run.rig}
         return values
+
+    @model_validator(mode="after")
+    def _with_receiver(self) -> "StartRecord":
+        """Before format 6 only the settings describe the GNSS receiver."""
+        if self.rig.gnss_name not in self.rig.sensors:
+            sensors = with_receiver(self.rig.sensors, self.settings.gnss)
+            self.rig = RigSettings.model_construct(sensors=sensors, kitti=self.rig.kitti)
+        return self
 
 
 class EndRecord(BaseModel):
@@ -83,9 +98,11 @@ class EndRecord(BaseModel):
 
 class FrameRecord(BaseModel):
     sweep: int
-    camera_ns: int  # the left image's tick; mid-sweep without one
-    image_stamps_ns: dict[str, int]
-    missing: list[str]  # images that the server never sent
+    camera_ns: int  # the tick of the left image that is nearest mid-sweep; or else mid-sweep
+    image_stamps_ns: dict[str, int]  # by stream, of the image that is nearest to that
+    # All of this sweep's stamps, for each radar and each image stream with a rate of its own.
+    series_ns: dict[str, list[int]] = {}
+    missing: list[str]  # streams and radars of which the server has lost a measurement
     seam_deg: float  # how far the sweep's start has drifted clockwise from the rear
     objects: list[TrueObject]
     occlusion_ns: int | None = None  # of the depth image that occlusion was measured on

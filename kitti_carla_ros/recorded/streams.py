@@ -24,7 +24,8 @@ class Streams:
     """Decodes the messages that samples are made of, and feeds them to an assembler."""
 
     def __init__(self, start: StartRecord, *, with_images: bool) -> None:
-        self.assembler = Assembler(start.timings, with_images=with_images)
+        """Without images it reads no radar either."""
+        self.assembler = Assembler(start.timing, start.timings, start.rig, with_images=with_images)
         self.seam_deg = 0.0
         self.warnings: list[str] = []  # that came up during the drive
         self.collisions: list[Collision] | None = None  # None while no record has told
@@ -34,7 +35,13 @@ class Streams:
             topics.FRAMES: self._read_record,
         }
         for stream in start.rig.streams if with_images else ():
-            self.readers[topics.image_topic(stream)] = partial(self._read_image, stream)
+            self.readers[topics.image_topic(stream)] = partial(
+                self._read_taken, stream, cdr.decode_image
+            )
+        for radar in start.rig.radars if with_images else ():
+            self.readers[topics.radar_topic(radar)] = partial(
+                self._read_taken, radar, cdr.decode_radar
+            )
 
     def _read_slice(self, lidar: str, data: cdr.Data) -> None:
         self.assembler.add_slice(lidar, *cdr.decode_slice(data))
@@ -47,15 +54,17 @@ class Streams:
             self.collisions = (self.collisions or []) + record.collisions
         self.assembler.add_record(record)
 
-    def _read_image(self, stream: str, data: cdr.Data) -> None:
-        self.assembler.add_image(stream, *cdr.decode_image(data))
+    def _read_taken(
+        self, stream: str, decode: Callable[[cdr.Data], tuple[int, Array]], data: cdr.Data
+    ) -> None:
+        self.assembler.add_taken(stream, *decode(data))
 
 
 class ReadingStreams:
     """Keeps the readings that belong to no one sample, such as an IMU's, until the end."""
 
     def __init__(self, start: StartRecord) -> None:
-        self._imus = list(start.rig.imus)
+        self._rig = start.rig
         self._spools: dict[str, Spool] = {}
         self.readers: Readers = {}
         for name, topic in rig_topics(start.rig).items():
@@ -65,12 +74,13 @@ class ReadingStreams:
 
     def readings(self) -> Readings:
         imus = {}
-        for name in self._imus:
+        for name in self._rig.imus:
             own, of_bias = self._rows(topics.imu_topic(name)), topics.bias_topic(name)
             bias = self._rows(of_bias) if of_bias in self._spools else own[:0]
             measured, bias = (rows[_IMU_FIELDS].astype(IMU_ROW) for rows in (own, bias))
             imus[name] = ImuReadings(measured, bias, own["quat_xyzw"])
-        return Readings(imus, self._rows(topics.GNSS))
+        wheels = {name: self._rows(topics.wheels_topic(name)) for name in self._rig.wheels}
+        return Readings(imus, self._rows(self._rig.gnss_name), wheels)
 
     def _rows(self, topic: str) -> Array:
         """In order of time, and each once."""

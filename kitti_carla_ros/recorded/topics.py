@@ -1,11 +1,12 @@
 """The topics of a recording, and how many messages each must hold."""
 
+import math
+
 from kitti_carla_ros.bags.naming import TF, TF_STATIC, TopicSpec
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.core.topics import FRAMES, GNSS, ODOMETRY
+from kitti_carla_ros.core.topics import FRAMES, ODOMETRY
 from kitti_carla_ros.recorded.assembly import WINDOW_SWEEPS
-from kitti_carla_ros.sensors.base import Topic
-from kitti_carla_ros.sensors.gnss import GNSS_TOPIC
+from kitti_carla_ros.sensors.base import EVERY_SLICE, Topic
 from kitti_carla_ros.settings.rig import RigSettings
 
 STRING = "std_msgs/msg/String"
@@ -18,18 +19,25 @@ TF_SPECS = {
 
 def rig_topics(rig: RigSettings) -> dict[str, Topic]:
     """What the bridge publishes for the recorder, in the order in which that reads it."""
-    topics = {ODOMETRY: Topic("nav_msgs/msg/Odometry", True), FRAMES: Topic(STRING, False)}
+    topics = {ODOMETRY: Topic("nav_msgs/msg/Odometry", EVERY_SLICE), FRAMES: Topic(STRING, None)}
     for name, sensor in rig.enabled.items():
         topics |= sensor.topics(name)
-    return topics | {GNSS: GNSS_TOPIC}
+    return topics
 
 
 def data_topics(rig: RigSettings, timing: Timing) -> dict[str, TopicSpec]:
     """Those topics, each deep enough for all that the bridge can be ahead."""
-    sweeps = WINDOW_SWEEPS + 1
     return {
-        name: TopicSpec(
-            topic.msgtype, sweeps * (timing.slices_per_sweep if topic.every_slice else 1)
-        )
+        name: TopicSpec(topic.msgtype, (WINDOW_SWEEPS + 1) * _most_a_sweep(topic, timing))
         for name, topic in rig_topics(rig).items()
     }
+
+
+def _most_a_sweep(topic: Topic, timing: Timing) -> int:
+    if topic.rate_hz is None:
+        return 1
+    if topic.rate_hz == EVERY_SLICE:
+        return timing.slices_per_sweep
+    # Readings are small, and tools that fetch them in bursts need the depth.
+    least = timing.slices_per_sweep if topic.row else 0
+    return max(least, math.ceil(topic.rate_hz * timing.sweep_ns / 1e9) + 1)

@@ -1,7 +1,7 @@
 """A camera: its lens, and its colour, depth, semantic and instance images."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import IMAGE_KINDS, MAX_IMAGE_SIDE_PX, stream_name
 from kitti_carla_ros.core.topics import image_topic, info_topic, optical_frame
-from kitti_carla_ros.sensors.base import Encoder, Message, Observation, Sensor, Topic
+from kitti_carla_ros.sensors.base import Encoder, Message, Observation, Topic, Triggered
 from kitti_carla_ros.system.yaml_models import Model
 
 if TYPE_CHECKING:
@@ -29,9 +29,13 @@ class ImageSettings(Model):
     semantic: bool = False
     instance: bool = False
     enabled: bool = True
+    readout_s: float = Field(default=0.0, ge=0, le=0.1)  # from its first row to its last
+    noise_levels: float = Field(default=0.0, ge=0, le=100)  # of the 255
 
 
-class CameraSettings(Sensor, ImageSettings):
+class CameraSettings(Triggered, ImageSettings):
+    ERRORS = ("noise_levels",)
+
     type: Literal["camera"] = "camera"
     fov_deg: float | None = Field(default=None, ge=10, le=220)
     fx: float | None = Field(default=None, ge=5, le=1e6)
@@ -64,9 +68,22 @@ class CameraSettings(Sensor, ImageSettings):
     def topics(self, name: str) -> dict[str, Topic]:
         images = (image_topic(stream_name(name, kind)) for kind in ("", *self.kinds))
         return {
-            **dict.fromkeys(images, Topic("sensor_msgs/msg/Image", False)),
-            info_topic(name): Topic("sensor_msgs/msg/CameraInfo", False),
+            **dict.fromkeys(images, Topic("sensor_msgs/msg/Image", self.rate_hz)),
+            info_topic(name): Topic("sensor_msgs/msg/CameraInfo", self.rate_hz),
         }
+
+    def errors(self, seed: Sequence[int]) -> Callable[[int, Array], Array]:
+        """A function that adds pixel noise to the colour image of a stamp."""
+
+        def add(stamp_ns: int, image: Array) -> Array:
+            if not self.noise_levels:
+                return image
+            noisy = np.random.default_rng([*seed, stamp_ns]).standard_normal(image.shape, "f4")
+            noisy *= self.noise_levels
+            noisy += image
+            return np.asarray(noisy.round().clip(0, 255), np.uint8)
+
+        return add
 
     def encoder(self, name: str, rig: "Rig", seed: int) -> Encoder:
         from kitti_carla_ros.bags.messages import encode_camera_info
@@ -74,13 +91,15 @@ class CameraSettings(Sensor, ImageSettings):
         frame, (_, R, P) = optical_frame(self.frame), rig.camera_matrices(name)
         info = encode_camera_info(0, frame, rig.cameras[name], R, P)
         streams = [stream_name(name, kind) for kind in ("", *self.kinds)]
+        with_noise = self.errors([seed, 6, list(rig.cameras).index(name)])
 
         def encode(seen: Observation) -> Iterator[Message]:
-            for stream in filter(seen.images.__contains__, streams):
-                stamp_ns, image = seen.images[stream]
-                if stream == name:
-                    yield info_topic(name), cdr.with_stamp(info, stamp_ns)
-                yield image_topic(stream), cdr.encode_image(stamp_ns, frame, image)
+            for stream in filter(seen.taken.__contains__, streams):
+                for stamp_ns, image in seen.taken[stream].items():
+                    if stream == name:
+                        yield info_topic(name), cdr.with_stamp(info, stamp_ns)
+                        image = with_noise(stamp_ns, image)
+                    yield image_topic(stream), cdr.encode_image(stamp_ns, frame, image)
 
         return encode
 

@@ -12,7 +12,7 @@ from kitti_carla_ros.core.objects import Vector
 from kitti_carla_ros.core.quaternions import rotate
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.topics import slices_topic
-from kitti_carla_ros.sensors.base import Encoder, Position, Sensor, Topic
+from kitti_carla_ros.sensors.base import EVERY_SLICE, Encoder, Position, Sensor, Topic
 from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS, PATTERN_MODELS
 from kitti_carla_ros.sensors.lidar_patterns import PATTERNS, Pattern
 from kitti_carla_ros.system.yaml_models import Model, chosen_names, listed, suggestion
@@ -139,7 +139,7 @@ class LidarSettings(Sensor):
         return lines
 
     def topics(self, name: str) -> dict[str, Topic]:
-        return {slices_topic(name): Topic("sensor_msgs/msg/PointCloud2", True)}
+        return {slices_topic(name): Topic("sensor_msgs/msg/PointCloud2", EVERY_SLICE)}
 
     def encoder(self, name: str, rig: "Rig", seed: int) -> Encoder:
         topic, frame = slices_topic(name), self.frame

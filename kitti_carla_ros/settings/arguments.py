@@ -101,7 +101,7 @@ class Options(Model):
 def _setting_fields() -> dict[str, FieldInfo]:
     fields = fields_of(Settings)
     groups = {name.rpartition(".")[0] for name in fields}
-    fixed = ("format_version", "sensors", "lidar.type", "imu.type")
+    fixed = ("format_version", "sensors", "lidar.type", "imu.type", "gnss.type")
     leaves = {name: field for name, field in fields.items() if name not in {*groups, *fixed}}
     return leaves | {short: fields[name] for short, name in SHORT_NAMES.items()}
 

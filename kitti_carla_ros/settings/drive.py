@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.timing import Timing, slice_ns_of
+from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.migrations import SETTINGS_FORMAT
@@ -20,10 +20,12 @@ from kitti_carla_ros.settings.rig import (
     KittiSensors,
     RigSettings,
     choose_kitti,
+    frames_hz,
     read_sensors,
     require_possible,
     require_stereo_pair,
     resolve,
+    with_receiver,
 )
 from kitti_carla_ros.settings.ros_bridge_objects import settings_of_objects
 from kitti_carla_ros.settings.route_file import is_file, read_route
@@ -41,7 +43,11 @@ _REPLACES = {
     "points_per_second": ("columns",),
     "fov_deg": ("fx", "fy"),
     "fx": ("fov_deg",),
+    "laps": ("frames",),
+    "frames": ("laps",),
 }
+LAP_OVERLAP_M = 25.0  # driven after the last lap, so that it closes too
+_MEAN_SPEED_SHARE = 0.6  # of the speed aimed for, with turns and lights
 _BYTES_A_PIXEL = 50  # of each image stream, in all processes together
 _PERIOD_TOLERANCE = 2e-5  # a step is typed to six digits, and kept in whole nanoseconds
 
@@ -90,6 +96,7 @@ class Settings(Export):
 
     format_version: int = SETTINGS_FORMAT
     frames: int = Field(default=200, ge=1, le=999_999, description="KITTI frames, one a sweep")
+    laps: int = Field(default=0, ge=0, le=1000, description="of a loop, in place of frames")
     carla: str = Field(default="auto", description="the server: auto, embedded or HOST[:PORT]")
     town: str = Field(default="", description="a map's name or an OpenDRIVE file")
     weather: Weather = Field(default=DEFAULT_PRESET, description="as in WetNoon,fog_density=40")
@@ -124,24 +131,31 @@ class Settings(Export):
 
     @property
     def sweep_ns(self) -> int:
-        return self.step_ns * round(1 / (self._main_lidar.rotation_hz * self.simulation.step_s))
+        return self.step_ns * round(1 / (self._frames_hz * self.simulation.step_s))
 
     @property
     def timing(self) -> Timing:
         """The first LiDAR's timing in a new drive. A recording has its own, in its start record."""
         timing = Timing.of(self.step_ns, self.sweep_ns // self.step_ns)
-        return timing.with_rate(self._main_lidar.columns_per_s)
+        lidar = self.sensors.get(choose_kitti(self.sensors, self.kitti).lidar)
+        return timing.with_rate(lidar.columns_per_s) if isinstance(lidar, LidarSettings) else timing
 
     @property
     def rig(self) -> RigSettings:
         """Resolves the rig anew, so keep the result."""
-        return resolve(self.sensors, self.kitti, self.timing)
+        return resolve(with_receiver(self.sensors, self.gnss), self.kitti, self.timing)
 
     @property
-    def _main_lidar(self) -> LidarSettings:
-        lidar = self.sensors[choose_kitti(self.sensors, self.kitti).lidar]
-        assert isinstance(lidar, LidarSettings)
-        return lidar
+    def _frames_hz(self) -> float:
+        return frames_hz(self.sensors, self.kitti)
+
+    def frames_expected(self) -> int:
+        """The frames to record. With `laps` it is a guess."""
+        if not self.laps:
+            return self.frames
+        way_m = self.laps * self.route_length_m + LAP_OVERLAP_M
+        seconds = self.stand_s + way_m / (_MEAN_SPEED_SHARE * self.ego.speed_kmh / 3.6)
+        return round(seconds * self._frames_hz)
 
     @property
     def seed_of_route(self) -> int:
@@ -167,21 +181,34 @@ class Settings(Export):
 
     @property
     def only_in_bag(self) -> list[str]:
-        """The LiDARs and image streams that none of the layouts holds."""
+        """The LiDARs, radars and image streams that none of the layouts holds whole."""
         rig = self.rig
         held = set().union(*(layout_named(name).holds(rig.geometry) for name in self.layouts))
-        return [name for name in (*rig.lidars, *rig.streams) if name not in held]
+        return [name for name in (*rig.lidars, *rig.radars, *rig.streams) if name not in held]
 
     @model_validator(mode="before")
     @classmethod
     def _with_sensors(cls, typed: Any) -> Any:
         return with_sensors(typed)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_loop(cls, typed: Any) -> Any:
+        laps = isinstance(typed, dict) and str(typed.get("laps") or 0).strip() != "0"
+        return typed | {"route": typed.get("route") or "loop"} if laps else typed
+
+    @model_validator(mode="after")
+    def _drivable_laps(self) -> "Settings":
+        if self.laps and self.frames != _default("frames"):
+            raise ValueError("laps and frames both say when the drive ends; leave one out")
+        if self.laps and not (self.control == "auto" and self.ego.speed_kmh):
+            raise ValueError("laps are for our own driver; set control: auto and an ego.speed_kmh")
+        return self
+
     @field_validator("sensors", mode="before")
     @classmethod
-    def _each_sensor(cls, typed: Any, info: ValidationInfo) -> Any:
-        step_ns = round(info.data.get("simulation", SimulationSettings()).step_s * 1e9)
-        return read_sensors(typed, slice_ns_of(step_ns))
+    def _each_sensor(cls, typed: Any) -> Any:
+        return read_sensors(typed)
 
     @model_validator(mode="after")
     def _one_world(self) -> "Settings":
@@ -204,10 +231,10 @@ class Settings(Export):
 
     @model_validator(mode="after")
     def _possible(self) -> "Settings":
-        step_s, period_s = self.simulation.step_s, 1 / self._main_lidar.rotation_hz
+        step_s, period_s = self.simulation.step_s, 1 / self._frames_hz
         if abs(self.sweep_ns / 1e9 / period_s - 1) > _PERIOD_TOLERANCE:
             raise ValueError(
-                f"simulation.step_s {step_s:g} does not divide the LiDAR's period of "
+                f"simulation.step_s {step_s:g} does not divide the frames' period of "
                 f"{period_s:g} s, so sweeps would overlap or have gaps; use a step that does, "
                 f"such as {period_s / 100:g} or {period_s / 10:g}"
             )
@@ -216,13 +243,31 @@ class Settings(Export):
             require_stereo_pair(rig)
         if not self.layouts and not self.bag.keep:
             raise ValueError("with no layouts and no bag nothing would be left; keep one of them")
-        for name in self.layouts if rig.kitti.left not in rig.cameras else ():
-            if layout_named(name).needs_left_camera:
-                raise ValueError(
-                    f"the {name} layout labels what the left camera sees; set cameras.enabled, "
-                    "add a camera to sensors, or drop that layout"
-                )
+        for name in self.layouts:
+            _require_fit(name, rig)
         return self
+
+
+def _require_fit(name: str, rig: RigSettings) -> None:
+    """Raises ValueError if the rig cannot fill that layout."""
+    layout, left = layout_named(name), rig.cameras.get(rig.kitti.left)
+    if layout.needs_left_camera and not left:
+        raise ValueError(
+            f"the {name} layout labels what the left camera sees; set cameras.enabled, "
+            "add a camera to sensors, or drop that layout"
+        )
+    if layout.needs_left_camera and left and (left.rate_hz or rig.frames_hz) < rig.frames_hz:
+        raise ValueError(
+            f"the {name} layout labels an image of {rig.kitti.left} in each frame; raise its "
+            f"rate_hz to {rig.frames_hz:g} or more, or drop that layout"
+        )
+    needs = (layout.needs_lidar, rig.lidars), (layout.needs_imu, rig.imus)
+    # Only then, since the rig's geometry waits for OpenCV.
+    if any(needed and not had for needed, had in (*needs, (layout.needs_camera, rig.cameras))):
+        raise ValueError(
+            f"the {name} layout needs {layout.lacks(rig.geometry)}; add that to sensors, or drop "
+            "that layout"
+        )
 
 
 def _default(key: str) -> Any:
@@ -254,6 +299,8 @@ def load_settings(*layers: str | Path | Mapping[str, Any] | None) -> Settings:
         return settings
     path = Path(settings.route).expanduser().absolute()
     route_file = read_route(path)  # also so that a faulty one is refused before anything starts
+    if settings.laps and not route_file.loop:
+        raise KittiCarlaError(f"laps need a loop; add `loop: true` to {path}, or leave laps out.")
     town = settings.town if settings.attach else settings.town or route_file.town
     return settings.model_copy(update={"route": str(path), "town": town})
 

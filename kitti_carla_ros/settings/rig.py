@@ -13,12 +13,15 @@ from pydantic import SerializeAsAny, ValidationError, field_validator
 from kitti_carla_ros.core.geometry import T_BODY_OPTICAL, Array, invert
 from kitti_carla_ros.core.sample import IMAGE_KINDS, stream_name
 from kitti_carla_ros.core.timing import Timing
-from kitti_carla_ros.core.topics import RESERVED_NAMES, WORLD_FRAMES
+from kitti_carla_ros.core.topics import GNSS, RESERVED_NAMES, WORLD_FRAMES
 from kitti_carla_ros.sensors import KINDS
-from kitti_carla_ros.sensors.base import Sensor
+from kitti_carla_ros.sensors.base import Sensor, Triggered
 from kitti_carla_ros.sensors.camera import CameraSettings
+from kitti_carla_ros.sensors.gnss import GnssSettings
 from kitti_carla_ros.sensors.imu import ImuSettings
 from kitti_carla_ros.sensors.lidar import LidarSettings
+from kitti_carla_ros.sensors.radar import RadarSettings
+from kitti_carla_ros.sensors.wheel_odometry import WheelOdometrySettings
 from kitti_carla_ros.system.yaml_models import Model, problems, suggestion
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 MAX_SENSORS = 64
 MAX_RAYS_PER_SWEEP = 2_000_000  # of one LiDAR
 MAX_RAYS_PER_RIG = 5_000_000
+_FRAMES_HZ, _REACH_M = 10.0, 80.0  # of a rig without a LiDAR
+_PLACED_BY_DEFAULT = ("imu", "gnss", "wheel_odometry")
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 TAKEN_ENDINGS = tuple(f"_{word}" for word in (*IMAGE_KINDS, "optical"))
 S = TypeVar("S")
@@ -61,7 +66,7 @@ class RigSettings(Model):
     def lidars(self) -> dict[str, LidarSettings]:
         """The LiDARs, with KITTI's first."""
         lidars = _of_type(self.sensors, LidarSettings)
-        return {self.kitti.lidar: lidars[self.kitti.lidar]} | lidars
+        return dict(sorted(lidars.items(), key=lambda item: item[0] != self.kitti.lidar))
 
     @cached_property
     def cameras(self) -> dict[str, CameraSettings]:
@@ -72,6 +77,27 @@ class RigSettings(Model):
     @cached_property
     def imus(self) -> dict[str, ImuSettings]:
         return _of_type(self.sensors, ImuSettings)
+
+    @cached_property
+    def radars(self) -> dict[str, RadarSettings]:
+        return _of_type(self.sensors, RadarSettings)
+
+    @cached_property
+    def wheels(self) -> dict[str, WheelOdometrySettings]:
+        return _of_type(self.sensors, WheelOdometrySettings)
+
+    @cached_property
+    def gnss_name(self) -> str:
+        return next(iter(_of_type(self.sensors, GnssSettings)), GNSS)
+
+    @cached_property
+    def triggered(self) -> dict[str, Triggered]:
+        """The cameras that are enabled, and the radars."""
+        return {**self.cameras, **self.radars}
+
+    @cached_property
+    def frames_hz(self) -> float:
+        return frames_hz(self.lidars, self.kitti)
 
     @cached_property
     def streams(self) -> tuple[str, ...]:
@@ -86,7 +112,9 @@ class RigSettings(Model):
 
     @property
     def reach_m(self) -> float:
-        return max(lidar.range_m for lidar in self.lidars.values())
+        """How far the rays reach."""
+        ranges_m = [lidar.range_m for lidar in self.lidars.values()] or [_REACH_M]
+        return max(ranges_m + [radar.range_m for radar in self.radars.values()])
 
     @property
     def rays(self) -> dict[str, int]:
@@ -104,9 +132,10 @@ class RigSettings(Model):
         from kitti_carla_ros.core.rig import Rig
 
         lidars = {name: lidar.T_base_sensor for name, lidar in self.lidars.items()}
+        T_base_lidar = lidars.get(self.kitti.lidar, np.eye(4))
         views = {
             name: View(
-                invert(camera.T_base_sensor @ T_BODY_OPTICAL) @ lidars[self.kitti.lidar],
+                invert(camera.T_base_sensor @ T_BODY_OPTICAL) @ T_base_lidar,
                 camera.K,
                 (camera.width, camera.height),
                 camera.distortion_model,
@@ -120,10 +149,22 @@ class RigSettings(Model):
         rig = rig.without_cameras([name for name in views if name not in self.cameras])
         channels = {name: lidar.channels for name, lidar in self.lidars.items()}
         frame_ids = {name: sensor.frame for name, sensor in self.sensors.items()}
-        return replace(rig, T_base_gnss=np.eye(4), channels=channels, frame_ids=frame_ids)
+        gnss = self.sensors.get(self.gnss_name)
+        own_rates_hz = {name: s.rate_hz for name, s in self.triggered.items() if s.rate_hz}
+        return replace(
+            rig,
+            T_base_gnss=gnss.T_base_sensor if gnss else np.eye(4),
+            gnss_name=self.gnss_name,
+            radars={name: radar.T_base_sensor for name, radar in self.radars.items()},
+            wheels={name: wheels.T_base_sensor for name, wheels in self.wheels.items()},
+            channels=channels,
+            frame_ids=frame_ids,
+            rates_hz={"": self.frames_hz} | own_rates_hz,
+            readouts_s={name: c.readout_s for name, c in self.cameras.items() if c.readout_s},
+        )
 
 
-def read_sensors(typed: Any, slice_ns: int | None = None) -> Any:
+def read_sensors(typed: Any) -> Any:
     """Validates what the user typed under `sensors`, one sensor at a time for clearer errors."""
     if not isinstance(typed, dict):
         raise ValueError("write each as NAME: {type: lidar, ...}, one below the other")
@@ -136,18 +177,16 @@ def read_sensors(typed: Any, slice_ns: int | None = None) -> Any:
                 f"{name!r} cannot name a topic. Use up to 50 small letters, digits and single "
                 "underscores, with a letter first, as in front_left"
             )
-        if name in RESERVED_NAMES or name.endswith(TAKEN_ENDINGS):
-            raise ValueError(f"{name} is, or ends like, a name of ours; choose another")
         values = values.model_dump() if isinstance(values, Model) else values
         kind = str(values.get("type")).strip().lower() if isinstance(values, dict) else ""
+        if (name in RESERVED_NAMES and not name == kind == GNSS) or name.endswith(TAKEN_ENDINGS):
+            raise ValueError(f"{name} is, or ends like, a name of ours; choose another")
         if kind not in KINDS:
             raise ValueError(f"{name} needs a type. {suggestion(kind, KINDS)}")
-        if kind != "imu" and values.get("position_m") is None:
+        if kind not in _PLACED_BY_DEFAULT and values.get("position_m") is None:
             raise ValueError(f"{name} needs a position_m: [forward, left, up]")
         try:
-            sensors[name] = KINDS[kind].model_validate(
-                values | {"type": kind}, context={"slice_ns": slice_ns}
-            )
+            sensors[name] = KINDS[kind].model_validate(values | {"type": kind})
         except ValidationError as error:
             raise ValueError(f"in {name}, {'; '.join(problems(KINDS[kind], error))}") from None
     return sensors
@@ -156,8 +195,8 @@ def read_sensors(typed: Any, slice_ns: int | None = None) -> Any:
 def choose_kitti(sensors: Mapping[str, Sensor], given: KittiSensors) -> KittiSensors:
     """Fills in what is not given: the first LiDAR; `left` and `right`, or the first camera."""
     lidars, cameras = _of_type(sensors, LidarSettings), _of_type(sensors, CameraSettings)
-    if not lidars:
-        raise ValueError("the rig has no LiDAR, whose sweeps are the frames; add one to sensors")
+    if not (lidars or any(camera.enabled for camera in cameras.values())):
+        raise ValueError("the rig has neither a LiDAR nor an enabled camera; add one to sensors")
     for key, known in (("lidar", lidars), ("left", cameras), ("right", cameras)):
         if (name := getattr(given, key)) and name not in known:
             hint = suggestion(name, known) if known else "Leave it out."
@@ -172,11 +211,29 @@ def choose_kitti(sensors: Mapping[str, Sensor], given: KittiSensors) -> KittiSen
         left = enabled[0]
     if enabled and left not in enabled:
         raise ValueError(f"kitti.left names {left}, which is not enabled")
-    return KittiSensors(lidar=given.lidar or next(iter(lidars)), left=left, right=right)
+    return KittiSensors(lidar=given.lidar or next(iter(lidars), ""), left=left, right=right)
+
+
+def frames_hz(sensors: Mapping[str, Sensor], kitti: KittiSensors) -> float:
+    """The rate of the frames, which are the LiDARs' sweeps."""
+    lidars = _of_type(sensors, LidarSettings)
+    lidar = lidars.get(kitti.lidar) or next(iter(lidars.values()), None)
+    return lidar.rotation_hz if lidar else _FRAMES_HZ
+
+
+def with_receiver(sensors: Mapping[str, Sensor], usual: GnssSettings) -> dict[str, Sensor]:
+    """The sensors, with the GNSS receiver that every rig has."""
+    if not (own := list(_of_type(sensors, GnssSettings))):
+        return {**sensors, GNSS: usual}
+    if len(own) > 1:
+        raise ValueError(f"a rig has one GNSS receiver; leave out {own[1]}")
+    if usual != GnssSettings():
+        raise ValueError(f"sensors.{own[0]} replaces gnss; move the keys of gnss there")
+    return dict(sensors)
 
 
 def resolve(sensors: Mapping[str, Sensor], kitti: KittiSensors, timing: Timing) -> RigSettings:
-    """The rig as it runs: CARLA casts whole columns a tick, and an IMU reads whole slices."""
+    """The rig as it runs: CARLA casts whole columns a tick."""
     resolved = {
         name: sensor.model_copy(update={"frame": sensor.frame or name, **sensor.rounded(timing)})
         for name, sensor in sensors.items()
@@ -205,11 +262,28 @@ def require_possible(rig: RigSettings, timing: Timing) -> None:
         )
     if len({lidar.rotation_hz for lidar in rig.lidars.values()}) > 1:
         raise ValueError("the LiDARs share their sweeps, so give them all one rotation_hz")
-    frames = [*WORLD_FRAMES, *(sensor.frame for sensor in rig.sensors.values())]
+    for name, sensor in rig.triggered.items():
+        _require_possible_rate(name, sensor, timing)
+    frames = [*WORLD_FRAMES, *(sensor.frame or name for name, sensor in rig.sensors.items())]
+    frames += [f"{wheels.frame}_odom" for wheels in rig.wheels.values()]
     frames += [f"{camera.frame}_optical" for camera in rig.cameras.values()]
     for frame, count in Counter(frames).items():
         if count > 1:
             raise ValueError(f"the frame {frame} is used twice; give each sensor its own")
+
+
+def _require_possible_rate(name: str, sensor: Triggered, timing: Timing) -> None:
+    period_s = sensor.period_ticks(timing) * timing.tick_ns / 1e9
+    if sensor.period_ticks(timing) < 1:
+        raise ValueError(
+            f"{name} cannot fire at {sensor.rate_hz:g} Hz, since the server makes "
+            f"{1e9 / timing.tick_ns:g} ticks a second; lower its rate_hz, or simulation.step_s"
+        )
+    if isinstance(sensor, CameraSettings) and sensor.readout_s > period_s + 1e-6:
+        raise ValueError(
+            f"the readout_s of {name} is longer than the {period_s:.4g} s between its images; "
+            "lower it, or its rate_hz"
+        )
 
 
 def require_stereo_pair(rig: RigSettings) -> None:
@@ -225,6 +299,11 @@ def require_stereo_pair(rig: RigSettings) -> None:
         raise ValueError(
             f"{rig.kitti.right} does not look the same way as {rig.kitti.left} from its right, so "
             "they are no stereo pair for KITTI; name the one to show as kitti: {left: NAME}"
+        )
+    if len({camera.rate_hz for camera in (left, right) if isinstance(camera, Triggered)}) > 1:
+        raise ValueError(
+            f"{rig.kitti.left} and {rig.kitti.right} are KITTI's stereo pair, and must fire "
+            "together; give them one rate_hz, or name the one to show as kitti: {left: NAME}"
         )
 
 

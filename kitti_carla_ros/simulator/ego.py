@@ -10,7 +10,7 @@ import carla
 from kitti_carla_ros.core.centre_of_mass import CentreOfMass
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.objects import Vector
-from kitti_carla_ros.core.quaternions import conjugate, multiply, rotate
+from kitti_carla_ros.core.quaternions import Quat, conjugate, multiply, rotate
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.simulator.axes import quat_of, spin_of, vector_of
 from kitti_carla_ros.simulator.lidars import scanner_quat
@@ -99,23 +99,36 @@ class EgoTracker:
         # Unreal's angles are least exact near a pitch of 90 degrees, so take the levellest LiDAR.
         quats = {n: scanner_quat(lidar, settings.timing) for n, lidar in session.rig.lidars.items()}
         rises = {name: abs(rotate(quat, (1, 0, 0))[2]) for name, quat in quats.items()}
-        self.lidar = min(rises, key=rises.__getitem__)
-        self._upright = rises[self.lidar] > _STEEPEST_RISE
-        self._lidar_base = session.rig.lidars[self.lidar].beam_origin_m
-        self._quat_sensor_base = conjugate(quats[self.lidar])
+        self.lidar = min(rises, key=rises.__getitem__, default="")
+        if self.lidar:
+            self._upright = rises[self.lidar] > _STEEPEST_RISE
+            self._lidar_base = session.rig.lidars[self.lidar].beam_origin_m
+            self._quat_sensor_base = conjugate(quats[self.lidar])
         self._origin_map: Vector = (0.0, 0.0, 0.0)
         self._tick_s = settings.timing.tick_ns / 1e9
         self._before: carla.ActorSnapshot | None = None
         self._unexplained_m = 0.0
         self.centre_of_mass = CentreOfMass(self._tick_s)
 
-    def motion(self, header: carla.Transform, snapshot: carla.WorldSnapshot) -> Motion:
-        """The ego's motion. Its pose is from the LiDAR's header, where the rays were cast from."""
+    def motion(self, header: carla.Transform | None, snapshot: carla.WorldSnapshot) -> Motion:
+        """The ego's motion. `header` is its LiDAR's, if it has one."""
         if (ego := snapshot.find(self._ego_id)) is None:
             raise EgoLost("another client has removed the ego")
         if self._session.guest:
             self._require_driven(ego)
         stated = ego.get_transform()
+        if header is None:
+            position, quat = vector_of(stated.location), quat_of(stated.rotation)
+        else:
+            position, quat = self._pose_by(header, stated)
+        velocity_map, back = vector_of(ego.get_velocity()), conjugate(quat)
+        spin_base = rotate(back, spin_of(ego.get_angular_velocity()))
+        self.centre_of_mass.add(position, quat, velocity_map)
+        velocity_base = self.centre_of_mass.base_velocity(rotate(back, velocity_map), spin_base)
+        return Motion(position, quat, velocity_base, spin_base)
+
+    def _pose_by(self, header: carla.Transform, stated: carla.Transform) -> tuple[Vector, Quat]:
+        """The pose that the rays were cast from, which the snapshot's should agree with."""
         quat = multiply(quat_of(header.rotation), self._quat_sensor_base)
         quat = quat_of(stated.rotation) if self._upright else quat
         (x, y, z), (dx, dy, dz) = vector_of(header.location), rotate(quat, self._lidar_base)
@@ -134,11 +147,7 @@ class EgoTracker:
                 f"{math.degrees(turn_rad):.1f} degrees, so boxes and images may be that far off "
                 "the points. Run `kitti-carla doctor --carla`, and report what it finds.",
             )
-        velocity_map, back = vector_of(ego.get_velocity()), conjugate(quat)
-        spin_base = rotate(back, spin_of(ego.get_angular_velocity()))
-        self.centre_of_mass.add(position, quat, velocity_map)
-        velocity_base = self.centre_of_mass.base_velocity(rotate(back, velocity_map), spin_base)
-        return Motion(position, quat, velocity_base, spin_base)
+        return position, quat
 
     def _require_driven(self, ego: carla.ActorSnapshot) -> None:
         """Raises if the ego is placed and not driven, which would falsify its twist and IMU."""

@@ -1,4 +1,4 @@
-"""Refuses a LiDAR or camera that is inside the vehicle's body.
+"""Refuses a LiDAR, camera or radar that is inside the vehicle's body.
 
 A bounding box would also hold the air over the bonnet. So the server's own rays decide: a sensor
 is inside if the body hides it from above, from the front, from behind and from both sides.
@@ -36,7 +36,7 @@ def require_outside(
 ) -> None:
     box = ego.bounding_box
     centre, halves = np.array(vector_of(box.location)), np.abs(vector_of(box.extent))
-    for name, sensor in (*rig.lidars.items(), *rig.cameras.items()):
+    for name, sensor in (*rig.lidars.items(), *rig.triggered.items()):
         offset = np.array(sensor.position_m) - centre
         if offset[2] < -halves[2] - _SKIN_M:
             raise KittiCarlaError(

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,17 +12,17 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.objects import TrueLight
 from kitti_carla_ros.core.quaternions import conjugate, multiply
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.recorded.assembly import Assembler
-from kitti_carla_ros.simulator.capture import Capture, Capturer, TickState
+from kitti_carla_ros.sensors.sampling import between
+from kitti_carla_ros.simulator.capture import Capture, Capturer, OpenSweep, TickState
 from kitti_carla_ros.simulator.ego import EgoTracker, wait_for_ego
 from kitti_carla_ros.simulator.identities import ObjectBoxes
 from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.scene import Scene
-from kitti_carla_ros.simulator.sensors import Sensors
+from kitti_carla_ros.simulator.sensors import Firing, Sensors
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.slices import SliceMaker
 from kitti_carla_ros.simulator.ticker import Ticker
@@ -44,10 +45,10 @@ class Slice(NamedTuple):
             assembler.add_slice(lidar, self.stamp_ns, points)
         assembler.add_motion(self.stamp_ns, position + quat + velocity + spin)
         if self.capture:
-            record, images = self.capture
-            assembler.add_record(record)
-            for stream, image in images.items():
-                assembler.add_image(stream, record.image_stamps_ns[stream], image)
+            assembler.add_record(self.capture.record)
+            for stream, series in self.capture.taken.items():
+                for stamp_ns, data in series.items():
+                    assembler.add_taken(stream, stamp_ns, data)
 
 
 class _Tick(NamedTuple):
@@ -55,7 +56,7 @@ class _Tick(NamedTuple):
     motion: Motion
     actors: Array
     scenery: ObjectBoxes
-    capture: Capture | None
+    capture: Capture | None = None
 
 
 def _extrapolated_back(after: Motion, now: Motion) -> Motion:
@@ -89,13 +90,10 @@ class SimulationRun:
         if session.guest:
             session.guest.warn_of_unknown_drivers(ego.id)
         self.ego = EgoTracker(session, ego.id)
-        self._capturer = Capturer(
-            session, self.truth, self.scene.collisions, np.arange(256, dtype=np.uint8)
-        )
-        rig, seed = session.rig, settings.sensor_seed
+        self._capturer = Capturer(session, self.scene.collisions, np.arange(256, dtype=np.uint8))
         self._makers = {
-            name: SliceMaker(rig.lidars[name], timing, [seed, 1, number], ego.id)
-            for number, (name, timing) in enumerate(rig.timings(self._timing).items())
+            name: SliceMaker(session.rig.lidars[name], timing, ego.id)
+            for name, timing in session.rig.timings(self._timing).items()
         }
         self._monitor = DriveMonitor(settings, session.warn_once)
         self._warnings_recorded = len(session.warnings)
@@ -120,7 +118,8 @@ class SimulationRun:
                 maker.make(tick.measurements[name], motions, tick.actors, tick.scenery)
                 for name, maker in self._makers.items()
             ]
-            for index, (motion, _) in enumerate(made[0]):
+            own_motions = [motion for motion, _ in made[0]] if made else self._of_slices(*motions)
+            for index, motion in enumerate(own_motions):
                 if number >= 0:
                     points = {n: own[index][1] for n, own in zip(self._makers, made, strict=True)}
                     capture = tick.capture if index == timing.lead_slices else None
@@ -134,58 +133,76 @@ class SimulationRun:
         self._ticker.close()
         self.scene.signals.favour(None)
 
+    def _of_slices(self, before: Motion, now: Motion, after: Motion) -> list[Motion]:
+        """The motions of a tick's slices, where no LiDAR's points come with them."""
+        count, lead = self._timing.slices_per_tick, self._timing.lead_slices
+        shares = ((index - lead) / count for index in range(count))
+        return [between(now, after if share > 0 else before, abs(share)) for share in shares]
+
     def _ticks(self) -> Iterator[_Tick]:
+        """Every tick, and on one of each sweep its capture.
+
+        Whether an image near a sweep's end belongs to it may be known only some ticks later. Its
+        last tick is then held back, and those after it.
+        """
+        count, held = self._timing.ticks_per_sweep, deque[_Tick]()
+        open_sweeps: deque[OpenSweep] = deque()
+        for frame, tick in self._server_ticks(open_sweeps):
+            held.append(tick)
+            while open_sweeps and frame >= open_sweeps[0].first_frame + self._timing.camera_tick:
+                sweep = open_sweeps[0]
+                if (firings := self._sensors.firings(sweep.first_frame, frame)) is None:
+                    break
+                at = min(sweep.first_frame + count - 1 - frame, 0) - 1
+                held[at] = held[at]._replace(capture=self._capture(open_sweeps.popleft(), firings))
+            if open_sweeps and frame == open_sweeps[-1].first_frame + count - 1:
+                open_sweeps[-1].truth = self.truth.frozen()
+            kept = frame - (open_sweeps[0].first_frame + count - 2) if open_sweeps else 0
+            while len(held) > max(kept, 0):
+                yield held.popleft()
+
+    def _server_ticks(self, open_sweeps: deque[OpenSweep]) -> Iterator[tuple[int, _Tick]]:
+        """Each frame and its tick. It adds each sweep to `open_sweeps` as that begins."""
         commands = self.scene.release()
         # The client's own timeout would count a pause. From here the ticker's watchdog keeps time.
         self._session.client.set_timeout(_NO_TIMEOUT_S)
         self._ticker.request_tick(commands, tick=0)
-        for sweep in itertools.count():
-            yield from self._ticks_of(sweep)
+        for number in itertools.count():
+            open_sweeps.append(sweep := OpenSweep(number, self._ticker.frame, self.truth))
+            yield from enumerate(self._ticks_of(sweep), sweep.first_frame)
 
-    def _ticks_of(self, sweep: int) -> Iterator[_Tick]:
-        ticker, count, first_frame = self._ticker, self._timing.ticks_per_sweep, self._ticker.frame
+    def _ticks_of(self, sweep: OpenSweep) -> Iterator[_Tick]:
+        ticker, count = self._ticker, self._timing.ticks_per_sweep
         # Only between sweeps, so that no object changes its id within one.
         if self.scene.traffic:
             with ticker.watched():
                 self.scene.traffic.begin_sweep()
-        states: list[TickState] = []
-        captured = False
         for index in range(count):
-            snapshot = ticker.snapshot(first_frame + index)
+            snapshot = ticker.snapshot(sweep.first_frame + index)
+            self._sensors.wait_for_images_if_misdated()
             if index == self._timing.camera_tick:
-                self._sensors.wait_for_images_if_misdated()
-                lights = self.scene.lights()
-            following = sweep * count + index + 1
+                sweep.lights = self.scene.lights()
+            following = sweep.number * count + index + 1
             with ticker.watched():
                 if index in (0, self._timing.camera_tick):
                     self.truth.add_new_actors(snapshot)
                 commands = self.scene.commands(following, following % count, snapshot)
             ticker.request_tick(commands, tick=following)
-            measurements = self._sensors.lidars.measurements(first_frame + index)
-            measurement = measurements[self.ego.lidar][0]
-            states.append(TickState(snapshot, self.ego.motion(measurement.transform, snapshot)))
-            motion = states[-1].motion
+            measurements = self._sensors.lidars.measurements(sweep.first_frame + index)
+            measurement = measurements[self.ego.lidar][0] if measurements else None
+            header = None if measurement is None else measurement.transform
+            sweep.states.append(TickState(snapshot, motion := self.ego.motion(header, snapshot)))
             if index == 0:
-                self._follow_seam(measurement.horizontal_angle)
+                if measurement is not None:
+                    self._follow_seam(measurement.horizontal_angle)
+                sweep.seam_deg = self._seam_deg
                 reach_m = self._session.rig.reach_m + _SWEEP_TRAVEL_M
                 scenery = self.truth.scenery_near(motion.position_map, reach_m)
-            capture = None
-            if not captured and index >= self._timing.camera_tick:
-                images = self._sensors.images(first_frame, index + 1, wait=index == count - 1)
-                if images is not None:
-                    capture, captured = self._capture(sweep, states, images, lights), True
-            yield _Tick(measurements, motion, self.truth.actor_table, scenery, capture)
+            yield _Tick(measurements, motion, self.truth.actor_table, scenery)
 
-    def _capture(
-        self,
-        sweep: int,
-        states: list[TickState],
-        images: dict[str, carla.Image],
-        lights: list[TrueLight],
-    ) -> Capture:
-        capture = self._capturer.capture(sweep, states, images, self._seam_deg)
-        capture.record.lights = lights
-        self._monitor.add_capture(capture, states[self._timing.camera_tick].motion)
+    def _capture(self, sweep: OpenSweep, firings: dict[str, list[Firing]]) -> Capture:
+        capture = self._capturer.capture(sweep, firings)
+        self._monitor.add_capture(capture, sweep.states[self._timing.camera_tick].motion)
         # The record carries them, so they reach the manifest even if the drive is cut off.
         capture.record.warnings = self._session.warnings[self._warnings_recorded :]
         self._warnings_recorded = len(self._session.warnings)

@@ -4,8 +4,9 @@ import carla
 import numpy as np
 
 from kitti_carla_ros.core.objects import TrueLight
+from kitti_carla_ros.driving.route import SPACING_M
 from kitti_carla_ros.recorded.records import TownPlan
-from kitti_carla_ros.settings.drive import EgoSettings
+from kitti_carla_ros.settings.drive import LAP_OVERLAP_M, EgoSettings
 from kitti_carla_ros.simulator.axes import vector_of
 from kitti_carla_ros.simulator.collisions import Collisions
 from kitti_carla_ros.simulator.driver import CommandDriver, Driver, RouteDriver
@@ -62,8 +63,12 @@ class Scene:
     @property
     def ending(self) -> str:
         """Why the drive must end with this sweep, if it must."""
-        driver = self._route_driver
-        return driver.follower.route.end if driver and driver.follower.at_end else ""
+        if not self._route_driver:
+            return ""
+        follower, laps = self._route_driver.follower, self._session.settings.laps
+        if laps and follower.index * SPACING_M >= laps * follower.route.length_m + LAP_OVERLAP_M:
+            return f"{laps} lap{'s' * (laps > 1)} of {follower.route.length_m:.0f} m driven"
+        return follower.route.end if follower.at_end else ""
 
     def lights(self) -> list[TrueLight]:
         """The lights near the ego, as they are in the client's latest snapshot."""

@@ -3,18 +3,22 @@
 import math
 import statistics
 import time
+from typing import Any, NamedTuple
 
 import carla
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import split_stream, stream_name
+from kitti_carla_ros.sensors.base import Triggered
+from kitti_carla_ros.sensors.radar import RadarSettings
 from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.simulator.arrivals import SLIP_TICKS, Arrivals
 from kitti_carla_ros.simulator.axes import carla_transform
 from kitti_carla_ros.simulator.lidars import Lidars
-from kitti_carla_ros.simulator.mounting import CONNECT_S, mount
+from kitti_carla_ros.simulator.mounting import CONNECT_S, SEMANTIC_LIDAR, mount
 from kitti_carla_ros.simulator.mounts import require_outside
 from kitti_carla_ros.simulator.session import Session
-from kitti_carla_ros.simulator.ticker import Inbox, Ticker
+from kitti_carla_ros.simulator.ticker import Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
 from kitti_carla_ros.system.clock import awake_s
 
@@ -24,15 +28,23 @@ _BLUEPRINTS = {
     "semantic": "sensor.camera.semantic_segmentation",
     "instance": "sensor.camera.instance_segmentation",
 }
-_PHASE_SWEEPS = 4  # enough to outvote a lost first image and a slipped one
+_PHASE_FIRINGS = 4  # enough to outvote a lost first image and a slipped one
 _EXPOSURE_S = 2.0
 _RENDER_S = 2.0
 _LATEST_HEADER_TICKS = 3  # Unreal's render thread is at most two frames behind
 
 
+class Firing(NamedTuple):
+    """One image of a stream, or one scan of a radar."""
+
+    frame: int
+    message: Any  # None if the server has lost it
+    depth: Any  # the same camera's depth image of that firing, if there is one
+
+
 def camera_streams(rig: RigSettings) -> tuple[str, ...]:
-    """The streams to render: the published ones, and depth for occlusion and instances."""
-    probed = [name for name, c in rig.cameras.items() if c.instance or name == rig.kitti.left]
+    """The streams to render: those published, and depth for occlusion, instances and shutters."""
+    probed = [n for n, c in rig.cameras.items() if c.instance or c.readout_s or n == rig.kitti.left]
     return tuple(dict.fromkeys([*rig.streams, *(stream_name(name, "depth") for name in probed)]))
 
 
@@ -41,110 +53,157 @@ class Sensors:
 
     def __init__(self, session: Session, ticker: Ticker, ego: carla.Actor) -> None:
         self._session, self._ticker, self._ego = session, ticker, ego
-        self._settings = settings = session.settings
-        self._ticks = settings.timing.ticks_per_sweep
-        self._left = session.rig.kitti.left
-        self._camera_tick = settings.timing.camera_tick
-        self._late_headers = bool(session.rig.cameras and stamps_images_late(session.version))
+        self._settings, rig = session.settings, session.rig
+        self._timing = session.settings.timing
+        self._cameras = camera_streams(rig)
+        self._late_headers = bool(rig.cameras and stamps_images_late(session.version))
+        if self._late_headers:
+            self._require_one_whole_period()
         self.lidars = Lidars(session, ticker, ego)
-        require_outside(session.rig, ego, self.lidars.probe, session.warn)
-        self._inboxes = {name: self._mount_camera(name) for name in camera_streams(session.rig)}
-        self._images: dict[str, dict[int, carla.Image]] = {name: {} for name in self._inboxes}
+        require_outside(rig, ego, self.lidars.probe, session.warn)
+        # All between the same two ticks, so that their countdowns begin together.
+        self._streams = {stream: self._mount(stream) for stream in (*self._cameras, *rig.radars)}
         self._warm_up()
-        # The cameras' phase cannot be chosen or foretold, so it is learnt and the LiDAR follows.
-        sweep_phase = self._camera_phase() - self._camera_tick if self._inboxes else 0
-        self.lidars.start(sweep_phase)
+        # Their phase cannot be chosen or foretold, so it is learnt and the LiDAR follows.
+        self.lidars.start(self._phase() - self._timing.camera_tick if self._streams else 0)
 
-    def images(self, first_frame: int, ticks: int, *, wait: bool) -> dict[str, carla.Image] | None:
-        """The images taken in the first `ticks` of the sweep that starts at `first_frame`.
+    def firings(self, first_frame: int, ticked: int) -> dict[str, list[Firing]] | None:
+        """What the cameras and radars took in the sweep that starts at `first_frame`.
 
-        None while some are still due. With `wait`, those that came before the timeout.
+        None while some is still due. `ticked` is the latest frame that the server has made.
         """
-        frames = range(first_frame, first_frame + ticks)
-        middle = first_frame + self._camera_tick
-        deadline = awake_s() + (self._settings.simulation.image_timeout_s if wait else 0)
-        chosen = {}
-        for name, images in self._images.items():
-            self._collect(name, first_frame, deadline)
-            if mine := [frame for frame in images if frame in frames]:
-                chosen[name] = images[min(mine, key=lambda frame: abs(frame - middle))]
-            elif not wait:
+        sweep = range(first_frame, first_frame + self._timing.ticks_per_sweep)
+        middle, frames = first_frame + self._timing.camera_tick, {}
+        deadline = awake_s() + self._settings.simulation.image_timeout_s
+        for stream, arrivals in self._streams.items():
+            left_s = max(deadline - awake_s(), 0)
+            if self._sensor(stream).rate_hz:
+                own = arrivals.all_in(sweep, ticked, left_s)
+            else:
+                own = arrivals.once_in(sweep, middle, ticked, left_s)
+            if own is None:
                 return None
-        for images in self._images.values():
-            for frame in [frame for frame in images if frame < frames.stop]:
-                del images[frame]
-        return chosen
+            frames[stream] = own
+        firings = {
+            stream: [self._firing(stream, frame) for frame in own] for stream, own in frames.items()
+        }
+        for arrivals in self._streams.values():
+            arrivals.forget_before(sweep.stop - SLIP_TICKS)
+        return firings
 
     def wait_for_images_if_misdated(self) -> None:
-        """After a camera tick, waits for its images where the next tick would renumber them."""
-        if self._late_headers:
-            deadline = awake_s() + _RENDER_S
-            for name in self._inboxes:
-                self._collect(name, self._ticker.frame - self._ticks // 2, deadline)
+        """After a camera's tick, waits for its images where the next tick would renumber them."""
+        frame = self._ticker.frame
+        for stream in self._cameras if self._late_headers else ():
+            if (frame - self._camera_frame) % (period := self._streams[stream].period_ticks) == 0:
+                self._streams[stream].collect(frame - int(period // 2), awake_s() + _RENDER_S)
 
-    def _collect(self, name: str, from_frame: int, deadline: float) -> bool:
-        """Empties a camera's inbox, and waits until it has delivered `from_frame` or later."""
-        inbox, images = self._inboxes[name], self._images[name]
-        while not inbox.empty() or max(images, default=-1) < from_frame:
-            left_s = deadline - awake_s() if inbox.empty() else 1.0
-            if (image := self._ticker.receive(inbox, left_s)) is None:
-                return False
-            # The image itself, because its `raw_data` does not keep the pixels alive.
-            images[image.frame] = image
-        return True
+    def _sensor(self, stream: str) -> Triggered:
+        return self._session.rig.triggered[split_stream(stream)[0]]
+
+    def _firing(self, stream: str, frame: int) -> Firing:
+        depths = self._streams.get(stream_name(split_stream(stream)[0], "depth"))
+        message = self._streams[stream].messages.get(frame)
+        return Firing(frame, message, depths.nearest(frame) if depths else None)
+
+    def _require_one_whole_period(self) -> None:
+        periods = {own.period_ticks(self._timing) for own in self._session.rig.triggered.values()}
+        if len(periods) > 1 or periods.pop() % 1:
+            raise KittiCarlaError(
+                f"CARLA {self._session.version} misdates images unless their tick is known before. "
+                "Give all cameras and radars one rate_hz, whose period is a whole number of ticks; "
+                "or use 0.9.16."
+            )
 
     def _warm_up(self) -> None:
         """Lets the vehicles come to rest, and the cameras' exposure adapt."""
-        settings = self._settings
-        seconds = max(settings.simulation.settle_s, _EXPOSURE_S * bool(self._inboxes))
-        sweeps = math.ceil(seconds * 1e9 / settings.sweep_ns)
+        settings, ticks = self._settings, self._timing.ticks_per_sweep
+        seconds = max(settings.simulation.settle_s, _EXPOSURE_S * bool(self._cameras))
+        longest = max((own.period_ticks for own in self._streams.values()), default=0)
+        sweeps = max(seconds * 1e9 / settings.sweep_ns, _PHASE_FIRINGS * longest / ticks)
         time.sleep(CONNECT_S)
-        for _ in range(max(sweeps, _PHASE_SWEEPS * bool(self._inboxes))):
-            self._ticker.advance(self._ticks)
-            for name, images in self._images.items():
-                self._collect(name, 0, deadline=0)
-                self._images[name] = dict(sorted(images.items())[-_PHASE_SWEEPS:])
-        self._ticker.advance(2)
+        for _ in range(math.ceil(sweeps)):
+            self._ticker.advance(ticks)
+            for own in self._streams.values():
+                own.collect(0, deadline=0)
+                own.forget_before(self._ticker.frame - math.ceil(_PHASE_FIRINGS * own.period_ticks))
+        self._ticker.advance(SLIP_TICKS)
 
-    def _camera_phase(self) -> int:
-        """A frame on which the cameras fire."""
-        deadline = awake_s() + self._settings.simulation.timeout_s
-        for name in self._inboxes:
-            if not self._collect(name, self._ticker.frame - self._ticks - 2, deadline):
+    def _phase(self) -> int:
+        """A frame on which the cameras fire, and at least those that fire once a sweep."""
+        deadline, now = awake_s() + self._settings.simulation.timeout_s, self._ticker.frame
+        for stream, own in self._streams.items():
+            if not own.collect(now - math.ceil(own.period_ticks) - SLIP_TICKS, deadline):
                 raise KittiCarlaError(
-                    f"the server sends no {name} image. It must be able to render (no -nullrhi); "
+                    f"the server sends no {stream} image. It must be able to render (no -nullrhi); "
                     "or set cameras.enabled to false."
+                    if stream in self._cameras
+                    else f"the server sends no rays for {stream}. Check the network, and its log."
                 )
-        frames = sorted(self._images[self._left])[1 - _PHASE_SWEEPS :]
-        half = self._ticks // 2
-        slips = [(frame - frames[-1] + half) % self._ticks - half for frame in frames]
+        # A faster one also fires between the others' ticks, so a slower one must lead.
+        left, sweep = self._session.rig.kitti.left, self._timing.ticks_per_sweep
+        periods = {stream: own.period_ticks for stream, own in self._streams.items()}
+        leading = min(periods, key=lambda s: (periods[s] != sweep, -periods[s], s != left))
+        own, period = self._streams[leading], periods[leading]
+        # Only those that have surely come, so that a run repeats.
+        frames = [frame for frame in own.messages if frame < now - period - SLIP_TICKS]
+        frames = sorted(frames or own.messages)[1 - _PHASE_FIRINGS :]
+        slips = [round(math.remainder(frame - frames[-1], period)) for frame in frames]
         phase = frames[-1] + statistics.median_low(slips)
-        return self._phase_by_slow_ticks(phase) if self._late_headers else phase
+        if self._late_headers:
+            phase = self._phase_by_slow_ticks(own, phase)
+        self._camera_frame = phase
+        return phase
 
-    def _phase_by_slow_ticks(self, late_phase: int) -> int:
+    def _phase_by_slow_ticks(self, own: Arrivals, late_phase: int) -> int:
         """Finds the phase by ticking slowly, so that no image gets a later tick's number."""
-        ticker, ticks = self._ticker, min(_LATEST_HEADER_TICKS + 1, self._ticks)
-        ticker.advance((late_phase - ticks - ticker.frame) % self._ticks)
+        ticker, period = self._ticker, round(own.period_ticks)
+        ticks = min(_LATEST_HEADER_TICKS + 1, period)
+        ticker.advance((late_phase - ticks - ticker.frame) % period)
         for _ in range(ticks):
             ticker.advance(1)
             time.sleep(_RENDER_S / ticks)
-        deadline = awake_s() + self._settings.simulation.image_timeout_s
-        self._collect(self._left, ticker.frame - ticks + 1, deadline)
-        return max(self._images[self._left])
+        own.collect(ticker.frame - ticks + 1, awake_s() + self._settings.simulation.image_timeout_s)
+        return own.latest
 
-    def _mount_camera(self, stream: str) -> Inbox:
+    def _mount(self, stream: str) -> Arrivals:
+        sensor = self._sensor(stream)
+        period_ticks = sensor.period_ticks(self._timing)
+        period_s = 1 / sensor.rate_hz if sensor.rate_hz else self._settings.sweep_ns / 1e9
+        if isinstance(sensor, RadarSettings):
+            blueprint, attributes = SEMANTIC_LIDAR, self._radar_attributes(sensor)
+        else:
+            blueprint = _BLUEPRINTS[split_stream(stream)[1]]
+            attributes = self._camera_attributes(stream, period_ticks)
+        attributes["sensor_tick"] = period_s if period_ticks > 1 else 0
+        at = carla_transform(sensor.position_m, sensor.quat_xyzw)
+        _, inbox = mount(self._session, self._ego, blueprint, at, attributes)
+        return Arrivals(self._ticker, inbox, period_ticks)
+
+    def _camera_attributes(self, stream: str, period_ticks: float) -> dict[str, float]:
         name, kind = split_stream(stream)
-        camera, distorter = self._session.rig.cameras[name], self._session.distorters[name]
-        attributes = {
+        distorter = self._session.distorters[name]
+        attributes: dict[str, float] = {
             "image_size_x": distorter.pinhole.size_wh[0],
             "image_size_y": distorter.pinhole.size_wh[1],
             "fov": distorter.fov_deg,
-            "sensor_tick": self._settings.sweep_ns / 1e9 if self._ticks > 1 else 0,
         }
         if not kind:
             # Exposure adapts by one tick's worth with each image, however rare the images are.
             blueprint = self._session.blueprints.find(_BLUEPRINTS[kind])
             for key in "exposure_speed_up", "exposure_speed_down":
-                attributes[key] = blueprint.get_attribute(key).as_float() * self._ticks
-        at = carla_transform(camera.position_m, camera.quat_xyzw)
-        return mount(self._session, self._ego, _BLUEPRINTS[kind], at, attributes)[1]
+                attributes[key] = blueprint.get_attribute(key).as_float() * period_ticks
+        return attributes
+
+    def _radar_attributes(self, radar: RadarSettings) -> dict[str, float]:
+        """A LiDAR that crosses its whole field in the one tick on which it fires."""
+        ticks_hz = 1e9 / self._timing.tick_ns
+        return {
+            "channels": radar.channels,
+            "range": radar.range_m,
+            "rotation_frequency": ticks_hz,
+            "points_per_second": round(radar.columns * radar.channels * ticks_hz),
+            "horizontal_fov": radar.horizontal_fov_deg,
+            "upper_fov": radar.vertical_fov_deg / 2,
+            "lower_fov": -radar.vertical_fov_deg / 2,
+        }

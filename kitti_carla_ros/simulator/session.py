@@ -76,7 +76,10 @@ class Session:
         for line in roundings(settings.sensors, settings.timing):
             self.warn(line)
         views = self.rig.geometry.cameras
-        self.distorters = {name: Distorter(views[name]) for name in self.rig.cameras}
+        self.distorters = {
+            name: Distorter(views[name], rolling=bool(camera.readout_s))
+            for name, camera in self.rig.cameras.items()
+        }
         for name, distorter in self.distorters.items():
             for line in distorter.check(name):
                 self.warn(line)

@@ -25,7 +25,7 @@ from kitti_carla_ros.simulator.axes import mirror
 from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
 from kitti_carla_ros.simulator.lidars import Fan, Scan
 
-_CARLA_POINT = np.dtype(
+CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
 )
 _kernel = numba.njit(cache=True, nogil=True)
@@ -68,7 +68,7 @@ class SliceMaker:
         ids, and their instances.
         """
         measurements = [fan.measurement for fan in fans]
-        hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), _CARLA_POINT)
+        hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), CARLA_POINT)
         counters = (m.get_point_count for m in measurements)
         counts = np.fromiter(chain.from_iterable(map(map, counters, self._channels)), np.int64)
         if counts.sum() != len(hits):

@@ -9,7 +9,9 @@ _QUICK_TICK_NS = 10_000_000
 
 
 def drive_time(settings: Settings, ticks_per_s: float) -> timedelta:
-    return timedelta(seconds=round(settings.frames * settings.timing.ticks_per_sweep / ticks_per_s))
+    return timedelta(
+        seconds=round(settings.frames_expected() * settings.timing.ticks_per_sweep / ticks_per_s)
+    )
 
 
 def slow_server_advice(settings: Settings, ticks_per_s: float) -> str:
@@ -17,7 +19,8 @@ def slow_server_advice(settings: Settings, ticks_per_s: float) -> str:
     if ticks_per_s >= _SLOW_TICKS_PER_S or settings.timing.tick_ns >= _QUICK_TICK_NS:
         return ""
     return (
-        f"The server makes {ticks_per_s:.0f} ticks/s, so {settings.frames} frames take about "
-        f"{drive_time(settings, ticks_per_s)}. With --config quick (simulation.step_s: 0.01) "
-        "it is several times less, for the same kind of data; see docs/carla.md."
+        f"The server makes {ticks_per_s:.0f} ticks/s, so {settings.frames_expected()} frames "
+        f"take about {drive_time(settings, ticks_per_s)}. With --config quick "
+        "(simulation.step_s: 0.01) it is several times less, for the same kind of data; see "
+        "docs/carla.md."
     )

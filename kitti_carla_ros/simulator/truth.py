@@ -1,5 +1,6 @@
 """The world's objects: their kinds, boxes and stable 16-bit ids."""
 
+import copy
 import dataclasses
 import itertools
 import math
@@ -61,6 +62,7 @@ class Truth:
 
     def __init__(self, session: Session, ego_id: int) -> None:
         self._session = session
+        self.ego_id = ego_id
         self._known = {ego_id}  # actors with a box or without
         self._actors: dict[int, _Actor] = {}
         self._repaired: set[str] = set()
@@ -120,6 +122,12 @@ class Truth:
         self._actors[actor_id].instance = next(i for i in self._ids if i not in used)
         rows = sorted((i, actor.instance) for i, actor in self._actors.items())
         self.actor_table = np.ascontiguousarray(np.array(rows, np.int64).T)
+
+    def frozen(self) -> "Truth":
+        """A copy that keeps today's ids and velocities, for a sweep that is finished late."""
+        kept = copy.copy(self)
+        kept._actors = {i: copy.copy(actor) for i, actor in self._actors.items()}
+        return kept
 
     def scenery_near(self, position_map: Vector, radius_m: float) -> ObjectBoxes:
         near = self._near(position_map, radius_m)

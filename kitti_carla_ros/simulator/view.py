@@ -1,4 +1,4 @@
-"""Whether any LiDAR or camera of the rig could see a place."""
+"""Whether any LiDAR, radar or camera of the rig could see a place."""
 
 import math
 from typing import NamedTuple
@@ -34,6 +34,12 @@ class View:
             for lidar in rig.lidars.values()
             if lidars
         ]
+        for radar in rig.radars.values() if lidars else ():
+            half_rad = math.radians(
+                math.hypot(radar.horizontal_fov_deg, radar.vertical_fov_deg) / 2
+            )
+            axis = np.array(rotate(radar.quat_xyzw, (1, 0, 0)))
+            self._eyes.append(_Eye(np.array(radar.position_m), axis, half_rad, radar.range_m))
         for name, camera in rig.cameras.items():
             pinhole = session.distorters[name].pinhole
             corner_rad = math.atan(math.hypot(*pinhole.size_wh) / 2 / pinhole.K[0, 0])

@@ -16,7 +16,7 @@ from kitti_carla_ros.metrics.odometry import distances_m
 from kitti_carla_ros.metrics.odometry_score import REACH_NS, Score, T_base_of
 from kitti_carla_ros.sensors.base import Observation
 from kitti_carla_ros.sensors.gnss import GnssSettings
-from kitti_carla_ros.sensors.imu import ImuModel
+from kitti_carla_ros.sensors.imu import IdealImu, ImuErrors
 from kitti_carla_ros.settings.drive import Settings
 
 T_BASE_BODY = pose_matrix((1.0, -0.5, 1.7)) @ T_BODY_OPTICAL
@@ -131,9 +131,10 @@ def test_frames_are_found_above_and_below_base_link():
 
 
 def readings(settings, motion_of, ticks):
-    imu = ImuModel(settings.rig.imus["imu"].model, [settings.sensor_seed])
-    found = [imu.read(ms * 10**6, motion_of(ms / 1000)) for ms in range(ticks + 1)]
-    return [reading.values for reading in found if reading]
+    imu = settings.rig.imus["imu"]
+    ideal, errors = IdealImu(imu), ImuErrors(imu.model, [settings.sensor_seed])
+    found = (ideal.until(ms * 10**6, motion_of(ms / 1000)) for ms in range(ticks + 1))
+    return [errors.add(reading.values) for some in found for reading in some]
 
 
 def test_the_imu_integrates_back_to_the_motion():
@@ -162,7 +163,7 @@ def test_gnss_is_the_position_with_the_noise_asked_for():
     motion = motion_at(3)
 
     def fixes(noise_m, count):
-        encode = GnssSettings(noise_m=noise_m).encoder("base_link", 0)
+        encode = GnssSettings(noise_m=noise_m).encoder("gnss", Settings().rig.geometry, 0)
         seen = Observation(0, motion, {}, {}, ends_sweep=True)
         return np.array([decode_fix(data)[1] for _ in range(count) for _, data in encode(seen)])
 

@@ -29,7 +29,7 @@ def deliver(assembler, stream, tick):
     elif stream == "pose":
         assembler.add_motion(stamp_ns, (x, 0, 0, 0, 0, 0, 1, 10, 0, 0, 0, 0, 0))
     elif stream == "image":
-        assembler.add_image("left", stamp_ns, np.full((1, 1), tick))
+        assembler.add_taken("left", stamp_ns, np.full((1, 1), tick))
     else:
         assembler.add_record(
             FrameRecord(
@@ -53,7 +53,7 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
     random = np.random.default_rng(seed)
     arriving = [message for message in MESSAGES + doubled if message not in lost]
     arriving.sort(key=lambda message: message[1] + random.uniform(0, SLICES))
-    assembler, frames = Assembler({"top": TIMING}, with_images=True), []
+    assembler, frames = Assembler(TIMING, {"top": TIMING}, with_images=True), []
     for message in arriving:
         deliver(assembler, *message)
         frames += assembler.ready()
@@ -71,7 +71,7 @@ def test_lost_doubled_and_reordered_messages(lost, doubled, seed):
 
 
 def test_a_lost_slice_is_named_before_the_bridges_window_runs_out():
-    assembler = Assembler({"top": TIMING}, with_images=True)
+    assembler = Assembler(TIMING, {"top": TIMING}, with_images=True)
     for message in MESSAGES:
         if message != ("slice", 3) and message[1] < 3 * SLICES:
             deliver(assembler, *message)

@@ -15,7 +15,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rectification import View
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.ros.rviz import rviz_arguments
-from kitti_carla_ros.sensors.imu import ImuModel, ImuSettings
+from kitti_carla_ros.sensors.imu import IdealImu, ImuErrors, ImuSettings
 from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.sensors.lidar_models import LIDAR_MODELS
 from kitti_carla_ros.settings.drive import Settings, load_settings
@@ -155,27 +155,26 @@ def test_a_very_wide_rendering_is_warned_of(model, fov_deg, warned):
 
 def spinning(imu, seconds, rate=2.0):
     """The readings of a vehicle that turns on the spot."""
-    model, period_ns = ImuModel(imu.model, [0]), imu.model.period_ns
+    model, period_ns = IdealImu(imu), imu.model.period_ns
     stamps_ns = np.arange(0, seconds * 10**9 + 1, period_ns)
     quats = Rotation.from_euler("z", rate * stamps_ns[:, None] / 1e9).as_quat().tolist()
     motions = (Motion((0, 0, 0), tuple(quat), (0, 0, 0), (0, 0, rate)) for quat in quats)
-    return list(map(model.read, stamps_ns.tolist(), motions))[1:]
+    return [one for some in map(model.until, stamps_ns.tolist(), motions) for one in some]
 
 
 def test_an_imu_feels_its_lever_arm_in_its_own_axes():
     last = spinning(ImuSettings(position_m=(1.5, 0, 1), rpy_deg=(180, 0, 90)), 1)[-1]
     # Its y points forward and its z down; 1.5 m at 2 rad/s pulls inwards by 6 m/s^2.
     np.testing.assert_allclose(last.values, [[0, 0, -2], [0, -6, -9.81]], atol=1e-3)
-    assert last.quat_xyzw is not None
 
 
 def test_noise_and_bias_walk_follow_kalibrs_model():
     imu = ImuSettings(rate_hz=100, gyroscope_noise_density=0.002, gyroscope_random_walk=0.05)
-    readings = spinning(imu, 60, rate=0)
-    gyro, bias = (np.array([getattr(r, part)[0] for r in readings]) for part in ("values", "bias"))
+    errors = ImuErrors(imu.model, [0])
+    pairs = [(errors.add(one.values)[0], errors.bias[0]) for one in spinning(imu, 60, rate=0)]
+    gyro, bias = np.swapaxes(pairs, 0, 1)
     assert (gyro - bias).std() == pytest.approx(0.002 / 0.1, rel=0.03)
     assert np.diff(bias, axis=0).std() == pytest.approx(0.05 * 0.1, rel=0.03)
-    assert {reading.quat_xyzw for reading in readings} == {None}
 
 
 def test_rviz_shows_every_sensor_of_the_rig(tmp_path, monkeypatch):

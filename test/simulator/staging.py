@@ -37,7 +37,7 @@ class Stage:
         self.session, self.settings = session, settings
         self.drive = SimulationRun(session, lambda: False, give_up)
         self.slices = self.drive.slices()
-        self._assembler = Assembler(settings.rig.timings(settings.timing), with_images=True)
+        self._assembler = Assembler.of(settings)
 
     def ahead(self, forward_m, left_m=0.0, yaw_deg=0.0, lift_m=0.3):
         ego = self.drive.scene.ego.get_transform()
