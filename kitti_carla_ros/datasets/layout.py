@@ -24,7 +24,6 @@ class Layout(abc.ABC):
     """Writes one layout into the folder of its name."""
 
     needs_lidar: ClassVar[bool] = False
-    needs_scans_or_images: ClassVar[bool] = False  # of the sensors that KITTI shows
     needs_imu: ClassVar[bool] = False
     needs_camera: ClassVar[bool] = False
     needs_left_camera: ClassVar[bool] = False
@@ -57,9 +56,7 @@ class Layout(abc.ABC):
     @classmethod
     def lacks(cls, rig: Rig) -> str:
         """What the layout needs and the rig lacks, as in "a LiDAR and an IMU". Empty if nothing."""
-        shown = rig.lidars or rig.kitti.cameras
         lacking = {
-            "a LiDAR or a left camera": cls.needs_scans_or_images and not shown,
             "a LiDAR": cls.needs_lidar and not rig.lidars,
             "an IMU": cls.needs_imu and not rig.imus,
             "a camera": cls.needs_camera and not rig.cameras,

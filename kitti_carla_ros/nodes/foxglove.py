@@ -4,6 +4,7 @@ import logging
 import queue
 import socket
 import time
+from pathlib import Path
 from typing import Any
 
 from rclpy.node import Node
@@ -15,6 +16,8 @@ from kitti_carla_ros.bags.naming import TF, TF_STATIC
 from kitti_carla_ros.bags.standard_types import definition_of, is_standard
 from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.pipeline.backpressure import expected_rig
+from kitti_carla_ros.ros.foxglove_layout import foxglove_layout
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.runtime import Runtime, message_class, run_node
 from kitti_carla_ros.system.extras import require
@@ -22,7 +25,7 @@ from kitti_carla_ros.system.extras import require
 log = logging.getLogger("kitti_carla_ros.nodes.foxglove")
 
 _GLOBAL_TOPICS = (TF, TF_STATIC, "/diagnostics")
-_SMALL_AND_FREQUENT = (TF, TF_STATIC, topics.slices_topic(""), topics.ODOMETRY)
+_SMALL_AND_FREQUENT = (TF, TF_STATIC, topics.slices_topic(""), topics.odometry_topic(""))
 _DISCOVERY_PERIOD_S, _CLOCK_PERIOD_S = 0.5, 0.02
 # Messages kept for a slow client, which then loses the oldest. The SDK's 1024 could be gigabytes.
 _BACKLOG = 256
@@ -42,9 +45,9 @@ class Relay:
         clock_qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
         runtime.subscribe(Clock, "/clock", self._on_clock, clock_qos, raw=True)
 
-    def serve(self, host: str, port: int) -> None:
+    def serve(self, host: str, port: int, layout: Path) -> None:
         server = self._start(host, port)
-        log.info("Open ws://%s:%d in Foxglove, with config/foxglove.json.", host, server.port)
+        log.info("Open ws://%s:%d in Foxglove, with the layout %s", host, server.port, layout)
         discovered_at = timed_at = 0.0
         while not self._runtime.interrupted:
             now = time.monotonic()
@@ -142,9 +145,10 @@ def _qos_for(node: Node, topic: str) -> QoSProfile:
 
 
 def _work(runtime: Runtime) -> int:
-    host, port = runtime.options("foxglove_address").host_and_port
+    options = runtime.options("foxglove_address", "run")
     require("foxglove", "foxglove")
-    Relay(runtime).serve(host, port)
+    layout = foxglove_layout(expected_rig(runtime, options.run))
+    Relay(runtime).serve(*options.host_and_port, layout)
     return 0
 
 

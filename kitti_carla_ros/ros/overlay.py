@@ -39,22 +39,33 @@ def overlay(
     view: View,
     predictions: Sequence[Box],
     measured: bool,
+    image_ns: int | None = None,
 ) -> Array:
-    """Draws on a pinhole's image.
+    """Draws on a pinhole's image, which was taken during the sample: by default at its instant.
 
     `measured` says that the objects' visibility is this camera's, and then only those that it
     sees get a box. Otherwise those that a LiDAR hits do.
     """
     assert sample.trajectory is not None
-    picture, P = image_rgb.copy(), view.K @ view.T_view_lidar[:3]
-    T_base_lidar, hit = rig.kitti.calibration.T_base_lidar, np.zeros(2**16, bool)
+    image_ns = sample.stamp_ns if image_ns is None else image_ns
+    picture, hit = image_rgb.copy(), np.zeros(2**16, bool)
+    T_base_lidar = rig.kitti.calibration.T_base_lidar
+    # The poses may end with the sweep's last slice.
+    stamps_ns = [sample.stamp_ns, min(image_ns, sample.trajectory.stamps_ns[-1])]
+    T_map_lidar, T_map_then = sample.trajectory.at(stamps_ns) @ T_base_lidar
+    P = view.K @ (view.T_view_lidar @ invert(T_map_then) @ T_map_lidar)[:3]
     for name, sweep in sample.sweeps.items():
         points = deskew(sweep, sample.trajectory, rig.lidars[name], sample.stamp_ns)
         _draw_points(picture, P @ invert(T_base_lidar) @ rig.lidars[name], points)
         hit[0 if sweep.instances is None else sweep.instances] = True
-    T_lidar_map = invert(sample.trajectory.at(sample.stamp_ns)[0] @ T_base_lidar)
+    T_lidar_map, later_s = invert(T_map_lidar), (image_ns - sample.stamp_ns) / 1e9
     truths = [
-        Box(transform_points(T_lidar_map, item.corners_map()), true_colour_rgb(item.kind))
+        Box(
+            transform_points(
+                T_lidar_map, item.corners_map() + np.multiply(item.velocity_map, later_s)
+            ),
+            true_colour_rgb(item.kind),
+        )
         for item in sample.objects or ()
         if (item.visibility and item.visibility.own_px if measured else hit[item.instance])
     ]

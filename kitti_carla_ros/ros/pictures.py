@@ -1,5 +1,6 @@
 """Images for viewers. Their sources are subscribed to only while they are watched."""
 
+import math
 from collections import deque
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from kitti_carla_ros.core.geometry import Array, pose_matrix, transform_points
 from kitti_carla_ros.core.objects import UNIT_CORNERS
 from kitti_carla_ros.core.rectification import Rectifier, undistorted
 from kitti_carla_ros.core.sample import Sample, stream_name
+from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.ros.on_demand import OnDemandSubscription
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay
 from kitti_carla_ros.ros.runtime import stamp_ns_of, transient_local_qos
@@ -37,13 +39,16 @@ class Overlay:
         self._node, self._rig, self._camera = node, rig, camera
         self._publisher = node.create_publisher(Image, f"camera/{camera}/overlay", 1)
         self._samples: deque[Sample] = deque(maxlen=_HELD_SWEEPS)
-        self._images: deque[tuple[int, Array]] = deque(maxlen=_HELD_SWEEPS + _IMAGE_DEPTH)
+        rates_hz = rig.geometry.rates_hz
+        self._sweep_ns = round(1e9 / rates_hz[""])
+        a_sweep = math.ceil(rates_hz.get(camera, rates_hz[""]) / rates_hz[""])
+        self._images: dict[int, tuple[int, Array]] = {}  # by sweep, the one nearest its middle
         self._predictions: deque[tuple[int, list[Box]]] = deque(maxlen=_HELD_SWEEPS)
         image_topic = topics.image_topic(camera)
         self._taps = [
             (
                 OnDemandSubscription(node, Image, image_topic, self._on_image, raw=True),
-                transient_local_qos(_IMAGE_DEPTH),
+                transient_local_qos(_IMAGE_DEPTH * a_sweep),
             ),
             (
                 OnDemandSubscription(
@@ -75,8 +80,18 @@ class Overlay:
         return Rectifier(view, undistorted(view))
 
     def _on_image(self, data: bytes) -> None:
-        self._images.append(cdr.decode_image(data))
+        stamp_ns = cdr.stamp_of(data)
+        sweep = self._sweep_of(stamp_ns)
+        middle_ns = START_NS + sweep * self._sweep_ns + self._sweep_ns // 2
+        kept = self._images.get(sweep)
+        if kept is None or abs(stamp_ns - middle_ns) < abs(kept[0] - middle_ns):
+            self._images[sweep] = cdr.decode_image(data)
+        if len(self._images) > _HELD_SWEEPS + _IMAGE_DEPTH:
+            del self._images[min(self._images)]
         self._draw()
+
+    def _sweep_of(self, stamp_ns: int) -> int:
+        return (stamp_ns - START_NS) // self._sweep_ns
 
     def _on_detections(self, message: MarkerArray) -> None:
         if message.markers:
@@ -85,9 +100,12 @@ class Overlay:
             self._draw()
 
     def _draw(self) -> None:
-        """Draws the newest frame that has all its parts, and drops older ones."""
-        images, predictions = dict(self._images), dict(self._predictions)
-        ready = [sample for sample in self._samples if sample.stamp_ns in images]
+        """Draws the newest frame that has all its parts, and drops older ones.
+
+        A frame during which a slow camera took no image is never drawn.
+        """
+        predictions = dict(self._predictions)
+        ready = [own for own in self._samples if self._sweep_of(own.stamp_ns) in self._images]
         if self._node.count_publishers(self._node.resolve_topic_name(topics.DETECTIONS)):
             overdue = ready[:1] if len(self._samples) == _HELD_SWEEPS else []
             ready = [sample for sample in ready if sample.stamp_ns in predictions] or overdue
@@ -98,12 +116,13 @@ class Overlay:
             self._samples.popleft()
         boxes, rig, rectifier = predictions.get(stamp_ns, []), self._rig, self._rectifier
         measured = self._camera == rig.kitti.left
+        image_ns, image = self._images[self._sweep_of(stamp_ns)]
         picture = overlay(
-            rectifier(images[stamp_ns]), sample, rig.geometry, rectifier.target, boxes, measured
+            rectifier(image), sample, rig.geometry, rectifier.target, boxes, measured, image_ns
         )
         self._publisher.publish(
             cdr.encode_image(
-                stamp_ns, topics.optical_frame(rig.cameras[self._camera].frame), picture
+                image_ns, topics.optical_frame(rig.cameras[self._camera].frame), picture
             )
         )
 

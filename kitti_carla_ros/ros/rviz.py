@@ -1,9 +1,7 @@
 """Fits a shipped RViz file, which shows the default rig under /kitti, to a run."""
 
 import copy
-import hashlib
 import io
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,11 +9,27 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.ros.viewer_files import (
+    LEFT,
+    LIDAR,
+    RADAR_SCALE_MPS,
+    RIGHT,
+    cached_copy,
+    shipped_files_fit,
+)
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.share import share_file
 
-_LIDAR, _CAMERA, _RIGHT = "/kitti/velodyne/", "/kitti/camera/left/", "/kitti/camera/right/"
+_BY_VELOCITY = {
+    "Enabled": True,
+    "Value": True,
+    "Size (Pixels)": 6,
+    "Channel Name": "velocity",
+    "Min Intensity": -RADAR_SCALE_MPS,
+    "Max Intensity": RADAR_SCALE_MPS,
+}
 
 
 def require_rviz() -> None:
@@ -29,7 +43,7 @@ def require_rviz() -> None:
 def rviz_arguments(file: str, rig: RigSettings, resolve: Callable[[str], str]) -> list[str]:
     """`resolve` gives a topic's full name in this run."""
     path = share_file(f"rviz/{file}")
-    if [*rig.lidars, *rig.cameras] != ["velodyne", "left", "right"]:
+    if not shipped_files_fit(rig):
         path = _for_rig(path, rig)
     arguments = ["-d", str(path), "--ros-args", "-p", "use_sim_time:=true"]
     shown = {word for word in path.read_text().split() if word.startswith("/kitti/")}
@@ -40,36 +54,36 @@ def rviz_arguments(file: str, rig: RigSettings, resolve: Callable[[str], str]) -
 
 
 def _for_rig(shipped: Path, rig: RigSettings) -> Path:
-    """Writes a copy into the user's cache, with each LiDAR's and camera's own displays."""
+    """A copy with each LiDAR's, camera's and radar's own displays."""
     yaml, text = YAML(), io.StringIO()
     yaml.width = 1 << 20  # the window's state is one long word
     config = yaml.load(shipped)
     manager = config["Visualization Manager"]
     manager["Displays"] = [new for old in manager["Displays"] for new in _copies(old, rig)]
     yaml.dump(config, text)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kitti_carla")
-    cache.mkdir(parents=True, exist_ok=True)
-    path = cache / f"{shipped.stem}_{hashlib.sha256(text.getvalue().encode()).hexdigest()[:8]}.rviz"
-    if not path.exists():  # the user may have saved changes to it
-        path.write_text(text.getvalue())
-    return path
+    return cached_copy(shipped, text.getvalue())
 
 
 def _copies(display: dict[str, Any], rig: RigSettings) -> Iterator[dict[str, Any]]:
     topic = display.get("Topic", {}).get("Value", "")
-    if topic.startswith(_LIDAR):
-        old, sensors = _LIDAR, {name: f"/kitti/{name}/" for name in rig.lidars}
-    elif topic.startswith(_CAMERA):
+    for radar in rig.radars if topic == f"{LIDAR}points" else ():
+        own = copy.deepcopy(display)
+        own.update(_BY_VELOCITY, Name=f"{radar}: by velocity")
+        own["Topic"]["Value"] = f"/kitti/{topics.radar_topic(radar)}"
+        yield own
+    if topic.startswith(LIDAR):
+        old, sensors = LIDAR, {name: f"/kitti/{name}/" for name in rig.lidars}
+    elif topic.startswith(LEFT):
         names = sorted(rig.cameras, key=lambda name: name != rig.kitti.left)
-        old, sensors = _CAMERA, {name: f"/kitti/camera/{name}/" for name in names}
+        old, sensors = LEFT, {name: f"/kitti/camera/{name}/" for name in names}
     else:
-        yield from () if topic.startswith(_RIGHT) else (display,)
+        yield from () if topic.startswith(RIGHT) else (display,)
         return
     for number, (name, new) in enumerate(sensors.items()):
         own = copy.deepcopy(display)
         own["Topic"]["Value"] = topic.replace(old, new)
         # The window's layout knows the open image by its name, and has room for that one alone.
-        if old == _LIDAR or number or not own["Enabled"]:
+        if old == LIDAR or number or not own["Enabled"]:
             own["Name"] = f"{name}: {own['Name'].removeprefix('Left ').lower()}"
-            own["Enabled"] = own["Value"] = own["Enabled"] and old == _LIDAR
+            own["Enabled"] = own["Value"] = own["Enabled"] and old == LIDAR
         yield own

@@ -14,7 +14,6 @@ from kitti_carla_ros.system.spool import Spool
 
 
 class Writer(Layout):
-    needs_scans_or_images = True
     bytes_a_point = 20
     bytes_an_image_byte = 0.6
 

@@ -29,7 +29,6 @@ _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 
 class Writer(Layout):
-    needs_scans_or_images = True
     bytes_a_point = 23
     bytes_an_image_byte = 0.6
 
