@@ -88,6 +88,7 @@ def _gallery(drive: SequenceUnderCheck, frame: int) -> dict[str, Any]:
     for key, draw, possible in (
         ("boxes", pictures.boxes_over_image, seen and frame in drive.labels),
         ("lidar", pictures.lidar_over_image, seen and scanned),
+        ("plain", pictures.left_image, seen and not scanned and frame not in drive.labels),
         ("bird", pictures.birds_eye, scanned),
     ):
         # A file too damaged to draw is among the faults already.

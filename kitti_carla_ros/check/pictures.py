@@ -32,6 +32,10 @@ def _left_image(drive: SequenceUnderCheck, frame: int) -> tuple[Array, Array]:
     return cv2.resize(image, None, fx=k, fy=k), resize @ drive.calibrations[frame].P_left
 
 
+def left_image(drive: SequenceUnderCheck, frame: int) -> Array:
+    return _left_image(drive, frame)[0]
+
+
 def lidar_over_image(drive: SequenceUnderCheck, frame: int) -> Array:
     image, P = _left_image(drive, frame)
     image = (image * np.float32(0.7)).astype(np.uint8)

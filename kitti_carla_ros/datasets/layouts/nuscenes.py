@@ -252,7 +252,9 @@ class Writer(Layout):
                     thing.quat_xyzw,
                 )
         kept = counts[:, 2] > 0
-        return KeyFrame(sample, frame.sample.stamp_ns, first_box, T_box_map[kept], sizes_lwh[kept])
+        return KeyFrame(
+            frame.index, sample, frame.sample.stamp_ns, first_box, T_box_map[kept], sizes_lwh[kept]
+        )
 
 
 def _T_map_base(taken: Measurement) -> Array:

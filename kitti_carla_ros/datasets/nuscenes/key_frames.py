@@ -1,6 +1,7 @@
 """Chooses, for each sample, one measurement of a sensor that runs at a rate of its own."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from kitti_carla_ros.core.geometry import Array
@@ -12,6 +13,7 @@ _REACH = 0.6
 
 
 class KeyFrame(NamedTuple):
+    frame: int
     sample: int
     stamp_ns: int
     first_box: int  # the row of its first box among all the drive's
@@ -30,52 +32,52 @@ class Measurement:
 
 
 class KeyFrameChooser:
-    """Gives a key frame the nearest of the measurements that were taken during it.
+    """Gives each key frame the nearest measurement that no nearer key frame needs.
 
-    A sensor that is slower than the frames may have none. The key frame then gets the one before
-    or after, if that is within about half the sensor's period and no nearer key frame needs it.
+    One that was taken during another frame must lie within about half the sensor's period, so that
+    none is lent across an outage.
     """
 
     def __init__(self, rate_hz: float | None) -> None:
         self._reach_ns = _REACH * 1e9 / rate_hz if rate_hz else 0
         self._last_ns = -1
         self._waiting: list[KeyFrame] = []
-        self._held: list[Measurement] = []  # the last one, which a later key frame may still need
+        self._held: list[Measurement] = []  # the last one, until the next is known
 
     def add(
         self, frame: int, series: Series, trajectory: Trajectory, key: KeyFrame | None
     ) -> list[Measurement]:
         """Takes a frame's measurements. Returns those that are now settled, in order of time."""
-        taken = [
+        self._waiting += [key] if key else []
+        known = self._held + [
             Measurement(frame, place, stamp_ns, values, trajectory)
             for place, (stamp_ns, values) in enumerate(series.items())
             if stamp_ns > self._last_ns  # a KITTI folder may repeat an image
         ]
-        if not taken:
-            self._waiting += [key] if key and self._reach_ns else []
-            return []
-        self._last_ns = taken[-1].stamp_ns
-        if key:
-            min(taken, key=lambda own: abs(own.stamp_ns - key.stamp_ns)).key = key
-        candidates = self._held + taken
-        self._serve_waiting(candidates)
-        settled = len(candidates) - bool(self._reach_ns and not taken[-1].key)
-        self._held = candidates[settled:]
-        return candidates[:settled]
+        self._last_ns = max((self._last_ns, *series))
+        settled = [self._settle(own, following) for own, following in pairwise(known)]
+        self._held = known[-1:]
+        # Without a rate of its own, a sensor serves no later frame.
+        return settled if self._reach_ns else settled + self.finish()
 
     def finish(self) -> list[Measurement]:
-        self._serve_waiting(self._held)
-        return self._held
+        held, self._held = self._held, []
+        return [self._settle(own, None) for own in held]
 
-    def _serve_waiting(self, candidates: list[Measurement]) -> None:
-        pairs = [
-            (abs(own.stamp_ns - key.stamp_ns), key, own)
+    def _settle(self, own: Measurement, following: Measurement | None) -> Measurement:
+        def apart_ns(key: KeyFrame) -> int:
+            return abs(key.stamp_ns - own.stamp_ns)
+
+        served = [
+            key
             for key in self._waiting
-            for own in candidates
+            if key.frame == own.frame or apart_ns(key) <= self._reach_ns
+            if not following or apart_ns(key) <= abs(key.stamp_ns - following.stamp_ns)
         ]
-        served = set()
-        for apart_ns, key, own in sorted(pairs, key=lambda pair: pair[0]):
-            if apart_ns <= self._reach_ns and not own.key and key.sample not in served:
-                own.key = key
-                served.add(key.sample)
-        self._waiting.clear()
+        own.key = min(served, key=apart_ns, default=None)
+        self._waiting = [
+            key
+            for key in self._waiting
+            if key is not own.key and (key.stamp_ns > own.stamp_ns or key.frame > own.frame)
+        ]
+        return own

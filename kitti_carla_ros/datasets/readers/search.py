@@ -1,8 +1,10 @@
 """Finds the manifests, sequences, bags and nuScenes folders in or below a folder."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from kitti_carla_ros.bags.containers.parts import METADATA
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -16,6 +18,7 @@ from kitti_carla_ros.datasets.readers.objects import ObjectReader, TrackingReade
 from kitti_carla_ros.datasets.readers.odometry import OdometryReader
 from kitti_carla_ros.datasets.readers.raw import RawReader
 
+_FRAMES_HZ = 10.0  # of a rig without a LiDAR
 _READERS = {own.layout: own for own in (OdometryReader, ObjectReader, RawReader, KittiCarlaReader)}
 
 
@@ -58,10 +61,15 @@ class Place:
 
     def readers(self) -> list[KittiReader]:
         """One for each of its sequences. A layout that is not KITTI's has none."""
+        readers: list[KittiReader] = []
         if self.layout == "tracking":
-            return [TrackingReader(self.folder, self.name, s) for s in _sequences(self.folder)]
-        reader = _READERS.get(self.layout)
-        return [reader(self.folder, self.name)] if reader else []
+            readers += [TrackingReader(self.folder, self.name, s) for s in _sequences(self.folder)]
+        elif self.layout in _READERS:
+            readers.append(_READERS[self.layout](self.folder, self.name))
+        if self.root and self.root.manifest and self.root.manifest.rig:
+            for reader in readers:
+                _tell_of_rig(reader, self.root.manifest.rig)
+        return readers
 
 
 @dataclass
@@ -138,6 +146,16 @@ def find_sequences(path: Path) -> list[Stored]:
             drive = root.drive_of(reader.layout, reader.number) if root and joinable else None
             found.append(Stored(reader, own, root, drive))
     return found
+
+
+def _tell_of_rig(reader: KittiReader, rig: dict[str, Any]) -> None:
+    """Gives a reader what a recording's manifest says of the rig, and its files cannot."""
+    with suppress(KeyError, TypeError, ZeroDivisionError):  # an earlier form, or an edited one
+        sensors, shown = rig["sensors"], rig["kitti"]
+        reader.has_lidar = bool(shown["lidar"])
+        if sensors[shown["left"]]["rate_hz"]:
+            rate_hz = sensors[shown["lidar"]]["rotation_hz"] if shown["lidar"] else _FRAMES_HZ
+            reader.uneven_period_s = 1 / rate_hz
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
