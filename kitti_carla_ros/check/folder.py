@@ -9,6 +9,7 @@ from typing import Any
 from kitti_carla_ros.bags.verifying import verify_bag
 from kitti_carla_ros.check.boxes import check_points_in_boxes, check_projections
 from kitti_carla_ros.check.depth import check_depth
+from kitti_carla_ros.check.euroc import check_euroc
 from kitti_carla_ros.check.kitti_carla import check_kitti_carla
 from kitti_carla_ros.check.log import Level, Log, counted
 from kitti_carla_ros.check.manifest import check_manifest, cure
@@ -45,6 +46,7 @@ _SEQUENCES: dict[str, Callable[[Any], SequenceUnderCheck]] = {
 _OTHER_FILES: dict[str, Callable[[Path, Log, str], None]] = {
     "raw": check_readings,
     "nuscenes": check_nuscenes,
+    "euroc": check_euroc,
     "rosbag": _check_rosbag,
 }
 # Each geometric check, and the streams without which it does not apply.
@@ -81,8 +83,8 @@ def check_folder(folder: Path) -> Result:
     found, result, logs = discover(folder), Result(folder), []
     if not found.roots and not found.places:
         raise KittiCarlaError(
-            f"{folder} holds no KITTI data: there is no velodyne, velodyne_points, calib, label_2 "
-            "or frames folder in it or below it. For a bag, run `kitti-carla convert` first."
+            f"{folder} holds no KITTI data: there is no velodyne, velodyne_points, calib, label_2, "
+            "frames or mav0 folder in it or below it. For a bag, run `kitti-carla convert` first."
         )
     drives_below: dict[Root | None, list[SequenceUnderCheck]] = defaultdict(list)
     for place in found.places:

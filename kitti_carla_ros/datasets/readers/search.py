@@ -1,4 +1,4 @@
-"""Finds the manifests, sequences, bags and nuScenes folders in or below a folder."""
+"""Finds the manifests, sequences, bags, and nuScenes and EuRoC folders in or below a folder."""
 
 import os
 from contextlib import suppress
@@ -10,6 +10,7 @@ from kitti_carla_ros.bags.containers.parts import METADATA
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.files import PARTIAL
 from kitti_carla_ros.datasets.layouts import LAYOUTS
+from kitti_carla_ros.datasets.layouts.euroc import BODY
 from kitti_carla_ros.datasets.manifest import NAME, Manifest, load_manifest
 from kitti_carla_ros.datasets.nuscenes.tables import VERSION
 from kitti_carla_ros.datasets.readers.kitti import KittiReader
@@ -192,6 +193,8 @@ def _sequences(tracking: Path) -> list[str]:
 def _layout_of(folder: Path, names: set[str]) -> str | None:
     """The layout of the data that lies right in this folder."""
     real = folder.resolve()
+    if BODY in names:
+        return "euroc"
     if "velodyne_points" in names or (folder / "oxts/data").is_dir():
         return "raw"
     if any(folder.glob("frames/frame_*.ply")):
