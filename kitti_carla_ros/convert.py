@@ -7,6 +7,7 @@ from typing import Any
 
 from kitti_carla_ros.bags.reading import Bag, open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Source
 from kitti_carla_ros.core.selection import with_merged_lidars
 from kitti_carla_ros.datasets.conversion import convert_source, require_unused
@@ -130,21 +131,31 @@ def _refuse_sensor_flags(chosen: ImportOptions, subject: str) -> None:
 
 def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Export:
     """Reduces `all` to the layouts that the bag can fill. Raises if a named one cannot be."""
-    lacks = {}
+    lacks, rig = {}, source.rig
     for name in export.layouts:
         layout = layout_named(name)
-        if source.rig.kitti.unresolved and not layout.holds_any_rig:
-            raise KittiCarlaError(source.rig.kitti.unresolved)
-        if layout.needs_left_camera and not source.rig.kitti.cameras:
-            lacks[name] = "a left camera"
+        if rig.kitti.unresolved and not layout.holds_any_rig:
+            raise KittiCarlaError(rig.kitti.unresolved)
+        if lacking := layout.lacks(rig):
+            lacks[name] = lacking
+        elif layout.needs_left_camera and _has_slow_left_camera(rig):
+            lacks[name] = "a left camera that is as fast as the frames"
         elif layout.needs_poses and not source.has_poses:
             lacks[name] = "poses"
     if not lacks:
         return export
-    what = " and ".join(dict.fromkeys(lacks.values()))
+    what = " and ".join(dict.fromkeys(w for own in lacks.values() for w in own.split(" and ")))
     need = f"{' and '.join(lacks)} cannot be written without {what}"
-    if "all" not in str(changes.get("layouts")).lower() or lacks.keys() - KITTI_LAYOUTS:
+    possible = tuple(name for name in export.layouts if name not in lacks)
+    every = "all" in str(changes.get("layouts")).lower()
+    if not (every and possible) or lacks.keys() - KITTI_LAYOUTS:
         hint = " (see --poses)" if "poses" in lacks.values() else ""
-        raise KittiCarlaError(f"{need}; name the topic{hint}, or change --layouts.")
+        cure = "" if "simulator" in source.facts else f"name the topic{hint}, or "
+        raise KittiCarlaError(f"{need}; {cure}change --layouts.")
     source.plan.append(f"warning: {need}")
-    return export.model_copy(update={"layouts": tuple(n for n in export.layouts if n not in lacks)})
+    return export.model_copy(update={"layouts": possible})
+
+
+def _has_slow_left_camera(rig: Rig) -> bool:
+    frames_hz = rig.rates_hz.get("", 0)
+    return rig.rates_hz.get(rig.kitti.cameras["left"], frames_hz) < frames_hz

@@ -1,11 +1,12 @@
-"""Selects a time span of a drive, and merges its LiDARs into one."""
+"""Selects a time span of a drive and the frames that KITTI can show, and merges its LiDARs."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
 
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert, transform_points
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Gap, Sample, Source
@@ -62,9 +63,25 @@ class Part:
 WHOLE = Part()
 
 
+@dataclass(frozen=True)
+class PartialSample(Sample):
+    """A frame without some sensor's sweep or image, whose other measurements are still wanted."""
+
+    lacking: Mapping[str, str] = field(default_factory=dict)  # why, by sensor
+
+
+def kitti_gap(sample: Sample, rig: Rig) -> Gap | None:
+    """The gap that a sample is to KITTI's layouts, if a sensor that they show is out."""
+    lacking = sample.lacking if isinstance(sample, PartialSample) else {}
+    shown = (rig.kitti.lidar, *rig.kitti.cameras.values())
+    reasons = [lacking[name] for name in shown if name in lacking]
+    return Gap(sample.stamp_ns, "; ".join(reasons)) if reasons else None
+
+
 def with_merged_lidars(source: Source) -> Source:
     """The source with one LiDAR, the first, whose sweeps hold the points of all."""
-    rig = source.rig
+    if not (rig := source.rig).lidars:
+        raise KittiCarlaError("the rig has no LiDAR; leave out --merge-lidars.")
     frames = (item if isinstance(item, Gap) else _merged(item, rig) for item in source.frames)
     source.plan.append(f"merged into one scan: the LiDARs {', '.join(rig.lidars)}")
     first, channels = rig.kitti.lidar, sum(rig.channels.get(name, 1) for name in rig.lidars)
@@ -74,13 +91,16 @@ def with_merged_lidars(source: Source) -> Source:
 
 def _merged(sample: Sample, rig: Rig) -> Sample | Gap:
     if lacking := [name for name in rig.lidars if name not in sample.sweeps]:
-        return Gap(sample.stamp_ns, f"the LiDAR {lacking[0]} has no sweep to merge")
+        reason = f"the LiDAR {lacking[0]} has no sweep to merge"
+        if isinstance(sample, PartialSample):
+            return replace(sample, sweeps={}, lacking={rig.kitti.lidar: reason, **sample.lacking})
+        return Gap(sample.stamp_ns, reason)
     named = {name: sample.sweeps[name] for name in rig.lidars}
     sweeps, T_lidar_base = list(named.values()), invert(rig.lidars[rig.kitti.lidar])
     stamps_ns = np.unique(np.concatenate([sweep.stamps_ns for sweep in sweeps]))
 
-    def joined(field: str) -> Array | None:
-        parts = [getattr(sweep, field) for sweep in sweeps]
+    def joined(name: str) -> Array | None:
+        parts = [getattr(sweep, name) for sweep in sweeps]
         return None if any(part is None for part in parts) else np.concatenate(parts)
 
     # Each LiDAR's rings are numbered above all those of the one before, whether they hit or not.

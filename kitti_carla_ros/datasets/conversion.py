@@ -18,6 +18,7 @@ from kitti_carla_ros.datasets.manifest import (
     GapEntry,
     LayoutEntry,
     Manifest,
+    Status,
     load_manifest,
     read_manifest,
     write_manifest,
@@ -97,7 +98,7 @@ class Conversion:
             self._save("unfinished")
 
     def add(self, item: Sample | Gap) -> None:
-        first = isinstance(item, Sample) and self.writer.frames_written == 0
+        first = isinstance(item, Sample) and self.writer.frames_taken == 0
         self.writer.add(item)
         # Listed after the first frame, so that a layout that refuses the bag changes no status.
         if first and self._new:
@@ -114,15 +115,20 @@ class Conversion:
                 "the whole one into a new folder."
             )
         remarks = [*manifest.remarks, *remarks, *self.writer.finish(readings)]
-        for name in self.layouts if written else ():
+        filled = self.writer.filled
+        for name in filled:
             self._record(name)
+        # An outage that lasts the whole drive leaves nothing for KITTI's layouts.
+        holds_data = written or any(e.status == "finished" for e in manifest.layouts.values())
+        for name in (name for name in self.layouts if holds_data and name not in filled):
+            manifest.layouts.pop(name, None)
         manifest.frames_written = written
         manifest.gaps = [GapEntry(**dataclasses.asdict(gap)) for gap in self.writer.gaps]
         manifest.remarks = list(dict.fromkeys(remarks))
-        self._save(self._status() if written else "empty")
+        self._save(self._status() if holds_data else "empty")
         return read_manifest(self._folder) or {}
 
-    def _status(self) -> str:
+    def _status(self) -> Status:
         finished = all(entry.status == "finished" for entry in self.manifest.layouts.values())
         return "finished" if finished else "unfinished"
 
@@ -162,6 +168,12 @@ class Conversion:
     def _require_same_input(self, identity: str, export: Export) -> None:
         manifest = self.manifest
         if manifest.source != identity:
+            if manifest.degradation != self._facts.get("degradation"):
+                made = "with other faults than" if manifest.degradation else "without the faults of"
+                raise KittiCarlaError(
+                    f"{self._folder} was made {made} this conversion, and one dataset never mixes "
+                    "two conditions. Give the same --degrade, or name a new folder."
+                )
             raise KittiCarlaError(
                 f"{self._folder} was made from another bag, or with other choices; or its input "
                 "has changed, or was read otherwise by an earlier release. Name a new folder."
@@ -181,8 +193,9 @@ class Conversion:
                     "overwritten; use the same options, or name a new folder."
                 )
 
-    def _save(self, status: str) -> None:
-        write_manifest(self._folder, self.manifest.as_dict() | self._facts | {"status": status})
+    def _save(self, status: Status) -> None:
+        self.manifest.status = status
+        write_manifest(self._folder, self.manifest.as_dict() | self._facts)
 
 
 def convert_source(source: Source, folder: Path, export: Export) -> dict[str, Any]:
@@ -200,7 +213,7 @@ def convert_source(source: Source, folder: Path, export: Export) -> dict[str, An
                 _log.warning(
                     "warning: %s %s, and is kept. To restore it, move it away first.", files, text
                 )
-        if not manifest.frames_written:
+        if manifest.status == "empty" or not manifest.layouts.keys() >= set(export.layouts):
             reasons = [gap.reason for gap in manifest.gaps] or ["the bag holds no whole sweep"]
             raise KittiCarlaError(
                 f"no frame could be written: {Counter(reasons).most_common(1)[0][0]}. "

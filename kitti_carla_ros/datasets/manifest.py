@@ -16,6 +16,7 @@ from kitti_carla_ros.system.yaml_models import validated
 DATASET_FORMAT = 3
 NAME = "manifest.json"
 _MAX_BYTES = 500_000_000
+Status = Literal["unfinished", "finished", "empty"]  # finished once every layout is
 
 
 class _Entry(BaseModel):
@@ -42,7 +43,7 @@ class DriveEntry(_Entry):
 
 
 class Manifest(_Entry):
-    status: Literal["unfinished", "finished", "empty"]  # finished once every layout is
+    status: Status
     format_version: int = DATASET_FORMAT  # that it was stored in
     source: str  # the identity of the input and the choices
     layouts: dict[str, LayoutEntry]
@@ -54,7 +55,8 @@ class Manifest(_Entry):
     # Of a recording:
     simulator: dict[str, Any] | None = None
     settings: dict[str, Any] = {}
-    rig: dict[str, Any] = {}
+    rig: dict[str, Any] = {}  # as its calibrations state it
+    degradation: dict[str, Any] | None = None  # the file for --degrade
     # Of other people's data:
     poses: bool | None = None
     poses_estimated: bool = False

@@ -51,14 +51,13 @@ class Player:
         log.info("Played %d sweeps.", self._played)
 
     def _play(self) -> Outcome:
-        outlet, timing = self._outlet, self._start.timing
-        for messages in self._sweeps():
+        outlet, timing, sweeps = self._outlet, self._start.timing, self._sweeps()
+        messages: list[_Message] = []
+        for messages in sweeps:
             last_ns = START_NS + (self._played + 1) * timing.sweep_ns - timing.slice_ns
             # A bag may be cut off between one topic's last message and another's.
             ended = {m.topic for m in messages if m.stamp_ns >= last_ns or m.topic == topics.FRAMES}
             if not ended >= {*self._ranks, topics.FRAMES}:
-                # The readings that follow the last sweep.
-                outlet.send((m.topic, m.data) for m in messages if m.topic in self._start.rig.imus)
                 break
             outlet.before_sweep(self._played)
             if outlet.interrupted:
@@ -71,10 +70,14 @@ class Player:
                 f"{self._bag.path} lacks slices, poses or the record of sweep {self._played}, "
                 "so the replay ends there. Replay the recorder's own bag."
             )
+        # Estimators need the readings that follow the last sweep.
+        readings = {name for name, topic in rig_topics(self._start.rig).items() if topic.row}
+        later = itertools.chain(messages, itertools.chain.from_iterable(sweeps))
+        outlet.send((m.topic, m.data) for m in later if m.topic in readings)
         return "complete"
 
     def _sweeps(self) -> Iterator[list[_Message]]:
-        """Yields each sweep's messages in order of time, without end.
+        """Yields each sweep's messages in order of time, and then one sweep without any.
 
         A bag has arrival order, which strays by up to the window.
         """
@@ -95,7 +98,7 @@ class Player:
             while sweep > due + WINDOW_SWEEPS:
                 yield sorted(held.pop(due, []))
                 due += 1
-        yield from (sorted(held.pop(sweep, [])) for sweep in itertools.count(due))
+        yield from (sorted(held.pop(sweep, [])) for sweep in range(due, max(held, default=due) + 2))
 
     def _recorded_sweeps(self) -> int:
         """How many sweeps the end record states, and at least 1.

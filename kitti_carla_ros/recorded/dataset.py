@@ -81,6 +81,11 @@ class BagReader(Reader):
             raise KittiCarlaError(f"{path} holds no KITTI data, and no bag: {error}") from None
         if found is None:
             raise KittiCarlaError(f"{path} is not a recording; run `kitti-carla convert` on it.")
+        if manifest and manifest.degradation:
+            raise KittiCarlaError(
+                f"{path} holds clean data, and its folder was made with --degrade; open the "
+                "folder's layouts, or the bag in the recording's own folder."
+            )
         if beside and manifest and manifest.campaign is None and manifest.source != found[1].run:
             raise KittiCarlaError(f"the layouts beside {path} were not made from all of it.")
         self._model = sensor_model_of(manifest.as_dict()) if manifest else SENSOR_MODEL
@@ -130,7 +135,7 @@ class BagReader(Reader):
         return self._inertial[1]
 
     def mount(self, lidar: str | None = None) -> Array:
-        return self._rig.lidars[lidar or self._rig.kitti.lidar]
+        return self._rig.lidars[lidar] if lidar else self._rig.T_base_first_lidar
 
     def rig(self, frame: int, T_base_lidar: Array | None) -> Rig:
         return self._rig
@@ -147,11 +152,11 @@ class BagReader(Reader):
         return {name: partial(np.copy, image) for name, image in self._sample(frame).images.items()}
 
     def objects(self, frame: int) -> list[Box]:
-        """The true boxes, all round, of the objects that a LiDAR hits."""
+        """The true boxes, all round, of the objects that a LiDAR hits; of all in a rig without."""
         sample = self._sample(frame)
         assert sample.trajectory is not None
         T_lidar_map = invert(sample.trajectory.at(sample.stamp_ns)[0] @ self.mount())
-        hit = np.zeros(2**16, bool)
+        hit = np.full(2**16, not sample.sweeps)
         for sweep in sample.sweeps.values():
             hit[sweep.instances] = True
         boxes = []

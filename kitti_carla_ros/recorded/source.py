@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,16 @@ from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import invert
 from kitti_carla_ros.core.objects import Collision
-from kitti_carla_ros.core.sample import Gap, Sample, Source, stream_name
-from kitti_carla_ros.core.selection import WHOLE, Part
+from kitti_carla_ros.core.sample import Gap, Sample, Source, split_stream, stream_name
+from kitti_carla_ros.core.selection import WHOLE, Part, kitti_gap
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.recorded.degraded_frames import FrameFaults
+from kitti_carla_ros.recorded.degraded_messages import MessageFaults
 from kitti_carla_ros.recorded.light_file import LightFile
 from kitti_carla_ros.recorded.records import EndRecord, StartRecord, parse_run_record
 from kitti_carla_ros.recorded.route_files import driven_route, write_route
-from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, SensorModel
+from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL
 from kitti_carla_ros.recorded.streams import ReadingStreams, Streams
 from kitti_carla_ros.recorded.topics import STRING
 from kitti_carla_ros.settings.degradation import CLEAN, Degradation, load_degradation
@@ -45,13 +49,21 @@ class Recording:
         sensor_model: int = SENSOR_MODEL,
         degradation: Degradation = CLEAN,
     ) -> None:
-        self.sensors = SensorModel(start, sensor_model, degradation)
+        self.faults = FrameFaults(start, degradation, sensor_model)
+        self.sensors = self.faults.sensors
         self.settings = settings = start.settings
         self.timing = start.timing
-        self.streams, between_frames = Streams(start, with_images=True), ReadingStreams(start)
-        self.readers = self.streams.readers | between_frames.readers
+        stated = degradation.stated_rig(start.rig)
+        self.streams = Streams(start, with_images=True)
+        between_frames = ReadingStreams(start.model_copy(update={"rig": stated}))
+        self._reading_readers = between_frames.readers
+        self._message_faults = MessageFaults(start, degradation)
+        self.readers = self.streams.readers | {
+            topic: partial(self._read_reading, topic) for topic in between_frames.readers
+        }
         self.readings, self.migrations = between_frames.readings, start.migrations
         self._occlusion_stream = stream_name(start.rig.kitti.left, "depth")
+        self._once_a_frame = {n for n, own in start.rig.cameras.items() if own.rate_hz is None}
         self.facts: dict[str, Any] = {
             "simulator": dataclasses.asdict(start.simulator),
             "seed": settings.seed,
@@ -70,10 +82,10 @@ class Recording:
             "camera_slips": [],
             "settings": settings.model_dump(mode="json"),
             "weather": start.weather,
-            "rig": start.rig.model_dump(mode="json"),
+            "rig": stated.model_dump(mode="json"),
             **({} if degradation == CLEAN else {"degradation": degradation.stored}),
         }
-        self._start, self._rig, self._index = start, start.rig.geometry, 0
+        self._start, self.rig, self._index = start, stated.geometry, 0
         self._sweeps = part.sweeps(self.timing.sweep_ns)
         self._driven = Spool([("position_map", "f8", 3)])
         self._lights, self._frames = LightFile(), Spool([("stamp_ns", "i8")])
@@ -88,15 +100,20 @@ class Recording:
             write_route(folder, town, start.town_plan, route, driven_map)
 
     def ready(self) -> Iterator[Sample | Gap]:
-        return self._noted(self.streams.assembler.ready())
+        return self._noted(self.faults.remaining(self.streams.assembler.ready()))
 
     def finish(self, end: EndRecord | None) -> Iterator[Sample | Gap]:
         if end is not None:
             self.facts.update(outcome=end.outcome, reason=end.reason)
         self.facts["warnings"] = list(dict.fromkeys(self.facts["warnings"] + self.streams.warnings))
-        yield from self._noted(self.streams.assembler.finish(end.sweeps if end else None))
+        last = self.streams.assembler.finish(end.sweeps if end else None)
+        yield from self._noted(chain(self.faults.remaining(last), self.faults.finish()))
         if self.streams.collisions is not None:
             self.facts["collisions"] = list(self._with_frames(self.streams.collisions))
+
+    def _read_reading(self, topic: str, data: cdr.Data) -> None:
+        for own_topic, degraded in self._message_faults(topic, data):
+            self._reading_readers[own_topic](degraded)
 
     def _with_frames(self, collisions: list[Collision]) -> Iterator[dict[str, Any]]:
         """The collisions within the dataset's time, each with the frame that is nearest to it."""
@@ -113,7 +130,7 @@ class Recording:
             if isinstance(frame, Sample) and self._sweeps.start <= sweep < self._sweeps.stop:
                 self._note_distance(frame)
             if sweep in self._sweeps:
-                if isinstance(frame, Sample):
+                if isinstance(frame, Sample) and not kitti_gap(frame, self.rig):
                     self._note(frame)
                 yield frame
 
@@ -121,12 +138,16 @@ class Recording:
         """Adds to the distance driven, which also has the sweeps that `--every` leaves out."""
         timing, facts = self.timing, self.facts
         assert sample.trajectory is not None and sample.trajectory.velocity_base is not None
-        speeds = np.linalg.norm(sample.trajectory.velocity_base[: timing.slices_per_sweep], axis=1)
-        self._driven.append(sample.trajectory.T_map_base[0, :3, 3])
+        start_ns = sample.stamp_ns - (sample.stamp_ns - START_NS) % timing.sweep_ns
+        first = int(np.searchsorted(sample.trajectory.stamps_ns, start_ns))
+        own = sample.trajectory.velocity_base[first : first + timing.slices_per_sweep]
+        speeds = np.linalg.norm(own, axis=1)
+        self._driven.append(sample.trajectory.T_map_base[first, :3, 3])
         facts["distance_m"] += float(speeds.sum()) * timing.slice_ns / 1e9
         # A real LiDAR moves on within a tick, and the simulated one looks from one place.
         furthest_s = (timing.tick_ns - timing.lead_slices * timing.slice_ns) / 1e9
-        facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
+        if self.rig.lidars:
+            facts["skew_error_m"] = max(facts["skew_error_m"], float(speeds.max()) * furthest_s)
 
     def _note(self, sample: Sample) -> None:
         timing, facts = self.timing, self.facts
@@ -135,13 +156,12 @@ class Recording:
         occlusion = {self._occlusion_stream: sample.occlusion_ns} if sample.occlusion_ns else {}
         for stream, stamp_ns in {**sample.image_stamps_ns, **occlusion}.items():
             late_ns = (stamp_ns - START_NS) % timing.sweep_ns - timing.camera_offset_ns
-            if late_ns:
+            if late_ns and split_stream(stream)[0] in self._once_a_frame:
                 slip = {"frame": self._index, "image": stream, "ticks": late_ns // timing.tick_ns}
                 facts["camera_slips"].append(slip)
         self._frames.append(sample.stamp_ns)
         if sample.lights and sample.trajectory:
-            rig = self._rig
-            T_map_lidar = sample.trajectory.at(sample.stamp_ns)[0] @ rig.lidars[rig.kitti.lidar]
+            T_map_lidar = sample.trajectory.at(sample.stamp_ns)[0] @ self.rig.T_base_first_lidar
             self._lights.add(self._index, sample.lights, invert(T_map_lidar))
         self._index += 1
 
@@ -187,18 +207,18 @@ def open_recording(
     if absent := [name for name in needed if name not in bag.topics]:
         if lidar_named:
             return None
-        sweeps = topics.raw_points_topic(start.rig.kitti.lidar)
-        raise KittiCarlaError(
-            f"this kitti_carla recording lacks {', '.join(absent)}. Convert the recorder's own "
-            f"bag, or read it as any other bag: --lidar-topic {namespace}/{sweeps}"
-        )
+        cure = "Convert the recorder's own bag"
+        if start.rig.lidars and not degrade:
+            sweeps = topics.raw_points_topic(start.rig.kitti.lidar)
+            cure += f", or read it as any other bag: --lidar-topic {namespace}/{sweeps}"
+        raise KittiCarlaError(f"this kitti_carla recording lacks {', '.join(absent)}. {cure}")
     recording.facts["input_messages"] = {name: bag.topics[name].count for name in needed}
     recorded = bag.topics[full_name(namespace, topics.FRAMES)].count
     wanted = part.sweeps(start.timing.sweep_ns)
     exact = _frames(bag.around(part.span_ns(START_NS)) if part.cuts else bag, namespace, recording)
     source = Source(
-        rig=start.rig.geometry,
-        frames=(recording.sensors.measure(f) if isinstance(f, Sample) else f for f in exact),
+        rig=recording.rig,
+        frames=(recording.faults.measure(f) if isinstance(f, Sample) else f for f in exact),
         frames_expected=recorded and sum(n in wanted for n in range(recorded)),
         identity=start.run
         + repr(part) * (part != WHOLE)

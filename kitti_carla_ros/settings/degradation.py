@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, ValidationError, field_validator, model_serializer, model_validator
 
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.sensors.base import Sensor
 from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.settings.rig import RigSettings, require_stereo_pair
@@ -18,6 +19,8 @@ from kitti_carla_ros.system.config_files import config_file
 from kitti_carla_ros.system.yaml_models import Model, problems, read_yaml, suggestion, validated
 
 DEGRADATION_FORMAT = 1
+# The types whose time offset may exceed a frame, since no frame or estimator waits for them.
+MAY_LAG = ("gnss", "wheel_odometry")
 _LIDAR_ERRORS = ("range_noise_m", "dropout")
 _Metres = Annotated[float, Field(ge=-1, le=1)]
 _Degrees = Annotated[float, Field(ge=-20, le=20)]
@@ -48,7 +51,8 @@ class Faults(Model):
         return round(self.time_offset_s * 1e9)
 
     def is_out(self, start_ns: int, end_ns: int) -> bool:
-        """Whether an outage touches that span, which counts from the first frame's start."""
+        """Whether an outage touches that span of true time."""
+        start_ns, end_ns = start_ns - START_NS, end_ns - START_NS
         return any(round(a * 1e9) < end_ns and start_ns < round(b * 1e9) for a, b in self.outages_s)
 
     def alone(self, sensor: S) -> S:
@@ -146,6 +150,8 @@ class Degradation(Model):
 
     def stated_rig(self, real: RigSettings) -> RigSettings:
         """The rig that calibrations, TF and covariances state."""
+        if not self.sensors:
+            return real
         sensors = {
             n: self.of(n).stated(s) if n in self.sensors else s for n, s in real.sensors.items()
         }
@@ -157,12 +163,14 @@ CLEAN = Degradation()
 
 
 def error_keys(sensor: Sensor) -> tuple[str, ...]:
-    return _LIDAR_ERRORS if isinstance(sensor, LidarSettings) else getattr(sensor, "ERRORS", ())
+    return _LIDAR_ERRORS if isinstance(sensor, LidarSettings) else sensor.ERRORS
 
 
 def _together(key: str, own: float, added: float) -> float:
     """The error that two independent ones amount to."""
-    return 1 - (1 - own) * (1 - added) if key == "dropout" else math.hypot(own, added)
+    if key == "dropout":
+        return own + added - own * added
+    return own + added + own * added if key == "scale_error" else math.hypot(own, added)
 
 
 def load_degradation(name: str | Path, rig: RigSettings, sweep_ns: int) -> Degradation:
@@ -214,10 +222,15 @@ def _fitted_faults(name: str, faults: Faults, known: Mapping[str, Sensor], sweep
         added = faults.alone(sensor)
     except ValidationError as error:
         raise ValueError(f"{group}.{problems(type(sensor), error)[0]}") from None
-    if isinstance(sensor, LidarSettings) and abs(faults.offset_ns) > sweep_ns:
+    try:
+        type(sensor).model_validate(faults.stated(sensor).model_dump())
+    except ValidationError as error:
+        problem = problems(type(sensor), error)[0]
+        raise ValueError(f"together with the recording's own, {group}.{problem}") from None
+    if sensor.type not in MAY_LAG and abs(faults.offset_ns) > sweep_ns:
         raise ValueError(
-            f"{group}.time_offset_s may be one sweep at most, {sweep_ns / 1e9:g} s either way; "
-            "shift the other sensors for more"
+            f"{group}.time_offset_s may be one frame at most, {sweep_ns / 1e9:g} s either way; "
+            "for more between two sensors, shift the other one the opposite way"
         )
     if sensor.type == "gnss" and any(faults.mount_error.rpy_deg):
         raise ValueError(f"{group}.mount_error: a receiver has no direction; leave out rpy_deg")
