@@ -14,7 +14,6 @@ from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.simulator.run import SimulationRun
 from kitti_carla_ros.simulator.server import parse_address
 from kitti_carla_ros.simulator.session import Session
-from kitti_carla_ros.system.yaml_models import merged
 
 EMPTY_STREET = {
     "vehicles": 0,
@@ -58,7 +57,7 @@ class Stage:
 
 @contextmanager
 def stage(address, **changes):
-    settings = load_settings(None, merged(EMPTY_STREET, changes))
+    settings = load_settings(EMPTY_STREET, changes)
     session = Session(parse_address(address), settings)
     try:
         session.open_world()

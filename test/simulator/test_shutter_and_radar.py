@@ -38,7 +38,7 @@ def test_each_row_shows_what_the_server_renders_at_its_time():
     sensors = {"rolling": CAMERA | {"readout_s": 0.1}, "fast": CAMERA | {"rate_hz": 50}}
     with (
         server() as address,
-        stage(address, cameras={}, sensors=sensors, control="topic") as staged,
+        stage(address, sensors=sensors, control="topic") as staged,
     ):
         for _ in range(22):
             staged.drive.scene.driver.command(6, 0.6)
@@ -81,7 +81,7 @@ def test_a_radar_sees_a_car_recede_at_its_speed_and_no_road():
 
 def test_images_that_slip_across_a_sweeps_end_are_each_kept_once():
     sensors = {"front": CAMERA | {"width": 32, "height": 24, "rate_hz": 20, "instance": True}}
-    with server("slipping-tick") as address, stage(address, cameras={}, sensors=sensors) as staged:
+    with server("slipping-tick") as address, stage(address, sensors=sensors) as staged:
         samples = staged.samples(14)
     assert len(samples) == 14 and not any(isinstance(sample, Gap) for sample in samples)
     counts = {len(sample.images_taken("front")) for sample in samples}
