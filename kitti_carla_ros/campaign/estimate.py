@@ -18,19 +18,22 @@ _CARLA_TICKS_PER_S = 100
 
 
 def drive_seconds(settings: Settings, *, on_carla: bool) -> float:
-    rig = settings.rig
+    rig, frames = settings.rig, settings.frames_expected()
     if on_carla:
-        return _START_S + settings.frames * settings.timing.ticks_per_sweep / _CARLA_TICKS_PER_S
+        return _START_S + frames * settings.timing.ticks_per_sweep / _CARLA_TICKS_PER_S
     frame_s = settings.timing.ticks_per_sweep * _TICK_S + sum(rig.rays.values()) * _RAY_S
-    frame_s += sum(camera.width * camera.height for camera in rig.cameras.values()) * _PIXEL_S
-    return _START_S + settings.frames * frame_s
+    for camera in rig.cameras.values():
+        images_a_frame = (camera.rate_hz or rig.frames_hz) / rig.frames_hz
+        frame_s += images_a_frame * camera.width * camera.height * _PIXEL_S
+    return _START_S + frames * frame_s
 
 
 def drive_bytes(settings: Settings) -> tuple[int, int]:
     """Upper estimates for one drive's bag, and for its layouts."""
     bag = bytes_a_frame(settings.model_copy(update={"layouts": ()}))
-    kept = samples_a_drive(settings) if settings.layouts == ("object",) else settings.frames
-    return bag * settings.frames, (bytes_a_frame(settings) - bag) * kept
+    frames = settings.frames_expected()
+    kept = samples_a_drive(settings) if settings.layouts == ("object",) else frames
+    return bag * frames, (bytes_a_frame(settings) - bag) * kept
 
 
 def estimate(

@@ -33,6 +33,7 @@ _SET_BY_CAMPAIGN = {
 }
 _SAME_IN_ALL_CONDITIONS = {
     *("town", "carla", "attach", "control", "route", "route_seed", "route_length_m", "spawn_point"),
+    "laps",  # which implies a route
     *Export.model_fields,
 }
 
@@ -135,7 +136,8 @@ class DriveSpec:
 
 
 def samples_a_drive(settings: Settings) -> int:
-    return len(range(0, settings.frames, settings.object_stride)) * ("object" in settings.layouts)
+    samples = range(0, settings.frames_expected(), settings.object_stride)
+    return len(samples) * ("object" in settings.layouts)
 
 
 def data_settings(settings: Settings) -> str:
@@ -229,10 +231,8 @@ def _require_one_rig(drives: list[DriveSpec]) -> None:
     if {"raw", "nuscenes"} & {*drives[0].settings.layouts} and len(drives) > 1:
         rigs = [drive.settings.rig.geometry for drive in drives]
         texts = (KittiCalibration.of(rig.kitti.calibration).object_text() for rig in rigs)
-        if (
-            len({(text, *rig.lidars, *rig.cameras) for text, rig in zip(texts, rigs, strict=True)})
-            > 1
-        ):
+        names = ((*rig.lidars, *rig.cameras, *rig.radars) for rig in rigs)
+        if len(set(zip(texts, names, strict=True))) > 1:
             raise KittiCarlaError(
                 "the conditions have different rigs, which the raw and nuscenes layouts cannot "
                 "hold together; drop those layouts, or make a campaign for each rig."

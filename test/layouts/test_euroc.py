@@ -10,7 +10,12 @@ import pytest
 import yaml
 from layout_scenes import MS, turning
 
+from kitti_carla_ros.campaign.estimate import drive_seconds
+from kitti_carla_ros.campaign.merge import merge
+from kitti_carla_ros.campaign.plan import load_campaign
+from kitti_carla_ros.campaign.staging import STAGING, done_folder
 from kitti_carla_ros.check.euroc import check_euroc
+from kitti_carla_ros.check.folder import check_folder
 from kitti_carla_ros.check.log import Log
 from kitti_carla_ros.check.readings import check_readings
 from kitti_carla_ros.core.inertial import Imu
@@ -20,9 +25,11 @@ from kitti_carla_ros.core.sample import IMU_ROW, WHEEL_ROW, ImuReadings, Reading
 from kitti_carla_ros.datasets.conversion import convert_source
 from kitti_carla_ros.datasets.inertial_files import read_wheels
 from kitti_carla_ros.datasets.layouts import layout_named
+from kitti_carla_ros.datasets.manifest import write_manifest
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.readers.motion import MotionReader
 from kitti_carla_ros.foreign.kalibr_chain import read_chain
+from kitti_carla_ros.system.config_files import config_file
 from kitti_carla_ros.system.yaml_models import read_yaml
 
 SPEED, TURN, FRAMES = 10.0, 0.2, 8
@@ -77,9 +84,11 @@ def readings():
     return Readings({"imu": ImuReadings(measured, bias)}, wheels={"axle": wheels})
 
 
-def write(folder, rig=None, layouts=("euroc",), **changes):
+def write(folder, rig=None, layouts=("euroc",), sequence=0, **changes):
     source = Source(rig or rig_of(), samples(**changes), FRAMES, "circle", [], {}, True, readings)
-    return "\n".join(convert_source(source, folder, Export(layouts=layouts))["remarks"])
+    return "\n".join(
+        convert_source(source, folder, Export(layouts=layouts, sequence=sequence))["remarks"]
+    )
 
 
 def loaded(path):
@@ -238,6 +247,24 @@ def test_lost_files_are_restored(dataset, tmp_path):
             path.unlink()
     write(copy)
     assert {path: path.read_bytes() for path in (copy / "euroc").rglob("*.*")} == files
+
+
+def test_a_campaign_of_the_shipped_rig_keeps_its_bags_and_merges(tmp_path):
+    settings = read_yaml(config_file("visual_inertial"))
+    slow = {"sensors": {side: {"rate_hz": 10} for side in ("left", "right")}}
+    campaign = {"towns": "embedded-city", "conditions": {"a": {}, "b": slow}, "settings": settings}
+    (file := tmp_path / "campaign.yaml").write_text(yaml.safe_dump(campaign, sort_keys=False))
+    drives, root = load_campaign(file)[1], tmp_path / "out"
+    assert drives[0].settings.only_in_bag == ["left", "right"] and not drives[0].settings.drops_bag
+    fast_s, slow_s = (drive_seconds(drive.settings, on_carla=False) for drive in drives)
+    assert fast_s > slow_s
+    for number, drive in enumerate(drives):
+        write(done_folder(root, drive), sequence=number)
+    write_manifest(root, {"status": "finished", "source": "", "campaign": {}} | merge(root, drives))
+    shutil.rmtree(root / STAGING)
+    result = check_folder(root)
+    assert [log.name for log in result.logs] == ["manifest.json", "euroc/00", "euroc/01"]
+    assert not result.count("fault") + result.count("warning")
 
 
 def test_a_sound_sequence_passes(sequence):
