@@ -129,9 +129,10 @@ def _manifest(campaign: Campaign, drives: Sequence[DriveSpec], *, finished: bool
 
 
 def _overview(drives: Sequence[DriveSpec], missing: Sequence[DriveSpec]) -> str:
+    frames = sum(drive.settings.frames_expected() for drive in drives)
     samples = sum(samples_a_drive(drive.settings) for drive in drives)
     return (
-        f"{len(drives)} drive(s), {sum(drive.settings.frames_expected() for drive in drives):,} frames"
+        f"{len(drives)} drive(s), {frames:,} frames"
         + (f", {samples:,} object samples" if samples else "")
         + f"; {len(missing)} drive(s) still to record."
     )
