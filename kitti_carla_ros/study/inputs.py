@@ -13,7 +13,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample, Source
 from kitti_carla_ros.core.timing import START_NS
-from kitti_carla_ros.datasets.readers.raw import RawReader
+from kitti_carla_ros.core.selection import WHOLE
 from kitti_carla_ros.estimators.choice import RKO, Estimator
 from kitti_carla_ros.foreign.kitti_folder import KittiFolder, find_kitti
 from kitti_carla_ros.foreign.options import NONE, ImportOptions
@@ -72,11 +72,13 @@ class Inputs:
 def open_trial(trial: Trial, choices: Mapping[str, Any]) -> Inputs:
     """`choices` are `convert`'s flags."""
     if reader := find_kitti(trial.path):
-        source, _ = plan_conversion(KittiFolder(reader), _NO_LAYOUTS, choices, None, trial.degrade)
-        if trial.motion and isinstance(reader, RawReader):
-            truth = read_ground_truth(trial.motion)
-            return _with_truth(source, truth, int(truth.frame_stamps_ns[0] - reader.stamps_ns[0]))
-        return replace(_as_stated(source, trial), deskewed_by_truth=bool(trial.motion))
+        folder = KittiFolder(reader)
+        source, _ = plan_conversion(folder, _NO_LAYOUTS, choices, None, trial.degrade)
+        if not trial.motion:
+            return _as_stated(source, trial)
+        truth, first = read_ground_truth(trial.motion), next(folder.source(WHOLE).frames)
+        inputs = _with_truth(source, truth, int(truth.frame_stamps_ns[0]) - first.stamp_ns)
+        return replace(inputs, deskewed_by_truth=bool(reader.deskewed))
     bag = open_drive_bag(trial.path)
     found = find_start(bag)
     choices = choices if found else {**choices, "left_topic": NONE}
@@ -108,7 +110,7 @@ def _as_stated(source: Source, trial: Trial) -> Inputs:
 
 
 def _with_truth(source: Source, truth: GroundTruth, offset_ns: int) -> Inputs:
-    """The raw layout, which has dates and one pose a frame, on the bag's clock with every pose."""
+    """A layout, which has its own clock and one pose a frame, on the bag's with every pose."""
     poses = truth.trajectory.extended()
 
     def on_truth(frame: Sample | Gap) -> Sample | Gap:
@@ -120,7 +122,7 @@ def _with_truth(source: Source, truth: GroundTruth, offset_ns: int) -> Inputs:
         rows["stamp_ns"] += offset_ns
         return rows
 
-    # Without an IMU of its own, the layout offers its OXTS records, which are the truth.
+    # Without an IMU of its own, the raw layout offers its OXTS records, which are the truth.
     rig = replace(source.rig, imus={n: imu for n, imu in source.rig.imus.items() if n != "oxts"})
     mounts = {rig.kitti.lidar: truth.T_base_frames[truth.lidar_frame]}
     moved = replace(source, rig=rig, frames=map(on_truth, source.frames))

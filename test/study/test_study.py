@@ -162,6 +162,7 @@ def test_sweeps_that_the_truth_de_skewed_are_not_taken_unasked(drive, tmp_path, 
     assert "--degrade needs the bag" in capsys.readouterr().err
     assert odometry(root, tmp_path / "out", "--deskew", "exact", "--end", 0.5) == 0
     assert score_of(tmp_path / "out")["upper_bound"] is True
+    assert np.loadtxt(tmp_path / "out/estimate_tum.txt")[0, 0] == 1.05
 
 
 @pytest.mark.parametrize(
