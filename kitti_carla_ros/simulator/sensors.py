@@ -81,7 +81,8 @@ class Sensors:
                 own = arrivals.all_in(sweep, ticked, left_s)
             else:
                 own = arrivals.once_in(sweep, middle, ticked, left_s)
-            if own is None:
+            # The frame in flight may have sent its own already, but its state is not known yet.
+            if own is None or max(own, default=ticked) > ticked:
                 return None
             frames[stream] = own
         firings = {
