@@ -76,7 +76,7 @@ def test_flags_override_the_file(tmp_path):
         ("lidar: {chanels: 32}", "Did you mean lidar.channels?"),
         ("step_s: 0.01", "Did you mean simulation.step_s?"),
         ("layouts: odometery", "Did you mean odometry?"),
-        ("simulation: {step_s: 0.003}", "does not divide the LiDAR's period"),
+        ("simulation: {step_s: 0.003}", "does not divide the frames' period"),
         ("lidar: {points_per_second: 1000}", "raise lidar.points_per_second to at least 64000"),
         ("lidar: {points_per_second: 900000000}", "2000000 rays at most"),
         ("lidar: {upper_fov_deg: -30}", "lower_fov_deg must be below"),

@@ -52,7 +52,7 @@ def test_the_short_form_is_the_rig_of_four_sensors():
         ("sensors: {top: {position_m: [0, 0, 2]}}", "top needs a type"),
         ("sensors: {top: {type: lidar}}", "top needs a position_m"),
         ("sensors: {Top-1: {type: lidar}}", "cannot name a topic"),
-        (f"sensors: {{c: {{{CAMERA}}}}}", "has no LiDAR"),
+        (f"sensors: {{c: {{{CAMERA}, enabled: false}}}}", "neither a LiDAR nor"),
         (TOP.replace("lidar,", "lidar, modell: x,"), "in top, modell is not a setting"),
         (TOP.replace("lidar,", "lidar, model: velodyne-vlp-16,"), "Did you mean velodyne-vlp16?"),
         (TOP.replace("lidar,", "lidar, elevations_deg: [1, 1, 2],"), "one angle twice"),
@@ -85,7 +85,8 @@ def test_any_key_overrides_a_model():
     even = Settings(lidar={"model": "hesai-pandar64", "channels": 8}, imu={"rate_hz": 400})
     assert even.sensors["velodyne"].groups == ((14.882, -24.897, tuple(range(7, -1, -1)), 0.0),)
     told = "\n".join(roundings(even.sensors, even.timing))
-    assert "not those of the hesai-pandar64" in told and "400 Hz is rounded to 500 Hz" in told
+    assert "not those of the hesai-pandar64" in told
+    assert even.rig.imus["imu"].rate_hz == 400
     assert not roundings(Settings().sensors, Settings().timing)
 
 
