@@ -21,7 +21,7 @@ _REMARKS = {
     "repeated": (
         "the camera took no image, being slower than the frames, and its nearest is repeated. "
         f"Poses and labels are still of the frame's own instant. `{REPEATED_IMAGES}` lists these "
-        "frames, and the object layout leaves them out."
+        "frames."
     ),
 }
 

@@ -1,21 +1,26 @@
 """Sensors with their own rates, or absent, in the layouts: known answers, by outside readers."""
 
 import dataclasses
+import json
+import shutil
 
 import cv2
 import numpy as np
 import pytest
+from in_process import record_here
 from layout_scenes import CALIBRATION, MS, sample, thing
 from rosbags.highlevel import AnyReader
 
 from kitti_carla_ros import open_dataset
 from kitti_carla_ros.check.folder import check_folder
+from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import pose_matrix
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import FIX_ROW, RADAR_POINT, WHEEL_ROW, Readings
 from kitti_carla_ros.datasets.layouts import layout_named
 from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.writer import DatasetWriter
+from kitti_carla_ros.viewing.world_map import WorldMap
 
 FRAMES, SPEED_MPS, TURN_RADPS = 12, 10.0, 0.2  # as in `turning`
 RADAR_XYZ, RADAR_YAW = (2.0, 0.5, 0.5), 0.4
@@ -223,6 +228,46 @@ def test_an_outage_keeps_the_numbers_in_step(tmp_path):
     assert [one["timestamp"] // 1000 for one in nusc.sample] == [1250, 1650, 1850, 2050]
     assert [len(one["data"]) for one in nusc.sample] == [1, 4, 4, 4]
     assert len(chain(nusc, "CAM_FRONT")) == 11
+
+
+@pytest.fixture(scope="module")
+def without_lidar(tmp_path_factory):
+    camera = {"type": "camera", "position_m": [0.3, 0, 1.7], "width": 160, "height": 120}
+    settings = {"carla": "embedded", "frames": 8, "simulation": {"step_s": 0.01}}
+    settings |= {"vehicles": 0, "cyclists": 0, "pedestrians": 0, "layouts": "odometry,raw,euroc"}
+    settings["sensors"] = {"front": camera | {"rate_hz": 12}, "imu": {"type": "imu"}}
+    return record_here(tmp_path_factory.mktemp("without_lidar") / "out", settings)
+
+
+def test_a_rig_without_a_lidar_is_opened_and_has_no_map(without_lidar):
+    assert not list(without_lidar.rglob("velodyne*"))
+    for layout in ("odometry", "raw"):
+        dataset = open_dataset(without_lidar, layout=layout)
+        assert len(dataset) == 8 and dataset[3].sweeps == dataset.rig.lidars == {}
+        assert dataset[3].images["left"].shape == (120, 160, 3)
+        left = dataset.rig.T_base_optical(dataset.rig.cameras["left"])
+        np.testing.assert_allclose(left[:3, 3], (0.3, 0, 1.7), atol=1e-6)
+    with pytest.raises(KittiCarlaError, match="has no LiDAR scans"):
+        WorldMap(without_lidar, None, 1)
+
+
+def test_check_takes_uneven_times_from_such_a_camera_alone(without_lidar, tmp_path):
+    def problems(folder):
+        return [own.text for log in check_folder(folder).logs for own in log.problems]
+
+    logs = check_folder(without_lidar).logs
+    assert "euroc/00" in [log.name for log in logs] and not any(log.problems for log in logs)
+    copy = shutil.copytree(without_lidar, tmp_path / "copy")
+    path = copy / "odometry/sequences/00/times.txt"
+    times_s = np.loadtxt(path)
+    assert np.diff(times_s).max() > 0.155
+    alone = shutil.copytree(copy / "odometry", tmp_path / "alone")
+    assert ["frames were dropped" in text for text in problems(alone)] == [True]
+    np.savetxt(path, times_s + 0.14 * (np.arange(8) > 4))
+    manifest = json.loads((copy / "manifest.json").read_text())
+    (copy / "manifest.json").write_text(json.dumps(manifest | {"degrade": {"sensors": {}}}))
+    on_purpose, gap = problems(copy)
+    assert "may be on purpose" in on_purpose and "1 gap, the first before frame 5" in gap
 
 
 def test_a_layout_names_what_a_rig_lacks_and_what_it_keeps_whole():

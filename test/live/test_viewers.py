@@ -26,8 +26,10 @@ from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Trajectory
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.nodes.detector import box_of, markers_of
+from kitti_carla_ros.ros.foxglove_layout import foxglove_layout
 from kitti_carla_ros.ros.overlay import PREDICTED_RGB, Box, overlay, true_colour_rgb
 from kitti_carla_ros.ros.runtime import transient_local_qos
+from kitti_carla_ros.ros.rviz import rviz_arguments
 from kitti_carla_ros.settings.arguments import Options
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.system.share import share_file
@@ -245,6 +247,40 @@ def test_foxgloves_own_client_decodes_all_that_the_layout_names(show, rig_drive,
     # A client that comes later still gets the rig.
     again = foxglove_client(show, tmp_path, ["/tf_static"])["decoded"]["/tf_static"]
     assert "velodyne" in {link["child_frame_id"] for link in again["transforms"]}
+
+
+def test_the_viewers_show_a_radar_and_do_without_a_lidar(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    kinds = {"front": "camera", "bumper": "radar", "antenna": "gnss"}
+    sensors = {name: {"type": kind, "position_m": [2, 0, 1]} for name, kind in kinds.items()}
+    rig = Settings(sensors=sensors).rig
+    for file in RVIZ_FILES:
+        displays = read_yaml(rviz_arguments(file, rig, str)[1])["Visualization Manager"]["Displays"]
+        (cloud,) = (own for own in displays if own["Class"].endswith("PointCloud2"))
+        assert cloud["Topic"]["Value"] == "/kitti/bumper/points" and cloud["Enabled"]
+        assert (cloud["Color Transformer"], cloud["Channel Name"]) == ("Intensity", "velocity")
+        assert set(cloud) == {"Class", "Name", "Enabled", "Value"} | {
+            *DISPLAYS["PointCloud2"][1].split(",")
+        }
+    text = foxglove_layout(rig).read_text()
+    scene = json.loads(text)["configById"]["3D!scene"]["topics"]
+    assert scene["/kitti/bumper/points"]["colorField"] == "velocity" and "/kitti/antenna" in text
+    assert set(re.findall(r"/camera/(\w+)/", text)) == {"front"} and "velodyne" not in text
+
+
+def test_the_overlay_moves_things_to_the_images_own_stamp():
+    """After 0.04 s the ego is 1 m further, and a car 0.8 m further to the left."""
+    poses = pose_matrix(np.array([[0, 0, 0], [1, 0, 0]]), np.array([[0, 0, 0, 1]] * 2))
+    car = TrueObject(
+        1, "car", False, (12.3, 0, 1.7), (0, 0, 0, 1), (2, 2, 2), (0, 20, 0), Visibility(9, 0, 9)
+    )
+    sample = Sample(0, {}, Trajectory(np.array([0, 40_000_000]), poses), objects=(car,))
+    rig = Settings(cameras={"width": 201, "height": 101, "fov_deg": 90}).rig.geometry
+    blank = np.zeros((101, 201, 3), np.uint8)
+    v, u = np.nonzero(
+        overlay(blank, sample, rig, rig.cameras["left"], [], True, 40_000_000)[..., 1]
+    )
+    assert (u.min(), u.max(), v.min(), v.max()) == (82, 102, 40, 60)
 
 
 def test_the_overlay_draws_where_the_calibration_says():

@@ -85,10 +85,11 @@ class KittiReader(Reader):
         return trajectory_of(self.stamps_ns, self.T_map_base)
 
     @cached_property
-    def repeated_images(self) -> set[int]:
-        """The frames that show another frame's images, as those of a slow camera do."""
+    def repeated_images(self) -> dict[int, int]:
+        """The frames that show another frame's images, each with the nanoseconds to their stamp."""
         path = self.repeated_images_path()
-        return set(map(int, read_table(path, 2)[:, 0])) if path.exists() else set()
+        rows = read_table(path, 2) if path.exists() else ()
+        return {int(frame): round(seconds * 1e9) for frame, seconds in rows}
 
     def repeated_images_path(self) -> Path:
         return self.folder / f"{REPEATED_IMAGES}.txt"
