@@ -24,6 +24,7 @@ FRAMES = 16
 REACH_M = 45.0
 _FLOOR_M = 0.5
 MARGIN_M = 0.15
+_FIELD_RIM_RAD = math.radians(2)
 
 
 def _lowered(label: Label) -> Label:
@@ -139,28 +140,28 @@ def _judged(drive: SequenceUnderCheck, frame: int) -> list[Label]:
 
 
 def check_points_in_boxes(drive: SequenceUnderCheck) -> None:
-    log, counts, frame_of = drive.log, [], []
+    log, counts, frame_of, voters = drive.log, [], [], 0
     better: Counter[str] = Counter()
     worse: Counter[str] = Counter()
     frames = [n for n in drive.calibrated("labels", "scan") if _judged(drive, n)]
     for frame in spread(frames, FRAMES):
-        for given, repaired in _counts(drive, frame):
-            counts.append(given)
-            frame_of.append(frame)
+        for given, repaired, in_field in _counts(drive, frame):
+            voters += 1
+            if given or in_field:
+                counts.append(given)
+                frame_of.append(frame)
             better.update(cause for cause, n in repaired.items() if n > 1.3 * given + 5)
             worse.update(cause for cause, n in repaired.items() if given > 1.3 * n + 5)
-    if not counts:
-        log.skipped(f"no usable scan has an unhidden object within {REACH_M:.0f} m")
+    named = [c for c, votes in better.most_common() if votes >= max(3, voters / 3, 4 * worse[c])]
+    if not counts and not named:
+        log.skipped(f"no usable scan has an unhidden object in its field within {REACH_M:.0f} m")
         return
     empty = counts.count(0)
-    path = drive.files["labels"][frame_of[int(np.argmin(counts))]]
-    named = [
-        c for c, votes in better.most_common() if votes >= max(3, len(counts) / 3, 4 * worse[c])
-    ]
+    path = drive.files["labels"][frame_of[int(np.argmin(counts))] if counts else frames[0]]
     if named:
         log.fault(
             path,
-            f"{better[named[0]]} of {len(counts)} boxes hold far more points if one assumes that "
+            f"{better[named[0]]} of {voters} boxes hold far more points if one assumes that "
             f"{named[0]}.",
         )
     elif empty > max(1, len(counts) / 3):
@@ -176,8 +177,8 @@ def check_points_in_boxes(drive: SequenceUnderCheck) -> None:
         )
 
 
-def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, int]]]:
-    """Counts each box's points: those in it as it is, and by each common mistake."""
+def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, int], bool]]:
+    """Each box's points as it is and by each common mistake, and whether the LiDAR faces it."""
     T_cam0_lidar = drive.calibrations[frame].T_cam0_lidar
 
     def standing(number: int) -> Array:
@@ -191,7 +192,8 @@ def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, 
             clouds[f"each label file belongs to the scan {word} its own"] = standing(frame + step)
     clouds = {cause: transform_points(T_cam0_lidar, points) for cause, points in clouds.items()}
     as_given = clouds.pop("")
-    whole = transform_points(T_cam0_lidar, drive.points_lidar(frame))
+    scan = drive.points_lidar(frame)
+    whole, azimuths = transform_points(T_cam0_lidar, scan), np.arctan2(scan[:, 1], scan[:, 0])
 
     counts = []
     for label in _judged(drive, frame):
@@ -201,7 +203,11 @@ def _counts(drive: SequenceUnderCheck, frame: int) -> list[tuple[int, dict[str, 
             repaired[cause] = _count(repair(label), as_given)
         # A lone ring on an object is the lowest thing in its square, and so passes for ground.
         clear_of_the_floor = whole[whole[:, 1] < label.location_cam0[1] - _FLOOR_M]
-        counts.append((_count(label, as_given) or _count(label, clear_of_the_floor), repaired))
+        given = _count(label, as_given) or _count(label, clear_of_the_floor)
+        x, y, _, _ = drive.calibrations[frame].T_lidar_cam0 @ (*label.location_cam0, 1)
+        aside = math.atan2(y, x) - azimuths
+        in_field = (aside > _FIELD_RIM_RAD).any() and (aside < -_FIELD_RIM_RAD).any()
+        counts.append((given, repaired, bool(in_field)))
     return counts
 
 

@@ -70,8 +70,9 @@ def check_depth(drive: SequenceUnderCheck) -> None:
         if len(agree) < 100:
             continue
         ratios.append(np.median(ratio))
-        found.append(_by_cell(frame, image, points, u, v, agree))
-        repairs.update(_repairs(drive, frame, image, points))
+        beside = [drive.points_lidar(n) for n in (frame - 1, frame + 1) if n in drive.files["scan"]]
+        found.append(_by_cell(frame, image, points, beside, u, v, agree))
+        repairs.update(_repairs(image, points, beside))
     if not found:
         log.skipped("no usable scan has points on a depth image")
         return
@@ -102,7 +103,7 @@ def _depth_image(drive: SequenceUnderCheck, frame: int) -> _DepthImage:
     return _DepthImage(drive.reader.image("left_depth", frame), drive.calibrations[frame])
 
 
-def _repairs(drive: SequenceUnderCheck, frame: int, image: _DepthImage, points: Array) -> set[str]:
+def _repairs(image: _DepthImage, points: Array, beside: list[Array]) -> set[str]:
     """The known mistakes that would explain most of the depth error."""
     causes: set[str] = set()
     # The stricter pass is for a slow drive, on which a frame's delay moves things little.
@@ -111,19 +112,24 @@ def _repairs(drive: SequenceUnderCheck, frame: int, image: _DepthImage, points: 
         if given < 0.01:
             continue
         clouds = [(cause, points * factors) for cause, factors in SCAN_REPAIRS.items()]
-        clouds += [
-            ("the depth images are a frame out of step with the scans", drive.points_lidar(n))
-            for n in (frame - 1, frame + 1)
-            if n in drive.files["scan"]
-        ]
+        clouds += [("the depth images are a frame out of step with the scans", c) for c in beside]
         causes |= {c for c, cloud in clouds if image.disagreement(cloud, strictness) < given / 3}
     return causes
 
 
 def _by_cell(
-    frame: int, image: _DepthImage, points_lidar: Array, u: Array, v: Array, agree: Array
+    frame: int,
+    image: _DepthImage,
+    points_lidar: Array,
+    beside: list[Array],
+    u: Array,
+    v: Array,
+    agree: Array,
 ) -> Disagreement:
-    """Measures disagreement by area, since a surface that the LiDAR misses has no points."""
+    """Measures disagreement by area, since a surface that the LiDAR misses has no points.
+
+    `beside` are the scans before and after.
+    """
     P = image.calibration.P_left
     covered_px = (np.ptp(u) + 1) * (np.ptp(v) + 1)
     cell_px = max(
@@ -139,6 +145,7 @@ def _by_cell(
     low, high = np.percentile(_polar(points_lidar[::7]), (0.01, 99.99), axis=0)
     low[2] = max(low[2], OWN_VEHICLE_M)
     in_reach = (depth > 0) & ((surface > low) & (surface < high * (1, 1, 0.9))).all(axis=-1)
+    in_reach &= _within_outline(surface[..., :2], _polar(points_lidar[::7])[:, :2])
     expected = in_reach.reshape(rows, 3, columns, 3).sum(axis=(1, 3)) >= 7
     # Uneven beams leave bands of cells that no beam crosses.
     beams = np.sort(_polar(points_lidar[::7])[:, 1])
@@ -148,8 +155,19 @@ def _by_cell(
     bins = [np.arange(n + 1) * cell_px - 0.5 for n in (rows, columns)]
     total = np.histogram2d(v, u, bins)[0]
     agreeing = np.histogram2d(v[agree], u[agree], bins)[0]
+    # A pattern that does not repeat leaves gaps, which the scans beside it fill.
+    for other in beside:
+        u, v, *_ = image.compare(other)
+        expected &= (total > 0) | (np.histogram2d(v, u, bins)[0] == 0)
     cells = expected & (agreeing <= total / 4)
     return Disagreement(frame, cells.sum() / max(expected.sum(), 1), cells, cell_px)
+
+
+def _within_outline(directions: Array, rays: Array) -> Array:
+    """Which directions lie in the convex hull of the rays, for a field that is round."""
+    corners = cv2.convexHull(rays.astype(np.float32))[:, 0]
+    edges, to = np.roll(corners, -1, axis=0) - corners, directions[..., None, :] - corners
+    return np.asarray((edges[:, 0] * to[..., 1] >= edges[:, 1] * to[..., 0]).all(axis=-1))
 
 
 def _polar(points: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A sweep, which is one LiDAR revolution, and its de-skew."""
+"""A sweep, which is one revolution of a LiDAR or one frame of its pattern, and its de-skew."""
 
 from dataclasses import dataclass
 
@@ -46,13 +46,13 @@ def xyz_of(slice_points: Array) -> Array:
 
 @dataclass(frozen=True)
 class Sweep:
-    """One revolution's points. Each is in the LiDAR frame of its own instant."""
+    """One frame's points. Each is in the LiDAR frame of its own instant."""
 
     points: Array  # (N, 3) float32
     intensity: Array  # (N,) float32, 0 to 1
     stamps_ns: Array  # (K,) int64, rising: the distinct instants. One, if the times are unknown
     instant: Array  # (N,) int32: each point's index into `stamps_ns`
-    ring: Array | None = None  # 0 is the lowest beam
+    ring: Array | None = None  # 0 is the lowest beam; of a pattern, the laser
     cos_incidence: Array | None = None
     instances: Array | None = None  # uint16: an object's id, 0 for none
     classes: Array | None = None  # uint8, see `PointClass`

@@ -99,8 +99,8 @@ def settings_of_objects(path: Path, values: Mapping[str, Any]) -> dict[str, Any]
         if unused := [key for key, value in attributes.items() if value and key != "role_name"]:
             left_out.append(f"{item.id}'s {', '.join(unused)}")
         left_out += _named(item.attached_objects)
-    if not any(sensor["type"] == "lidar" for sensor in sensors.values()):
-        raise KittiCarlaError(f"{path}: {ego.id} has no LiDAR, whose sweeps are the frames.")
+    if not sensors:
+        raise KittiCarlaError(f"{path}: {ego.id} has no LiDAR, camera or IMU; add one.")
     if left_out:
         _warn_once(f"warning: left out of {path}: {'; '.join(left_out)}.")
     return {"sensors": sensors} | ({} if "*" in ego.type else {"ego": {"model": ego.type}})

@@ -35,10 +35,9 @@ _rotate, _multiply, _conjugate, _mirror = map(_kernel, (rotate, multiply, conjug
 class SliceMaker:
     """Makes one LiDAR's slices."""
 
-    def __init__(self, lidar: LidarSettings, timing: Timing, *ego_id: Any) -> None:
-        """A seed may come before the ego's id, and is not used."""
+    def __init__(self, lidar: LidarSettings, timing: Timing, ego_id: int) -> None:
         self._lidar, self._pattern = lidar, lidar.pattern
-        self._ego_id = ego_id[-1]
+        self._ego_id = ego_id
         self._channels = [range(len(group.rings)) for group in lidar.groups]
         self._rings = np.concatenate([group.rings for group in lidar.groups])
         scan = Scan.of(lidar, timing)

@@ -46,3 +46,8 @@ def test_the_imus_line_may_have_any_name(real_objects):
     d.each("*/calib/*", lambda p: p.read_text().replace("Tr_imu", "TR_imu"))(real_objects)
     assert {f.level for f in findings(real_objects, "calibration")} == {"passed"}
     assert {f.level for f in findings(real_objects, "points in boxes")} == {"passed"}
+
+
+def test_boxes_outside_a_limited_field_need_no_points(real_objects):
+    d.scans(lambda scan: scan[np.abs(scan[:, 1]) < 0.15 * scan[:, 0]])(real_objects)
+    assert {f.level for f in findings(real_objects, "points in boxes")} == {"passed"}

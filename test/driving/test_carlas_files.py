@@ -88,13 +88,19 @@ def test_the_bridges_objects_become_a_rig_and_the_rest_is_named(tmp_path, caplog
     [
         (LIDAR | {"horizontal_fov": 400}, "horizontal_fov"),
         (LIDAR | {"spawn_point": {"Z": 2}}, "spawn_point.Z"),
-        ({"type": "sensor.camera.rgb", "id": "a"}, "has no LiDAR"),
+        ({"type": "sensor.other.obstacle", "id": "a"}, "has no LiDAR"),
         ({"type": "sensor.pseudo.tf", "id": "tf"}, "0 vehicles with sensors"),
     ],
 )
 def test_objects_that_make_no_rig_are_refused(sensor, words, tmp_path):
     with pytest.raises(KittiCarlaError, match=words):
         load_settings(objects_file(tmp_path, sensor))
+
+
+def test_objects_need_no_lidar(tmp_path):
+    camera = {"type": "sensor.camera.rgb", "id": "front", "spawn_point": AT}
+    rig = load_settings(objects_file(tmp_path, camera), {"layouts": ["rosbag"]}).rig
+    assert (list(rig.cameras), rig.lidars) == (["front"], {})
 
 
 def test_what_a_failed_export_leaves_does_not_become_a_default(tmp_path):

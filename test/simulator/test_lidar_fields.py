@@ -1,22 +1,30 @@
 """LiDARs with a limited field, and Livox's patterns."""
 
+from types import SimpleNamespace
+
 import carla
 import numpy as np
 import pytest
+from in_process import record_here
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from staging import actor_in, outside_m, stage
 
+from kitti_carla_ros.check.folder import check_folder
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sweep import SLICE_POINT
+from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.settings.rig import RigSettings
+from kitti_carla_ros.simulator.monitor import DriveMonitor
 
 
 def lidar(*position_m, **keys):
     return {"type": "lidar", "position_m": position_m, **keys}
 
 
+AT_REST = (0, 0, 0), (0, 0, 0, 1), (0, 0, 0), (0, 0, 0)
 # These look so far down that every ray meets the road.
 DOWN = {"rpy_deg": [0, 50, 0], "beam_tolerance_deg": 0.5}
 FIELD = {"channels": 4, "upper_fov_deg": -20, "lower_fov_deg": -50, "columns": 600}
@@ -155,6 +163,49 @@ def test_an_avia_alone_sees_a_vehicle_on_both_halves_of_its_swing(carla_address)
     aim = directions(np.array([car.centre_map]) - (0, 0, 0.2) - origin)[0]
     aimed = directions(points_map - origin) @ aim > np.cos(np.radians(1.2))
     assert aimed.sum() > 5 and own[aimed].all()
+
+
+CAMERA = {
+    "type": "camera",
+    "position_m": [2.5, 0, 1.2],
+    "width": 240,
+    "height": 160,
+    "fov_deg": 110,
+}
+
+
+@pytest.mark.parametrize(
+    "keys, left_m, warns",
+    [
+        ({"horizontal_fov_deg": 30, "columns": 200}, 0, True),
+        ({"horizontal_fov_deg": 30, "columns": 200}, 4, False),
+        ({"model": "livox-avia", "beam_tolerance_deg": 1}, 0, True),
+        ({"model": "livox-avia", "beam_tolerance_deg": 1}, 6, False),
+    ],
+)
+def test_a_pedestrian_is_missed_only_within_the_field(keys, left_m, warns):
+    said = {}
+    settings = load_settings({"sensors": {"nose": lidar(0, 0, 1.0, **keys), "left": CAMERA}})
+    monitor, at_rest = DriveMonitor(settings, said.__setitem__), Motion(*AT_REST)
+    walker = SimpleNamespace(
+        kind="pedestrian", instance=7, centre_map=(6, left_m, 0.9), velocity_map=(0, 0, 0),
+        visibility=SimpleNamespace(visible_share=1),
+    )  # fmt: skip
+    record = SimpleNamespace(sweep=0, camera_ns=0, objects=[walker])
+    for _ in range(6):
+        monitor.add_capture(SimpleNamespace(record=record, images={}), at_rest)
+        monitor.add_points({"nose": np.ones(5000, SLICE_POINT)}, ends_sweep=True)
+    assert list(said) == ["walker points"] * warns
+
+
+def test_check_expects_no_points_between_a_rosettes_petals(carla_address, tmp_path):
+    keys = {"model": "livox-avia", "beam_tolerance_deg": 0.5}
+    sensors = {"nose": lidar(2.6, 0, 1.0, **keys), "left": CAMERA | {"depth": True}}
+    settings = {"carla": carla_address, "frames": 4, "layouts": ["tracking"], "sensors": sensors}
+    settings |= {"vehicles": 0, "cyclists": 0, "pedestrians": 0, "simulation": {"step_s": 0.05}}
+    result = check_folder(record_here(tmp_path / "drive", settings))
+    levels = {found.check: found.level for log in result.logs for found in log.findings}
+    assert not result.count("fault") and levels["LiDAR against depth"] == "passed"
 
 
 @pytest.mark.parametrize(
