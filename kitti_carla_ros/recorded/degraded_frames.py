@@ -25,7 +25,7 @@ class TakenFaults:
         self._faults = faults = degradation.of(self.sensor)
         self.offset_ns, self._errors = faults.offset_ns, None
         if faults.errors and not kind:  # depth and labels are truth
-            sensor = {**start.rig.cameras, **start.rig.radars}[self.sensor]
+            sensor = start.rig.cameras.get(self.sensor) or start.rig.radars[self.sensor]
             seed = degradation.seed_of(self.sensor, start.settings.sensor_seed)
             self._errors = faults.alone(sensor).errors(seed)
 

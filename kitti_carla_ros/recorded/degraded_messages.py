@@ -113,6 +113,7 @@ class MessageFaults:
 
     def _add_taken(self, stream: str, faults: TakenFaults) -> None:
         frame = self._stated.sensors[faults.sensor].frame
+        encode: Callable[[int, str, Array], bytes]
         if stream in self._stated.radars:
             topic, decode, encode = topics.radar_topic(stream), cdr.decode_radar, cdr.encode_cloud
         else:

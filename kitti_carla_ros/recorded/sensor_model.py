@@ -46,7 +46,8 @@ class SensorModel:
                     f"release's model {SENSOR_MODEL} gives {name} other points. One dataset never "
                     "mixes the two; convert the bag into a new folder."
                 )
-            own_seed, added_seed = (drive_seed, number), degradation.seed_of(name, drive_seed)
+            own_seed: tuple[int, ...] = drive_seed, number
+            added_seed = degradation.seed_of(name, drive_seed)
             returns = ReturnModel(
                 lidar.effects,
                 lidar.T_base_sensor,

@@ -22,6 +22,7 @@ DEGRADATION_FORMAT = 1
 # The types whose time offset may exceed a frame, since no frame or estimator waits for them.
 MAY_LAG = ("gnss", "wheel_odometry")
 _LIDAR_ERRORS = ("range_noise_m", "dropout")
+_LARGEST_ERROR = 1000.0  # for the keys that a rig does not bound
 _Metres = Annotated[float, Field(ge=-1, le=1)]
 _Degrees = Annotated[float, Field(ge=-20, le=20)]
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
@@ -222,6 +223,8 @@ def _fitted_faults(name: str, faults: Faults, known: Mapping[str, Sensor], sweep
         added = faults.alone(sensor)
     except ValidationError as error:
         raise ValueError(f"{group}.{problems(type(sensor), error)[0]}") from None
+    for key in (key for key in faults.errors if getattr(added, key) > _LARGEST_ERROR):
+        raise ValueError(f"{group}.{key} may be {_LARGEST_ERROR:g} at most; check its unit")
     try:
         type(sensor).model_validate(faults.stated(sensor).model_dump())
     except ValidationError as error:

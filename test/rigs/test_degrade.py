@@ -2,22 +2,27 @@
 
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from drives import manifest_of, small, write_settings
 from in_process import record_here
-from rosbags.highlevel import AnyReader
+from rosbags.rosbag2 import Reader
+from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation, Slerp
 
 from kitti_carla_ros import convert_bag, open_dataset
-from kitti_carla_ros.convert import open_input, plan_conversion
+from kitti_carla_ros.convert import _possible, open_input, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.recorded.sensor_model import SensorModel
+from kitti_carla_ros.recorded.source import find_start
 from kitti_carla_ros.system.yaml_models import read_yaml
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FRAMES = 12
+TYPES = get_typestore(Stores.ROS2_JAZZY)
 LIDAR = {"type": "lidar", "channels": 16, "points_per_second": 48_000}
 CAMERA = {"type": "camera", "width": 96, "height": 64, "rate_hz": 20}
 SENSORS = {
@@ -53,6 +58,7 @@ TOPICS = {
     "wheels": "wheels/odometry",
     "radar": "radar/points",
 }
+READ = (*TOPICS.values(), "/tf_static")
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +85,12 @@ def degraded(drive, out, sensors, layouts="odometry,rosbag,motion", seed=0, **fl
     return out
 
 
-def messages_in(bag):
+def messages_in(bag, topics=READ):
     messages = defaultdict(list)
-    with AnyReader([bag]) as reader:
+    with Reader(bag) as reader:
         for connection, _, data in reader.messages():
-            topic = connection.topic.removeprefix("/kitti/")
-            messages[topic].append(reader.deserialize(data, connection.msgtype))
+            if (topic := connection.topic.removeprefix("/kitti/")) in topics:
+                messages[topic].append(TYPES.deserialize_cdr(data, connection.msgtype))
     return messages
 
 
@@ -106,7 +112,7 @@ def by_ray(clouds):
     """Each point, by its ring and its time in units of 10 microseconds."""
     points = {}
     for cloud, stamp_ns in zip(clouds, stamps_ns(clouds), strict=True):
-        for *xyz, ring, time_s in columns(cloud, "x", "y", "z", "ring", "time"):
+        for *xyz, ring, time_s in columns(cloud, "x", "y", "z", "ring", "time").tolist():
             points[ring, round(stamp_ns / 1e4 + time_s * 1e5)] = xyz
     return points
 
@@ -124,17 +130,26 @@ def table(folder, file):
 
 
 def test_a_lidars_noise_comes_after_the_bag_and_a_files_adds_to_it(drive, clean, noisy):
-    bag, worse = messages_in(drive / "bag"), messages_in(noisy / "rosbag")
+    bag = messages_in(drive / "bag", ("velodyne/slices", "nose/slices"))
+    worse = messages_in(noisy / "rosbag")
+    exact = {lidar: by_ray(bag[f"{lidar}/slices"]) for lidar in ("velodyne", "nose")}
     cases = [
         ("velodyne", worse, 0.05, 0.3),
         ("nose", clean, 0.03, 0.2),
         ("nose", worse, 0.05, 0.6),
     ]
     for lidar, messages, noise_m, lost in cases:
-        found = range_errors(by_ray(bag[f"{lidar}/slices"]), by_ray(messages[TOPICS[lidar]]))
+        found = range_errors(exact[lidar], by_ray(messages[TOPICS[lidar]]))
         assert found == pytest.approx((noise_m, lost), rel=0.04)
     stated = manifest_of(noisy)["rig"]["sensors"]["nose"]
     assert (stated["range_noise_m"], stated["dropout"]) == pytest.approx((0.05, 0.6))
+
+
+def test_a_bag_before_format_6_does_not_get_its_lidars_noise_again(drive):
+    _, start = find_start(open_input(drive / "bag"))
+    frame = next(plan_conversion(open_input(drive / "bag"), {}, {})[0].frames)
+    earlier = SensorModel(start.model_copy(update={"kitti_carla_bag_format": 5})).measure(frame)
+    np.testing.assert_array_equal(earlier.sweeps["nose"].points, frame.sweeps["nose"].points)
 
 
 def test_an_imus_files_and_messages_state_the_errors_that_it_has(drive, clean, noisy):
@@ -323,6 +338,7 @@ def test_one_folder_holds_one_condition(drive, noisy, tmp_path):
         ("sensors: {xsens: {time_offset_s: 20}}", "less than or equal to 0.5"),
         ("sensors: {xsens: {time_offset_s: 0.2}}", "one frame at most"),
         ("sensors: {front: {mount_error: {position_m: [0, 2, 0]}}}", "less than or equal to 1"),
+        ("sensors: {gnss: {noise_m: 1.0e300}}", "may be 1000 at most"),
         ("sensors: {gnss: {mount_error: {rpy_deg: [0, 0, 1]}}}", "leave out rpy_deg"),
     ],
 )
@@ -343,3 +359,23 @@ def test_other_peoples_data_is_refused(drive, tmp_path):
     for foreign in (drive / "rosbag", drive / "odometry"):
         with pytest.raises(KittiCarlaError, match="needs the bag that `record` wrote"):
             convert_bag(foreign, tmp_path / "out", degrade="fog")
+
+
+@pytest.mark.parametrize(
+    ("change", "lack", "left"),
+    [
+        ({"lidars": {}}, "a LiDAR", {"odometry", "raw"}),
+        (
+            {"rates_hz": {"": 10, "front": 5}},
+            "a left camera that is as fast as the frames",
+            {"odometry", "raw", "kitti_carla"},
+        ),
+    ],
+)
+def test_layouts_that_a_rig_cannot_fill_are_refused_or_left_out_of_all(change, lack, left):
+    source, export = plan_conversion(open_input(FORMATS / "bag_5"), {"layouts": "all"}, {})
+    source = replace(source, rig=replace(source.rig, **change))
+    assert set(_possible(export, {"layouts": "all"}, source).layouts) == left
+    assert source.plan[-1].endswith(f"cannot be written without {lack}")
+    with pytest.raises(KittiCarlaError, match=f"without {lack}; change --layouts"):
+        _possible(export, {"layouts": export.layouts}, source)
