@@ -1,6 +1,7 @@
 """An estimator in a process of its own, since compiled code may abort where it loses track."""
 
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Protocol
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.system.child import start_child
 
+_EXIT_S = 3.0
 Pose = tuple[int, Array]  # the instant, and `T_origin_lidar`
 
 
@@ -46,6 +48,8 @@ class EstimatorProcess:
 
     def close(self) -> None:
         self._pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_EXIT_S)  # so that it writes out its log
         self._child.kill()
         self._child.wait()
 
