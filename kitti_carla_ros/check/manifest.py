@@ -59,10 +59,10 @@ def check_manifest(root: Root, drives: list[SequenceUnderCheck]) -> Log:
         _check_links(root, manifest, log)
         if gaps := manifest.gaps:
             log.warn(path, f"lists {counted(len(gaps), 'dropped frame')}; first: {gaps[0].reason}.")
-        if manifest.as_dict().get("degrade"):
+        if manifest.degradation:
             log.warn(
                 path,
-                "lists faults under `degrade` that were added to the sensors, so findings on this "
+                "lists under `degradation` the faults that --degrade added, so findings on this "
                 "dataset's measurements may be on purpose.",
             )
         log.passed("finished, and what it lists is there")

@@ -137,7 +137,7 @@ class Frame:
     def images(self) -> Iterator[tuple[str, int, Encoder]]:
         """Each image's kind (image, depth, semantic or instance), camera number and PNG.
 
-        In an outage the colour image is black, since KITTI's readers pair files by their order.
+        A colour image that is lacking is black, since KITTI's readers pair files by their order.
         """
         for (side, kind), png in self._pngs.items():
             yield kind or "image", CAMERA_NUMBERS[side], png

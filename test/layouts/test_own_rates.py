@@ -206,7 +206,7 @@ def test_a_slow_cameras_repeats_are_listed_and_never_labelled_as_objects(tmp_pat
     assert shades == [picture(ms)[0, 0, 0] for ms in (1050, 1550, 1800)]
 
 
-def test_an_outage_keeps_the_numbers_in_step(tmp_path):
+def test_a_sample_may_lack_any_sensor(tmp_path):
     rig = rig_of()
     samples = list(samples_of(rig))
     for frame in (0, 4):
@@ -265,7 +265,7 @@ def test_check_takes_uneven_times_from_such_a_camera_alone(without_lidar, tmp_pa
     assert ["frames were dropped" in text for text in problems(alone)] == [True]
     np.savetxt(path, times_s + 0.14 * (np.arange(8) > 4))
     manifest = json.loads((copy / "manifest.json").read_text())
-    (copy / "manifest.json").write_text(json.dumps(manifest | {"degrade": {"sensors": {}}}))
+    (copy / "manifest.json").write_text(json.dumps(manifest | {"degradation": {"sensors": {}}}))
     on_purpose, gap = problems(copy)
     assert "may be on purpose" in on_purpose and "1 gap, the first before frame 5" in gap
 
