@@ -26,6 +26,7 @@ setup(
         ("share/kitti_carla/launch", glob("launch/*.*")),
         ("share/kitti_carla/config", glob("config/*.*")),
         ("share/kitti_carla/config/campaigns", glob("config/campaigns/*.yaml")),
+        ("share/kitti_carla/config/degrade", glob("config/degrade/*.yaml")),
         ("share/kitti_carla/config/rigs", glob("config/rigs/*.yaml")),
         ("share/kitti_carla/rviz", glob("rviz/*.rviz")),
         # launch looks for nodes here, where pip would never put a console script.

@@ -16,8 +16,8 @@ from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep, raw_points
 from kitti_carla_ros.pipeline.backpressure import Consumer, expected_rig
 from kitti_carla_ros.pipeline.bus import Qos
+from kitti_carla_ros.recorded.degraded_frames import FrameFaults
 from kitti_carla_ros.recorded.records import StartRecord
-from kitti_carla_ros.recorded.sensor_model import SensorModel
 from kitti_carla_ros.recorded.streams import Streams
 from kitti_carla_ros.recorded.topics import data_topics
 from kitti_carla_ros.ros.clouds import (
@@ -82,7 +82,8 @@ class Accumulator:
         self._told_of_risk = False
 
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
-        rig, streams, sensors = start.rig, Streams(start, with_images=False), SensorModel(start)
+        rig, streams = start.rig, Streams(start, with_images=False)
+        faults = FrameFaults(start.as_recorded, start.degradation)
         for name in rig.lidars.keys() - self._lidars.keys():
             self._lidars[name] = LidarPublishers(self._runtime.node, name)
         self._displays.show_cameras(rig)
@@ -93,14 +94,14 @@ class Accumulator:
         assembler = streams.assembler
         nap_s = _LONG_NAP_S
         while consumer.listen(assembler.sweeps_done, nap_s):
-            for frame in assembler.ready():
-                self._publish(frame, rig, sensors)
+            for frame in faults.remaining(assembler.ready()):
+                self._publish(frame, rig, faults)
             awaited = assembler.progress > _NEARLY and any(
                 p.awaited() for p in self._lidars.values()
             )
             nap_s = _SHORT_NAP_S if awaited else _LONG_NAP_S
-        for frame in assembler.finish(consumer.end.sweeps if consumer.end else 0):
-            self._publish(frame, rig, sensors)
+        for frame in faults.last(assembler.finish(consumer.end.sweeps if consumer.end else 0)):
+            self._publish(frame, rig, faults)
         for publishers in self._lidars.values():
             publishers.flush()
         if self._lost and not self._runtime.interrupted:
@@ -110,7 +111,7 @@ class Accumulator:
                 f"--qos-profile-overrides-path {share_file('config/bag_play_qos.yaml')}"
             )
 
-    def _publish(self, frame: Sample | Gap, rig: RigSettings, sensors: SensorModel) -> None:
+    def _publish(self, frame: Sample | Gap, rig: RigSettings, faults: FrameFaults) -> None:
         if not self._told_of_risk and (risk := self._runtime.loss_risk(rig)):
             self._told_of_risk = True
             log.warning(risk)
@@ -120,7 +121,7 @@ class Accumulator:
         else:
             self._whole += 1
             if self._displays.draws_sweeps() or any(p.watched() for p in self._lidars.values()):
-                frame = sensors.measure(frame)
+                frame = faults.measure(frame)
                 for name, sweep in frame.sweeps.items():
                     mount = rig.lidars[name].frame, rig.geometry.lidars[name]
                     self._lidars[name].publish(frame, sweep, *mount)

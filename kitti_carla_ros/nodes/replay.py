@@ -9,6 +9,7 @@ from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE, find_start, open_dr
 from kitti_carla_ros.ros.runtime import Runtime, run_node
 from kitti_carla_ros.ros.source import SourceNode
 from kitti_carla_ros.settings.arguments import settings_of, with_pacing
+from kitti_carla_ros.settings.degradation import load_degradation
 
 log = logging.getLogger("kitti_carla_ros.nodes.replay")
 
@@ -16,7 +17,7 @@ _DISCOVERY_S = 3.0  # the period at which Fast DDS announces a process
 
 
 def _work(runtime: Runtime) -> int:
-    options = runtime.options("bag", "run", "consumers", "estimate", "lockstep")
+    options = runtime.options("bag", "degrade", "run", "consumers", "estimate", "lockstep")
     if not options.bag:
         raise KittiCarlaError("name the recording to play in the parameter `bag`.")
     bag = open_drive_bag(Path(options.bag))
@@ -27,6 +28,11 @@ def _work(runtime: Runtime) -> int:
             "it into KITTI data."
         )
     namespace, start = found
+    if options.degrade:
+        degradation = load_degradation(options.degrade, start.rig, start.timing.sweep_ns)
+        start = start.degraded_by(degradation)
+        for line in degradation.plan:
+            log.info("%s", line)
     # How the drive was paced then says nothing about now.
     live = with_pacing(settings_of(runtime.given), options).live
     settings = start.settings.model_copy(update={"live": live, "control": "auto"})

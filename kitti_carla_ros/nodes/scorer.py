@@ -141,6 +141,7 @@ class Scorer:
             "sweeps": sweeps,
             "simulator": dataclasses.asdict(start.simulator),
             "settings": start.settings.model_dump(mode="json"),
+            **({"degradation": start.degradation.stored} if start.degraded else {}),
         }
         cure = (
             "An estimator must copy the stamps of its input, or set use_sim_time; `pose_at` says "
@@ -152,9 +153,10 @@ class Scorer:
         if len(score.stamps_ns) < sweeps and not self._runtime.interrupted:
             log.warning(
                 "The score covers %d poses for %d sweeps. The estimator skipped the others, or "
-                "they did not reach it; `kitti-carla doctor` tests that.",
+                "they did not reach it; `kitti-carla doctor` tests that.%s",
                 len(score.stamps_ns),
                 sweeps,
+                " Outages and time offsets also cost sweeps." * bool(start.degradation.sensors),
             )
         if start.settings.live.publish_tf and self._options.estimate:
             log.warning("The truth was on /tf as odom to base_link, for the estimator to read.")

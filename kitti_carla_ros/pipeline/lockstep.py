@@ -9,7 +9,9 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.topics import COMMANDS
 from kitti_carla_ros.pipeline.bus import Bus, Qos
+from kitti_carla_ros.settings.degradation import CLEAN, MAY_LAG, Degradation
 from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.rig import RigSettings
 
 log = logging.getLogger(__name__)
 
@@ -50,22 +52,34 @@ class Lockstep:
         self._topic = bus.resolve(topic := settings.live.lockstep_topic)
         self._answered = 0
         self._latest_ns: int | None = None
-        self._unanswered_s = 0.0
+        self._unanswered_s = self._longest_wait_s = 0.0
+        self._degradation, self._slack_sweeps = CLEAN, 0
+        self._silent_at: int | None = None  # `_answered`, when an outage silenced the estimator
         self._told_of_skips = False
         bus.listen(topic, "nav_msgs/msg/Odometry", ESTIMATE_QOS, self._on_estimate)
+
+    def allow_for(self, degradation: Degradation, rig: RigSettings) -> None:
+        """An estimator may be unable to answer in an outage, or before a late sensor catches up."""
+        awaited = (name for name, sensor in rig.enabled.items() if sensor.type not in MAY_LAG)
+        offsets_ns = [0, *(degradation.of(name).offset_ns for name in awaited)]
+        self._slack_sweeps = round((max(offsets_ns) - min(offsets_ns)) / self._settings.sweep_ns)
+        self._degradation = degradation
 
     def meet(self, consumers_ready: Condition) -> None:
         _meet(self._bus, self._wait, self._settings.live.lockstep_topic, consumers_ready)
 
     def wait_for(self, sweeps: int) -> None:
         """Waits until that many sweeps are answered, or the estimator seems to be initialising."""
+        sweeps -= self._slack_sweeps
+        if self._near_outage(sweeps - 1, sweeps):
+            self._wait_in_outage(sweeps)
+            return
         risk, timeout_s = self._bus.loss_risk(self._rig), self._settings.simulation.timeout_s
         if risk:
             timeout_s = min(timeout_s, _TIMEOUT_AT_RISK_S)
-        patience_s = timeout_s if self._answered else min(timeout_s, _FIRST_ANSWER_S)
-        deadline = self._bus.now_s() + patience_s
-        self._wait(lambda: self._answered >= sweeps or self._bus.now_s() > deadline)
-        if self._answered >= sweeps or self._bus.interrupted:
+        running = self._answered > (self._silent_at or 0)
+        patience_s = timeout_s if running else min(timeout_s, _FIRST_ANSWER_S)
+        if self._answers(sweeps, patience_s) or self._bus.interrupted:
             return
         self._unanswered_s += patience_s
         if self._unanswered_s < timeout_s:
@@ -78,6 +92,25 @@ class Lockstep:
             "slow. If it runs on another machine, `kitti-carla doctor` there tests its buffers."
         )
 
+    def _wait_in_outage(self, sweeps: int) -> None:
+        """Keeps step with an estimator that does without the sensor, and else waits only once."""
+        patience_s = max(_FIRST_ANSWER_S, 3 * self._longest_wait_s)
+        if self._answered != self._silent_at and not self._answers(sweeps, patience_s):
+            self._silent_at, self._unanswered_s = self._answered, 0.0
+
+    def _answers(self, sweeps: int, patience_s: float) -> bool:
+        began_s = self._bus.now_s()
+        self._wait(lambda: self._answered >= sweeps or self._bus.now_s() > began_s + patience_s)
+        if self._answered >= sweeps:
+            self._longest_wait_s = max(self._longest_wait_s, self._bus.now_s() - began_s)
+        return self._answered >= sweeps
+
+    def _near_outage(self, first: int, stop: int) -> bool:
+        """Whether an outage touches these sweeps, or the ones that their answers wait for."""
+        sweep_ns, margin = self._settings.sweep_ns, 1 + self._slack_sweeps
+        span_ns = START_NS + (first - margin) * sweep_ns, START_NS + (stop + margin) * sweep_ns
+        return any(faults.is_out(*span_ns) for faults in self._degradation.sensors.values())
+
     def _on_estimate(self, data: bytes) -> None:
         settings, stamp_ns = self._settings, cdr.stamp_of(data)
         # An estimator may stamp a sweep's pose with its start, its middle or its last point.
@@ -88,7 +121,8 @@ class Lockstep:
                 "has not reached. An estimator must copy the stamps of its input, or set "
                 "use_sim_time; restart one that has seen an earlier drive."
             )
-        if self._latest_ns is not None and stamp_ns - self._latest_ns > 1.5 * settings.sweep_ns:
+        skips = self._latest_ns is not None and stamp_ns - self._latest_ns > 1.5 * settings.sweep_ns
+        if skips and not self._near_outage(self._answered, sweep):
             self._on_skip(f"{self._topic} has no pose for sweep {self._answered}")
         self._latest_ns = max(stamp_ns, self._latest_ns or 0)
         self._answered = max(self._answered, sweep + 1)

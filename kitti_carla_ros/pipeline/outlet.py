@@ -67,6 +67,7 @@ class Topics:
             self._tf = bus.publisher(TF, msgtype, Qos(depth))
         static = bus.publisher(TF_STATIC, msgtype, Qos(1, kept=True))
         static.publish(encode_links(START_NS, record.rig.links))
+        self._pacer.allow_for(record)
         self._producer.start(record)
 
     def before_sweep(self, sweeps: int) -> tuple[float, float] | None:

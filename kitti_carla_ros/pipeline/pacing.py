@@ -7,6 +7,7 @@ from kitti_carla_ros.pipeline.backpressure import Producer
 from kitti_carla_ros.pipeline.bus import Bus
 from kitti_carla_ros.pipeline.lockstep import LEAD_SWEEPS, Commands, Condition, Lockstep
 from kitti_carla_ros.recorded.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.recorded.records import StartRecord
 from kitti_carla_ros.settings.drive import Settings
 
 _MAX_CATCH_UP_S = 0.1
@@ -36,6 +37,10 @@ class Pacer:
     @property
     def paused(self) -> bool:
         return self.pause_at is not None and self.sweeps >= self.pause_at
+
+    def allow_for(self, start: StartRecord) -> None:
+        if self._lockstep:
+            self._lockstep.allow_for(start.degradation, start.rig)
 
     def before_sweep(self) -> tuple[float, float] | None:
         """Waits until the next sweep may begin, or the node is interrupted.

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kitti_carla_ros.bags import cdr
@@ -14,6 +14,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.pipeline.outlet import Outlet
 from kitti_carla_ros.recorded.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.recorded.degraded_messages import MessageFaults
 from kitti_carla_ros.recorded.records import (
     EndRecord,
     Outcome,
@@ -35,7 +36,9 @@ class _Message(NamedTuple):
 
 class Player:
     def __init__(self, bag: Bag, namespace: str, start: StartRecord, outlet: Outlet) -> None:
-        self._bag, self._namespace, self._start, self._outlet = bag, namespace, start, outlet
+        self._bag, self._namespace, self._outlet = bag, namespace, outlet
+        self._start = start.as_recorded
+        self._faults = MessageFaults(self._start, start.degradation)
         self._played = 0
         slices = [topics.slices_topic(lidar) for lidar in start.rig.lidars]
         # Within one slice these go last, as they do from the bridge.
@@ -63,7 +66,7 @@ class Player:
             if outlet.interrupted:
                 return "interrupted"
             for _, group in itertools.groupby(messages, lambda m: m.stamp_ns // timing.slice_ns):
-                outlet.send((message.topic, message.data) for message in group)
+                self._send(group)
             self._played += 1
         if self._played < self._recorded_sweeps():
             raise KittiCarlaError(
@@ -73,8 +76,13 @@ class Player:
         # Estimators need the readings that follow the last sweep.
         readings = {name for name, topic in rig_topics(self._start.rig).items() if topic.row}
         later = itertools.chain(messages, itertools.chain.from_iterable(sweeps))
-        outlet.send((m.topic, m.data) for m in later if m.topic in readings)
+        self._send(message for message in later if message.topic in readings)
         return "complete"
+
+    def _send(self, messages: Iterable[_Message]) -> None:
+        """Sends them at their true time, whatever stamps their faults give them."""
+        degraded = (one for m in messages for one in self._faults(m.topic, m.data))
+        self._outlet.send((topic, bytes(data)) for topic, data in degraded)
 
     def _sweeps(self) -> Iterator[list[_Message]]:
         """Yields each sweep's messages in order of time, and then one sweep without any.

@@ -64,7 +64,7 @@ class FrameFaults:
     def remaining(self, exact: Iterable[Sample | Gap]) -> Frames:
         """The frames without what outages take, and with true poses for their shifted stamps.
 
-        Late stamps need the next frame's poses, so one frame may be held until `finish`.
+        Late stamps need the next frame's poses, so one frame may be held until `last`.
         """
         for frame in exact:
             if not self._degradation.sensors:
@@ -75,7 +75,9 @@ class FrameFaults:
                 held, self._held = self._held, frame
                 yield from [self._settled(held, frame)] if held else ()
 
-    def finish(self) -> Frames:
+    def last(self, exact: Iterable[Sample | Gap]) -> Frames:
+        """`remaining`, for the end of the drive."""
+        yield from self.remaining(exact)
         held, self._held = self._held, None
         yield from [self._settled(held, None)] if held else ()
 

@@ -15,6 +15,7 @@ from kitti_carla_ros.migrations.bags import (
     timing_in,
     with_rounded_imu,
 )
+from kitti_carla_ros.settings.degradation import CLEAN, Degradation
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.settings.rig import RigSettings, with_receiver
 from kitti_carla_ros.settings.route_file import RouteFile
@@ -36,6 +37,13 @@ class TownPlan(BaseModel):
     spawn_points: dict[int, tuple[float, float, float]]  # x, y and the heading in degrees
 
 
+class Degraded(BaseModel):
+    """What a degraded replay's sensors really are. Its `rig` is the one that the data states."""
+
+    degradation: Degradation
+    real_rig: RigSettings
+
+
 class StartRecord(BaseModel):
     kitti_carla_bag_format: int = BAG_FORMAT
     event: Literal["start"] = "start"
@@ -48,6 +56,26 @@ class StartRecord(BaseModel):
     weather: dict[str, float] = {}  # the server's parameters
     town_plan: TownPlan | None = None
     route: RouteFile | None = None  # None where we planned none
+    degraded: Degraded | None = None  # only a replay sets it
+
+    def degraded_by(self, degradation: Degradation) -> "StartRecord":
+        """The record of a replay with these faults."""
+        if degradation == CLEAN:
+            return self
+        degraded = Degraded(degradation=degradation, real_rig=self.rig)
+        return self.model_copy(
+            update={"rig": degradation.stated_rig(self.rig), "degraded": degraded}
+        )
+
+    @property
+    def degradation(self) -> Degradation:
+        return self.degraded.degradation if self.degraded else CLEAN
+
+    @property
+    def as_recorded(self) -> "StartRecord":
+        """The record before `degraded_by`."""
+        rig = self.degraded.real_rig if self.degraded else self.rig
+        return self.model_copy(update={"rig": rig, "degraded": None})
 
     @property
     def timing(self) -> Timing:

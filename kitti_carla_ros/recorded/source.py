@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +106,7 @@ class Recording:
             self.facts.update(outcome=end.outcome, reason=end.reason)
         self.facts["warnings"] = list(dict.fromkeys(self.facts["warnings"] + self.streams.warnings))
         last = self.streams.assembler.finish(end.sweeps if end else None)
-        yield from self._noted(chain(self.faults.remaining(last), self.faults.finish()))
+        yield from self._noted(self.faults.last(last))
         if self.streams.collisions is not None:
             self.facts["collisions"] = list(self._with_frames(self.streams.collisions))
 
@@ -180,6 +179,11 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
             first = next(bag.messages([name]), None)
             record = parse_run_record(cdr.decode_string(first.data)) if first else None
             if isinstance(record, StartRecord):
+                if record.degraded:
+                    raise KittiCarlaError(
+                        f"{bag.path} was recorded from a replay with --degrade, which changes only "
+                        "some of its topics. Name the drive's own bag, with the same --degrade."
+                    )
                 return namespace, record
     return None
 

@@ -44,7 +44,7 @@ class WheelOdometrySettings(Sensor):
             # The wheels' radius scales both, since a turn is told from their difference.
             rows["speed_yaw_rate"] *= 1 + self.scale_error
             rows["speed_yaw_rate"] += noise * random.standard_normal((len(rows), 2))
-            rows["variances"] += noise**2
+            rows["variances"] = rows["variances"] * (1 + self.scale_error) ** 2 + noise**2
             for row in rows:
                 row["x_y_yaw"] = pose.at(int(row["stamp_ns"]), row["speed_yaw_rate"].copy())
             return rows

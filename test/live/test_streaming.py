@@ -11,6 +11,7 @@ from drives import Run, record, scans_in, small, write_settings
 from live_graph import FRAMES, eventually, latest, stamp_ms
 from rosbags.rosbag2 import Reader
 
+from kitti_carla_ros import convert_bag
 from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.bags.cdr import points_of
 from kitti_carla_ros.bags.naming import TopicSpec
@@ -81,6 +82,17 @@ def test_a_replay_gives_every_recorded_sweep(rig_drive, tmp_path, graph):
         assert run.wait() == 0, run.output
     eventually(lambda: len(clouds) == len(images) == FRAMES)
     assert_are_the_scans(clouds, rig_drive)
+
+
+def test_a_degraded_replay_gives_the_scans_of_that_conversion(short_drive, tmp_path, graph):
+    faults = {"range_noise_m": 0.1, "time_offset_s": 0.01, "mount_error": {"rpy_deg": [0, 2, 0]}}
+    file = write_settings(tmp_path / "faults.yaml", {"sensors": {"velodyne": faults}})
+    convert_bag(short_drive / "bag", tmp_path / "out", degrade=file)
+    clouds = graph.collect(*POINTS)
+    with Run(tmp_path / "log", "replay", short_drive, "--degrade", file) as run:
+        assert run.wait() == 0, run.output
+    eventually(lambda: len(clouds) == 11)
+    assert_are_the_scans(clouds, tmp_path / "out")
 
 
 def test_a_bag_of_format_1_replays(tmp_path, graph):

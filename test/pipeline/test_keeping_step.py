@@ -17,6 +17,7 @@ from kitti_carla_ros.pipeline.bus import Qos
 from kitti_carla_ros.pipeline.lockstep import LEAD_SWEEPS
 from kitti_carla_ros.pipeline.pacing import Pacer
 from kitti_carla_ros.recorded.assembly import WINDOW_SWEEPS
+from kitti_carla_ros.settings.degradation import Degradation
 from kitti_carla_ros.settings.drive import Settings
 
 
@@ -198,6 +199,40 @@ def test_poses_from_the_future_and_lost_sweeps_end_lock_step(answered, risk, mes
             bridge.drive()
             estimator.publish(pose_of(sweep))
         bridge.drive()
+
+
+def degraded_lock_step(**sensors):
+    bridge = Bridge(live={"lockstep_topic": "/lio/odometry"})
+    start = SimpleNamespace(degradation=Degradation(sensors=sensors), rig=bridge.settings.rig)
+    bridge.pacer.allow_for(start)
+    return bridge, bridge.node("lio").publisher("/lio/odometry")
+
+
+def test_lock_step_passes_an_outage_that_silences_the_estimator():
+    bridge, estimator = degraded_lock_step(velodyne={"outages_s": [[0.5, 3.0]]})
+    bridge.bus.risk = "Raise rmem_max."  # with which a skipped sweep is otherwise an error
+    for sweep in range(5):
+        bridge.drive()
+        estimator.publish(pose_of(sweep))
+    began_s = bridge.network.now_s
+    assert bridge.drive(wall_s=3.5, most=32) == 32 and bridge.network.now_s - began_s < 3.5
+    for sweep in (30, 31, 32):
+        estimator.publish(pose_of(sweep))
+        assert bridge.drive() == sweep + 1 + LEAD_SWEEPS
+    with pytest.raises(KittiCarlaError, match="nothing has come"):
+        bridge.drive(wall_s=100)
+
+
+def test_lock_step_holds_in_an_outage_that_the_estimator_does_not_mind():
+    bridge, estimator = degraded_lock_step(gnss={"outages_s": [[0.2, 3.0]]})
+    for sweep in range(10):
+        assert bridge.drive() == LEAD_SWEEPS + sweep
+        estimator.publish(pose_of(sweep))
+
+
+def test_lock_step_runs_further_ahead_for_an_imu_whose_stamps_lag():
+    bridge, _ = degraded_lock_step(imu={"time_offset_s": -0.1})
+    assert bridge.drive() == LEAD_SWEEPS + 1
 
 
 def test_in_lock_step_each_command_steers_one_sweep():

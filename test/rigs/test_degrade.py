@@ -4,6 +4,7 @@ import shutil
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,17 @@ from rosbags.typesys import Stores, get_typestore
 from scipy.spatial.transform import Rotation, Slerp
 
 from kitti_carla_ros import convert_bag, open_dataset
+from kitti_carla_ros.bags import cdr
 from kitti_carla_ros.convert import _possible, open_input, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
+from kitti_carla_ros.core.sweep import raw_points
+from kitti_carla_ros.pipeline.player import Player
+from kitti_carla_ros.recorded.degraded_frames import FrameFaults
+from kitti_carla_ros.recorded.records import parse_run_record
 from kitti_carla_ros.recorded.sensor_model import SensorModel
 from kitti_carla_ros.recorded.source import find_start
+from kitti_carla_ros.recorded.streams import Streams
+from kitti_carla_ros.settings.degradation import load_degradation
 from kitti_carla_ros.system.yaml_models import read_yaml
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -221,6 +229,7 @@ def test_an_outage_costs_no_other_sensor_its_data(drive, clean, tmp_path):
     for sample, frame in zip(dataset, shown, strict=True):
         assert sample.stamp_ns == whole[frame].stamp_ns
         np.testing.assert_array_equal(sample.images["left"], whole[frame].images["left"])
+    np.testing.assert_allclose(table(out, "frames.txt"), 1.05 + np.array(shown) / 10)
 
 
 def test_a_lidar_that_never_works_leaves_kitti_nothing_and_the_rest_whole(drive, clean, tmp_path):
@@ -282,6 +291,38 @@ def test_a_wrong_mount_is_stated_and_changes_no_measurement(drive, clean, tmp_pa
         np.testing.assert_array_equal(worse[TOPICS[name]][5].data, clean[TOPICS[name]][5].data)
     for file in ("ground_truth.txt", "imu/imu/data.csv", "gnss/data.csv", "wheels/wheels/data.csv"):
         np.testing.assert_array_equal(table(out, file), table(drive, file))
+
+
+def test_a_replay_gives_what_a_conversion_gives(drive, tmp_path):
+    timing = {"time_offset_s": 0.02, "outages_s": [[0.5, 0.62]]}
+    faults = timing | {"mount_error": {"position_m": [0.01, 0.02, 0]}}
+    out = degraded(drive, tmp_path / "out", {n: own | faults for n, own in NOISE.items()}, "rosbag")
+    bag = open_input(drive / "bag")
+    namespace, start = find_start(bag)
+    start = start.degraded_by(load_degradation(out.with_suffix(".yaml"), start.rig, 10**8))
+    heard = parse_run_record(start.model_dump_json())
+    played, streams = defaultdict(list), Streams(heard, with_images=False)
+
+    def send(messages):
+        for topic, data in messages:
+            played[topic].append(data)
+            streams.readers.get(topic, len)(data)
+
+    outlet = SimpleNamespace(run="", interrupted=False, before_sweep=int, send=send, end=repr)
+    Player(bag, namespace, start, outlet).run()
+    accumulator = FrameFaults(heard.as_recorded, heard.degradation)
+    for frame in map(accumulator.measure, accumulator.last(streams.assembler.ready())):
+        for name, sweep in frame.sweeps.items():
+            cloud = cdr.encode_cloud(int(sweep.stamps_ns[0]), name, raw_points(sweep))
+            played[TOPICS[name]].append(cloud)
+    converted = defaultdict(list)
+    for topic, _, data in (own := open_input(out / "rosbag")).messages(own.topics):
+        converted[topic.removeprefix("/kitti/")].append(bytes(data))
+    del converted["/tf_static"], converted["ground_truth/odometry"]
+    assert converted.keys() >= {*TOPICS.values(), "camera/right/camera_info"}
+    for topic, messages in converted.items():
+        assert played[topic] == messages, topic
+    assert len(played["ground_truth/imu/bias"]) == len(played["ground_truth/xsens/bias"]) > 600
 
 
 def test_fog_from_a_file_hides_far_returns_and_follows_its_seed(drive, tmp_path):

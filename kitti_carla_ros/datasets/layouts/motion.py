@@ -3,6 +3,7 @@
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.rig import Rig
 from kitti_carla_ros.core.sample import Readings
+from kitti_carla_ros.core.selection import kitti_gap
 from kitti_carla_ros.datasets.files import Files
 from kitti_carla_ros.datasets.frame import Frame
 from kitti_carla_ros.datasets.inertial_files import inertial_files, transforms_yaml
@@ -27,7 +28,11 @@ class Writer(Layout):
             raise KittiCarlaError("the motion layout needs poses; drop it, or see --poses.")
         self._poses_path = f"{self._folder}/{frame.poses_name}.txt"
         self._write(self._poses.add(frame.sample.trajectory))
-        self._files.append(f"{self._folder}/{FRAMES}", seconds_text(frame.sample.stamp_ns) + "\n")
+        # Readers pair these lines with the frames of KITTI's layouts.
+        line = (
+            "" if kitti_gap(frame.sample, self._rig) else f"{seconds_text(frame.sample.stamp_ns)}\n"
+        )
+        self._files.append(f"{self._folder}/{FRAMES}", line)
 
     def add_readings(self, readings: Readings) -> None:
         for path, text in inertial_files(readings, self._rig):
