@@ -86,7 +86,9 @@ def test_bad_options_are_refused_before_anything_is_written(flags, said, convert
 def test_our_own_recording_keeps_its_options_and_refuses_foreign_ones(convert, tmp_path):
     settings = Settings(layouts=("raw",), sequence=4, skewed_scans=True)
     simulator = Simulator("carla", "0.9.16", "Town01")
-    start = StartRecord(run="a", settings=settings, simulator=simulator, warnings=[])
+    start = StartRecord(
+        run="a", settings=settings, rig=settings.rig, simulator=simulator, warnings=[]
+    )
     bag = Recording()
     bag.add("/kitti/recording", 1, bag.make("std_msgs/String", start.model_dump_json()))
     for topic, spec in data_topics(settings.rig, settings.timing).items():
@@ -100,7 +102,9 @@ def test_our_own_recording_keeps_its_options_and_refuses_foreign_ones(convert, t
 
 def test_a_recording_without_slices_converts_from_its_sweeps(convert, tmp_path):
     simulator = Simulator("carla", "0.9.16", "Town01")
-    start = StartRecord(run="a", settings=Settings(), simulator=simulator, warnings=[])
+    start = StartRecord(
+        run="a", settings=Settings(), rig=Settings().rig, simulator=simulator, warnings=[]
+    )
     bag = drive()
     bag.add("/kitti/recording", 1, bag.make("std_msgs/String", start.model_dump_json()))
     status, text = convert(bag)
