@@ -115,7 +115,7 @@ live:
 
 # The output.
 layouts: [odometry]           # odometry, object, tracking, raw, kitti_carla (or all five);
-                              # nuscenes, rosbag; none
+                              # nuscenes, euroc, rosbag, motion; none
 sequence: 0
 skewed_scans: false           # odometry: also write skewed scans with per-point times
 object_stride: 1              # object: keep every Nth frame; nuscenes: every Nth is a key frame

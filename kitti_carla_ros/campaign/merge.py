@@ -70,9 +70,10 @@ def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
         name: LayoutEntry(status="finished", streams=_merged(root, name, its))
         for name, its in inventories.items()
     }
+    one_rig = all(manifest.rig == manifests[0].rig for manifest in manifests)
     return {
         "layouts": {name: own.model_dump(exclude_unset=True) for name, own in layouts.items()},
-        **manifests[0].model_dump(include={"sensor_model"}),
+        **manifests[0].model_dump(include={"sensor_model", *["rig"] * one_rig}),
         "frames_written": sum(entry["frames_written"] for entry in entries),
         "splits": {
             split: [entry["sequence"] for entry in entries if entry["split"] == split]

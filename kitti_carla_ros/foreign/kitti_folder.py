@@ -33,9 +33,12 @@ def find_kitti(path: Path) -> KittiReader | None:
     """The one sequence in or below a folder, chosen as by `open_dataset`. None for a bag."""
     if not path.is_dir():
         return None
-    found = [own for own in find_sequences(path) if own.reader.files["scan"]]
+    every = find_sequences(path)
+    found = [own for own in every if own.reader.files["scan"]]
     # A bag's folder may also hold what was converted from it.
     holds_bag = any(any(path.glob(pattern)) for pattern in _BAG_FILES)
+    if every and not found and not holds_bag:
+        raise KittiCarlaError(f"{path} has KITTI's files but no scans; convert its bag instead.")
     if not found or (holds_bag and found[0].path != path):
         return None
     return choose_sequence(path, found).reader
@@ -151,7 +154,11 @@ class KittiFolder:
         if self._poses and not poses:
             return Gap(stamp_ns, "the poses do not span the sweep")
         own_ns = {side: ns for side, ns in reader.image_stamps_ns(frame).items() if side in images}
-        return Sample(stamp_ns, {LIDAR: sweep}, poses, images, own_ns, anchor=self._anchor)
+        sample = Sample(stamp_ns, {LIDAR: sweep}, poses, images, own_ns, anchor=self._anchor)
+        if (later_ns := reader.repeated_images.get(frame)) is None:
+            return sample
+        own_ns = dict.fromkeys(images, stamp_ns + later_ns)
+        return replace(sample, image_stamps_ns=own_ns, image_series={side: {} for side in images})
 
 
 def _in_time_order(sweep: Sweep, ring: Array | None) -> Sweep:
