@@ -39,7 +39,7 @@ _ONLY_WITH_LIDAR = {
     *("depth_topic", "velodyne_model", "velodyne_calibration"),
 }
 _NO_KITTI = (
-    "no point cloud is read from this bag, and KITTI's layouts need one. Cameras and an IMU alone "
+    "no point cloud is read from this bag, and most layouts need one. Cameras and an IMU alone "
     "fill --layouts euroc and rosbag."
 )
 

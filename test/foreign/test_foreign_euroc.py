@@ -180,7 +180,7 @@ def test_images_that_are_left_out_are_counted(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ({"layouts": "euroc,odometry"}, "KITTI's layouts need one"),
+        ({"layouts": "euroc,odometry"}, "most layouts need one"),
         ({"layouts": "odometry"}, "alone fill --layouts euroc"),
         ({"poses": "estimate"}, "drop --poses estimate"),
         ({"imu_topic": "none"}, "neither a point cloud nor an IMU"),

@@ -107,7 +107,7 @@ class Writer(Layout):
         if not (folder := self._states_folder):
             self._remarks.append(f"there are no poses, so there is no {TRUTH}.")
             return
-        comment = "The exact state of imu0."
+        comment = "The exact state of the body, which is imu0 at its mount in body.yaml."
         if not self._imu.simulated:
             origin = "were estimated from its scans" if folder == ESTIMATE else "came with the bag"
             comment = (
