@@ -6,7 +6,7 @@ from typing import Any
 from kitti_carla_ros.foreign.options import ImportOptions
 
 _CHOICES = {
-    "--lidar-topic": ("TOPIC", "the point clouds, where the bag has several"),
+    "--lidar-topic": ("TOPIC|none", "the point clouds, of several; none reads cameras and IMUs"),
     "--time-field": ("NAME[,NAME]", "the points' time; or seconds, then their fraction; or none"),
     "--time-unit": ("s|ms|us|ns", "that field's unit; of two fields, the second's"),
     "--stamp-at": ("start|middle|end", "the part of the sweep that the header stamps"),
