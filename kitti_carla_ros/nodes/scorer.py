@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,8 @@ class Scorer:
         self._links: dict[str, tuple[str, Array]] = {}
         self._T_base_body: Array | None = None
         self._deskewed_topics: list[str] = []
+        self._late_by_topic_ns: dict[str, int] = {}
+        self._late_ns: int | None = None  # how far a degraded replay's stamps lie after the truth
         self._inbox: list[Odometry] = []
         self._first_heard_at: float | None = None
         self._heard_at = self._paired_at = self._reported_at = self._logged_at = awake_s()
@@ -90,7 +93,14 @@ class Scorer:
     def follow(self, consumer: Consumer, start: StartRecord) -> None:
         settings, runtime = start.settings, self._runtime
         self._deskewed_topics = [topics.points_topic(lidar) for lidar in start.rig.lidars]
-        rig = {child: (parent, T_parent_child) for parent, child, T_parent_child in start.rig.links}
+        if self._pose_at != "stamp" and not start.rig.lidars:
+            raise KittiCarlaError(
+                f"`pose_at` {self._pose_at} names a part of a LiDAR's sweep, and the rig has no "
+                "LiDAR; leave it out."
+            )
+        self._note_time_offsets(start)
+        real_links = start.as_recorded.rig.links  # a degraded replay may state others
+        rig = {child: (parent, T_parent_child) for parent, child, T_parent_child in real_links}
         offset_ns = round(_POSE_AT[self._pose_at] * np.ptp(start.timing.column_offsets_ns))
         msgtype, depth = data_topics(start.rig, start.timing)[topics.ODOMETRY]
         runtime.listen(topics.ODOMETRY, msgtype, Qos(depth, kept=True), self._on_truth)
@@ -138,6 +148,7 @@ class Scorer:
             "estimate": self._topic,
             "body_frame": self._frame,
             "pose_at": self._pose_at,
+            **({"time_offset_removed_s": self._late_ns / 1e9} if self._late_ns else {}),
             "sweeps": sweeps,
             "simulator": dataclasses.asdict(start.simulator),
             "settings": start.settings.model_dump(mode="json"),
@@ -162,15 +173,26 @@ class Scorer:
             log.warning("The truth was on /tf as odom to base_link, for the estimator to read.")
         log.info(result)
 
-    def _estimator_reads_deskewed_sweeps(self) -> bool:
-        """Whether the poses' publisher subscribes to sweeps that the truth de-skewed."""
+    def _note_time_offsets(self, start: StartRecord) -> None:
+        """A pose has the stamp of the sweep, or else of the image, that it was made from."""
+        rig, faults = start.rig, start.degradation
+        for lidar in rig.lidars:
+            for topic in (topics.raw_points_topic(lidar), topics.points_topic(lidar)):
+                self._late_by_topic_ns[topic] = faults.of(lidar).offset_ns
+        for camera in rig.cameras:
+            self._late_by_topic_ns[topics.image_topic(camera)] = faults.of(camera).offset_ns
+        if not self._options.estimate:
+            self._late_ns = faults.of(rig.kitti.lidar).offset_ns
+
+    def _first_read_of(self, names: Iterable[str]) -> str | None:
+        """The first of these topics that the poses' publisher subscribes to."""
         node = self._runtime.node
         estimators = {_node_of(end) for end in node.get_publishers_info_by_topic(self._topic)}
-        return any(
-            _node_of(end) in estimators
-            for topic in self._deskewed_topics
-            for end in node.get_subscriptions_info_by_topic(node.resolve_topic_name(topic))
-        )
+        for topic in names:
+            readers = node.get_subscriptions_info_by_topic(node.resolve_topic_name(topic))
+            if estimators & set(map(_node_of, readers)):
+                return topic
+        return None
 
     def _on_truth(self, data: bytes) -> None:
         self._truth_ns, motion = cdr.decode_odometry(data)
@@ -182,10 +204,13 @@ class Scorer:
             self._gap_s = now - self._heard_at if self._first_heard_at else 0.0
             self._heard_at, self._first_heard_at = now, self._first_heard_at or now
             self._frame = self._frame or self._inbox[0].child_frame_id
-            if not self._deskew and self._estimator_reads_deskewed_sweeps():
+            if not self._deskew and self._first_read_of(self._deskewed_topics):
                 self._deskew = "exact"
+            if self._late_ns is None:
+                topic = self._first_read_of(self._late_by_topic_ns)
+                self._late_ns = self._late_by_topic_ns[topic] if topic else 0
         for estimate in self._inbox:
-            stamp_ns = stamp_ns_of(estimate.header) + offset_ns
+            stamp_ns = stamp_ns_of(estimate.header) + offset_ns - (self._late_ns or 0)
             self._score.add_estimate(stamp_ns, xyz_quat_of(estimate.pose.pose))
         self._inbox.clear()
         if self._first_heard_at is None:

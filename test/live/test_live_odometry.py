@@ -152,9 +152,9 @@ class Truth:
 class Oracle:
     """Answers as upstream's KISS-ICP does, with the sweep's start on the pose at its end."""
 
-    def __init__(self, graph, drive, frame, delay_s=0.0, clock_ms=0):
+    def __init__(self, graph, drive, frame, delay_s=0.0, clock_ms=0, late_ms=0):
         self._truth, self._frame = Truth(drive), frame
-        self._delay_s, self._clock_ms = delay_s, clock_ms
+        self._delay_s, self._clock_ms, self._late_ms = delay_s, clock_ms, late_ms
         self._odometry = type_named("nav_msgs/Odometry")
         topic = "/kitti/velodyne/points_raw"
         # With room for two sweeps, it would miss most of them if nobody waited.
@@ -164,7 +164,7 @@ class Oracle:
     def _on(self, cloud):
         time.sleep(self._delay_s)
         last_ms = round(1000 * float(points_of(cloud)["time"].max()), 3)
-        T_map_base = self._truth.pose_at(stamp_ms(cloud) + last_ms)
+        T_map_base = self._truth.pose_at(stamp_ms(cloud) - self._late_ms + last_ms)
         T_base_body = pose_matrix((0.3, -0.5, 1.7)) @ T_BODY_OPTICAL
         T = pose_matrix((5, 6, 7), (0.5, 0.5, 0.5, 0.5)) @ T_map_base @ T_base_body
         header = header_at((stamp_ms(cloud) + self._clock_ms) * 10**6, "my_odom")
@@ -203,6 +203,17 @@ def test_in_lock_step_a_slow_estimator_sees_every_sweep(rig_drive, tmp_path, gra
     # Within a millisecond the oracle moves on an arc, and the scorer on its chord.
     assert score["poses"] == FRAMES and score["ate_m"] < 1e-7
     assert not transforms and score["deskew"] is None
+
+
+def test_a_degraded_replay_is_scored_on_the_real_mount_and_clock(rig_drive, tmp_path, graph):
+    Oracle(graph, rig_drive, "camera_right_optical", late_ms=30)
+    wrong = {"mount_error": {"rpy_deg": [0, 3, 0]}}
+    sensors = {"velodyne": {"time_offset_s": 0.03}, "left": wrong, "right": wrong}
+    faults = write_settings(tmp_path / "faults.yaml", {"sensors": sensors})
+    with scoring(rig_drive, tmp_path, "--degrade", faults) as run:
+        assert run.wait() == 0, run.output
+    score = json.loads((tmp_path / "score/score.json").read_text())
+    assert score["poses"] == FRAMES - 1 and score["ate_m"] < 1e-6
 
 
 def test_an_estimator_that_takes_the_truth_is_told_so(rig_drive, tmp_path, graph):

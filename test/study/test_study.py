@@ -160,6 +160,8 @@ def test_sweeps_that_the_truth_de_skewed_are_not_taken_unasked(drive, tmp_path, 
     assert "`keep_bags: true`" in capsys.readouterr().err
     assert odometry(root, tmp_path / "out", "--deskew", "exact", "--degrade", "fog") == 1
     assert "--degrade needs the bag" in capsys.readouterr().err
+    assert odometry(root / "odometry", tmp_path / "out", "--estimator", "rko-lio") == 1
+    assert "rko-lio needs an IMU" in capsys.readouterr().err
     assert odometry(root, tmp_path / "out", "--deskew", "exact", "--end", 0.5) == 0
     assert score_of(tmp_path / "out")["upper_bound"] is True
     assert np.loadtxt(tmp_path / "out/estimate_tum.txt")[0, 0] == 1.05
@@ -182,6 +184,14 @@ def test_sweeps_that_the_truth_de_skewed_are_not_taken_unasked(drive, tmp_path, 
 def test_bad_flags_are_refused_before_the_first_run(drive, tmp_path, capsys, flags, message):
     assert odometry(drive, tmp_path / "out", *flags.split()) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_rig_without_a_lidar_is_refused(tmp_path, capsys):
+    settings = small(frames=1, layouts="none", vehicles=0, cyclists=0, pedestrians=0)
+    del settings["lidar"], settings["cameras"]
+    settings["sensors"] = {"left": {"type": "camera", "width": 32, "height": 24}}
+    assert odometry(record_here(tmp_path / "drive", settings), tmp_path / "out") == 1
+    assert "kiss-icp needs a LiDAR, and the rig has none" in capsys.readouterr().err
 
 
 def test_one_file_of_faults_goes_to_the_nodes(drive, tmp_path, monkeypatch):
