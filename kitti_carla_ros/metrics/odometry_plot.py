@@ -33,7 +33,7 @@ def picture_of(figure: Figure, file_format: str) -> bytes:
 def conditions_figure(rows: Sequence[Row]) -> Figure:
     """A bar for each estimator under each condition.
 
-    The axes end after the whole runs, so that one which lost track does not flatten the rest.
+    The axes end after the whole runs, so one that lost track runs off them and flattens no other.
     """
     conditions = list(dict.fromkeys(row.condition for row in rows))
     names = list(dict.fromkeys(row.name for row in rows))
@@ -49,7 +49,7 @@ def conditions_figure(rows: Sequence[Row]) -> Figure:
         for row in rows:
             number, value = names.index(row.name), row.figures[key]
             y = conditions.index(row.condition) + (number - (len(names) - 1) / 2) * thickness
-            length, colour = min(value or 0.0, most), f"C{number}"
+            length, colour = min(value or 0.0, 2 * most), f"C{number}"
             axes.barh(y, length, 0.85 * thickness, fill=not row.mark, ec=colour, fc=colour)
             text = "-" if value is None else f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
             text += f", {row.mark}" * bool(row.mark and key == keys[0])

@@ -183,7 +183,7 @@ class _Run:
                 segments = scored.drift.segments if scored.drift else 0
                 if (lost := lost_at(stamps_ns, true, estimate)) is not None:
                     lost_s = seconds(stamps_ns[lost])
-                    row = replace(row, mark=f"lost track at {lost_s} s")
+                    row = replace(row, mark=f"lost track after {lost_s} s")
         if failure:
             when = f" at {seconds(self._failed_ns)} s" if self._failure else ""
             row, remarks = replace(row, mark=f"failed{when}"), [f"failed{when}: {failure}."]

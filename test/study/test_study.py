@@ -189,7 +189,9 @@ def test_bad_flags_are_refused_before_the_first_run(drive, tmp_path, capsys, fla
 def test_a_rig_without_a_lidar_is_refused(tmp_path, capsys):
     settings = small(frames=1, layouts="none", vehicles=0, cyclists=0, pedestrians=0)
     del settings["lidar"], settings["cameras"]
-    settings["sensors"] = {"left": {"type": "camera", "width": 32, "height": 24}}
+    settings["sensors"] = {
+        "left": {"type": "camera", "position_m": MOUNT_M, "width": 32, "height": 24}
+    }
     assert odometry(record_here(tmp_path / "drive", settings), tmp_path / "out") == 1
     assert "kiss-icp needs a LiDAR, and the rig has none" in capsys.readouterr().err
 
