@@ -12,8 +12,8 @@ from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample, Source
-from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.core.selection import WHOLE
+from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.estimators.choice import RKO, Estimator
 from kitti_carla_ros.foreign.kitti_folder import KittiFolder, find_kitti
 from kitti_carla_ros.foreign.options import NONE, ImportOptions

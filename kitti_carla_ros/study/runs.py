@@ -48,6 +48,7 @@ class Result:
     posed: bool  # whether there was a truth to score against
     segments: int  # that its drift is the mean of
     remarks: list[str]  # for the user to read
+    failed: bool = False
 
 
 def run_trial(
@@ -77,7 +78,8 @@ def run_trial(
             "`kitti-carla convert` lists what it drops."
         )
     drive = Trajectory(np.array(rows["stamp_ns"]), rows["T_map_base"])
-    facts = {"condition": trial.condition, **({"drive": trial.drive} if trial.drive else {})}
+    facts: dict[str, Any] = {"condition": trial.condition}
+    facts |= {"drive": trial.drive} if trial.drive else {}
     facts |= {key: source.facts[key] for key in _SOURCE_FACTS if key in source.facts}
     facts |= {"gaps": gaps, "plan": source.plan}
     return [run.finish(trial, drive, facts, start_s) for run in runs]
@@ -158,7 +160,7 @@ class _Run:
 
         failure, remarks = self._failure, []
         row, segments, lost_s, offset_s = unscored(estimator.name), 0, None, None
-        if not len(rows):
+        if len(rows) < (2 if failure else 1):  # a first pose alone is right by definition
             why = "it refused every sweep" if swept.any() else f"{self._lidar} gave no sweep"
             failure = failure or why
         elif not posed:
@@ -199,7 +201,7 @@ class _Run:
                 "lidar": self._lidar,
             }
             write_score(folder, row.figures, mode, own | dict(facts))
-        return Result(trial, row, mode, posed, segments, remarks)
+        return Result(trial, row, mode, posed, segments, remarks, bool(failure))
 
     def _maker(self, imu_rows: Callable[[str], Array]) -> Callable[[], Odometry]:
         estimator, rig = self._estimator, self._inputs.source.rig

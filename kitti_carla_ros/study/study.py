@@ -28,7 +28,7 @@ def run_study(
     folder: Path,
     say: Callable[[list[str]], None],
 ) -> None:
-    """`choices` are `convert`'s flags. Raises if no run gave a pose that could be used."""
+    """`choices` are `convert`'s flags. Raises if every run fails."""
     start_s = validated(ImportOptions, choices, "options").start or 0.0
     upper_bounds_only = all((e.kind, e.deskew) == (KISS, "exact") for e in estimators)
     trials = find_trials(path, degrade, upper_bounds_only)
@@ -55,8 +55,8 @@ def run_study(
             say([_outcome(result) for result in results[-len(estimators) :]])
         if inputs.source.has_poses:
             say(["", *write_report(folder, results, inputs.source.remarks).split("\n"), ""])
-    if not any(result.row.figures["poses"] for result in results):
-        raise KittiCarlaError(f"no run has a result. {_outcome(results[0])}")
+    if all(result.failed for result in results):
+        raise KittiCarlaError(f"every run failed. {_outcome(results[0])}")
     say([f"The results are in {folder}."])
 
 
