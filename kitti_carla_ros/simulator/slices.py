@@ -69,12 +69,12 @@ class SliceMaker:
         measurements = [fan.measurement for fan in fans]
         hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), CARLA_POINT)
         counters = (m.get_point_count for m in measurements)
-        counts = np.fromiter(chain.from_iterable(map(map, counters, self._channels)), np.int64)
-        if counts.sum() != len(hits):
+        counts = [*chain.from_iterable(map(map, counters, self._channels))]
+        if sum(counts) != len(hits):
             raise KittiCarlaError(
                 "the LiDAR's counts per ring do not add up to its points; use a 0.9.16 server."
             )
-        hits, columns, rings = self._rays(hits, counts, measurements[0].horizontal_angle)
+        hits, columns, rings = self._rays(hits, np.array(counts), measurements[0].horizontal_angle)
         rows = np.array([p + q + v + w for p, q, v, w in motions])
         points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
         ends = _convert(
@@ -168,12 +168,20 @@ def _beams(
     The server leaves out the rays that miss, so a hit's column has to be read from its azimuth.
     """
     middle_rad = first_rad + (count - 1) / 2 * step_rad
-    columns = np.empty(len(hits), np.int64)
-    for i in range(len(hits)):
-        aside_rad = math.atan2(np.float64(hits[i]["y"]), np.float64(hits[i]["x"])) - middle_rad
-        aside_rad -= field_rad * np.rint(aside_rad / field_rad)  # at its edge, a field starts over
-        columns[i] = min(max(round(aside_rad / step_rad + (count - 1) / 2), 0), count - 1)
-    return columns, np.repeat(rings, counts)
+    cos, sin = math.cos(middle_rad), math.sin(middle_rad)
+    columns, hit_rings, end = np.zeros(len(hits), np.int64), np.full(len(hits), -1), 0
+    for channel in range(len(counts)):
+        start, end = end, end + counts[channel]
+        for i in range(start, end if rings[channel] >= 0 else start):
+            x, y = hits[i]["x"], hits[i]["y"]
+            if field_rad == math.tau:  # turned to the fan first, as atan2 is quickest near zero
+                aside_rad = math.atan2(y * cos - x * sin, x * cos + y * sin)
+            else:  # from its right edge, a limited field jumps back to its left
+                aside_rad = math.atan2(y, x) - middle_rad
+                aside_rad -= field_rad * round(aside_rad / field_rad)
+            columns[i] = min(max(round(aside_rad / step_rad + (count - 1) / 2), 0), count - 1)
+            hit_rings[i] = rings[channel]
+    return columns, hit_rings
 
 
 @_kernel  # type: ignore[untyped-decorator]

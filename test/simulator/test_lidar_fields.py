@@ -30,6 +30,7 @@ DOWN = {"rpy_deg": [0, 50, 0], "beam_tolerance_deg": 0.5}
 FIELD = {"channels": 4, "upper_fov_deg": -20, "lower_fov_deg": -50, "columns": 600}
 RIG = {
     "nose": lidar(3, 0, 1.0, horizontal_fov_deg=120, **FIELD),
+    "wide": lidar(0, 0, 9.0, horizontal_fov_deg=270, **FIELD),
     "round": lidar(0, 0, 9.0, **FIELD),
     "avia": lidar(3, 0, 1.5, model="livox-avia", **DOWN),
     "mid": lidar(0, 0, 2.0, model="livox-mid360", rpy_deg=[0, 20, 30], beam_tolerance_deg=0.5),
@@ -72,7 +73,7 @@ def drive(request, carla_address):
 
 @pytest.mark.parametrize(
     "name, points, column_ns",
-    [("nose", 2400, 1e8 / 600), ("round", 2400, 1e8 / 600), ("avia", 24_000, 25_000)],
+    [*((name, 2400, 1e8 / 600) for name in ("nose", "wide", "round")), ("avia", 24_000, 25_000)],
 )
 def test_every_ray_gives_one_point_with_its_own_time(drive, name, points, column_ns):
     for sample in drive[1]:
@@ -82,15 +83,17 @@ def test_every_ray_gives_one_point_with_its_own_time(drive, name, points, column
         np.testing.assert_allclose(np.diff(sweep.stamps_ns), column_ns, atol=1)
 
 
-def test_a_limited_field_is_crossed_once_a_sweep_from_left_to_right(drive):
+@pytest.mark.parametrize("name, half_deg", [("nose", 60), ("wide", 135)])
+def test_a_limited_field_is_crossed_once_a_sweep_from_left_to_right(drive, name, half_deg):
     step_s, resting, *_ = drive
     for sample in resting:
-        sweep = sample.sweeps["nose"]
+        sweep = sample.sweeps[name]
         azimuth_deg, _ = angles_deg(sweep.points)
-        assert 59.7 < azimuth_deg.max() < 60.01 and -60.01 < azimuth_deg.min() < -59.7
+        assert np.abs(azimuth_deg).max() < half_deg + 0.01 < np.ptp(azimuth_deg) / 2 + 0.3
         early_s = 0.005 if step_s == 0.01 else 0
-        expected_deg = -1200 * (sweep.seconds_after(sample.stamp_ns) + early_s)
-        assert np.abs((azimuth_deg - expected_deg + 60) % 120 - 60).max() < 0.01
+        expected_deg = -20 * half_deg * (sweep.seconds_after(sample.stamp_ns) + early_s)
+        off_deg = (azimuth_deg - expected_deg + half_deg) % (2 * half_deg) - half_deg
+        assert np.abs(off_deg).max() < 0.01
 
 
 def test_the_avia_draws_a_rosette_in_its_field(drive):
