@@ -99,7 +99,8 @@ class SliceMaker:
         first_rad = angle_rad - self._field_rad / 2 - count * step_rad
         if self._pattern is None:
             fan = first_rad, step_rad, count, self._field_rad
-            return hits, *_beams(hits, counts, self._rings, *fan)
+            columns, rings = _beams(hits, counts, self._rings, *fan)
+            return hits, columns, rings
         # In time since the first sweep began, so that a pattern is the same at every step.
         start_ns = timing.first_fan_offset_ns + self._ticks_made * timing.tick_ns
         columns = np.arange(count)
