@@ -23,7 +23,7 @@ COMMANDS = {
     "map": "place every point of a recording in one PLY map",
     "stream": "publish a drive live, without recording",
     "replay": "publish a recorded bag through the accumulator",
-    "odometry": "run KISS-ICP on a live drive or a bag, and score it",
+    "odometry": "compare estimators on stored drives, or score one live",
     "evaluate": "score odometry, detection, segmentation or tracking against the truth",
     "generate": "record many drives into one dataset, on Ray",
     "train": "train the 3D detector",
