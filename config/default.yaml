@@ -16,7 +16,7 @@ lidar:
   upper_fov_deg: 2.0
   lower_fov_deg: -24.8
   elevations_deg: []          # uneven beams, in place of those three
-  horizontal_fov_deg: 360.0   # less keeps only what lies ahead
+  horizontal_fov_deg: 360.0   # less scans only that much ahead, with all its points
   beam_tolerance_deg: 0.05    # how far a cast beam may lie from its angle
   rotation_hz: 10.0           # also the rate of KITTI's frames
   range_m: 80.0

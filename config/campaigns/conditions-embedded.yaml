@@ -13,6 +13,7 @@ conditions:
 settings:
   route: loop
   route_length_m: 800
-  frames: 1800                # more than a lap
+  laps: 1
+  layouts: [odometry, raw]    # raw has the sweeps as measured, for `kitti-carla odometry`
   stand_s: 3
   simulation: {step_s: 0.01}

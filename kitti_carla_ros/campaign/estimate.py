@@ -21,7 +21,8 @@ def drive_seconds(settings: Settings, *, on_carla: bool) -> float:
     rig, frames = settings.rig, settings.frames_expected()
     if on_carla:
         return _START_S + frames * settings.timing.ticks_per_sweep / _CARLA_TICKS_PER_S
-    frame_s = settings.timing.ticks_per_sweep * _TICK_S + sum(rig.rays.values()) * _RAY_S
+    rays = sum(lidar.cast_rays for lidar in rig.lidars.values())
+    frame_s = settings.timing.ticks_per_sweep * _TICK_S + rays * _RAY_S
     for camera in rig.cameras.values():
         images_a_frame = (camera.rate_hz or rig.frames_hz) / rig.frames_hz
         frame_s += images_a_frame * camera.width * camera.height * _PIXEL_S

@@ -71,7 +71,8 @@ def check_depth(drive: SequenceUnderCheck) -> None:
             continue
         ratios.append(np.median(ratio))
         beside = [drive.points_lidar(n) for n in (frame - 1, frame + 1) if n in drive.files["scan"]]
-        found.append(_by_cell(frame, image, points, beside, u, v, agree))
+        filling = [] if drive.reader.scans_repeat else beside
+        found.append(_by_cell(frame, image, points, filling, u, v, agree))
         repairs.update(_repairs(image, points, beside))
     if not found:
         log.skipped("no usable scan has points on a depth image")
@@ -128,7 +129,7 @@ def _by_cell(
 ) -> Disagreement:
     """Measures disagreement by area, since a surface that the LiDAR misses has no points.
 
-    `beside` are the scans before and after.
+    `beside` are the scans before and after, if their rays are others.
     """
     P = image.calibration.P_left
     covered_px = (np.ptp(u) + 1) * (np.ptp(v) + 1)

@@ -35,9 +35,10 @@ from kitti_carla_ros.system.yaml_models import Model, read_yaml, validated
 _OUR_WORLD = ("town", "weather", "wipe", "vehicles", "cyclists", "pedestrians")
 _THEIR_WORLD = ("ego_role", "ego_wait_s", "traffic_manager_port")
 _EVEN_BEAMS = ("channels", "upper_fov_deg", "lower_fov_deg")
+_FIELD = ("elevations_deg", "horizontal_fov_deg", "beam_tolerance_deg")
 # Keys that say the same thing in another way.
 _REPLACES = {
-    "model": (*_EVEN_BEAMS, "elevations_deg", "columns", "points_per_second", "range_m"),
+    "model": (*_EVEN_BEAMS, *_FIELD, "columns", "points_per_second", "range_m"),
     "elevations_deg": _EVEN_BEAMS,
     "columns": ("points_per_second",),
     "points_per_second": ("columns",),

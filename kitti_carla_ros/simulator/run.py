@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import carla
 import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
@@ -20,6 +19,7 @@ from kitti_carla_ros.sensors.sampling import between
 from kitti_carla_ros.simulator.capture import Capture, Capturer, OpenSweep, TickState
 from kitti_carla_ros.simulator.ego import EgoTracker, wait_for_ego
 from kitti_carla_ros.simulator.identities import ObjectBoxes
+from kitti_carla_ros.simulator.lidars import Fan
 from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.scene import Scene
 from kitti_carla_ros.simulator.sensors import Firing, Sensors
@@ -52,7 +52,7 @@ class Slice(NamedTuple):
 
 
 class _Tick(NamedTuple):
-    measurements: dict[str, list[carla.SemanticLidarMeasurement]]
+    measurements: dict[str, list[Fan]]
     motion: Motion
     actors: Array
     scenery: ObjectBoxes

@@ -61,6 +61,7 @@ class KittiReader(Reader):
     deskewed: bool | None = None
     # What only a recording's manifest tells:
     has_lidar = True  # in the rig, whether or not the folder holds its scans
+    scans_repeat = True  # false of a LiDAR whose rays differ from sweep to sweep
     uneven_period_s: float | None = None  # of the frames, if their instants are unevenly spaced
     _warned_of_extra_rows = False
 

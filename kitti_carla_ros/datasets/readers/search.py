@@ -18,6 +18,7 @@ from kitti_carla_ros.datasets.readers.kitti_carla import KittiCarlaReader
 from kitti_carla_ros.datasets.readers.objects import ObjectReader, TrackingReader
 from kitti_carla_ros.datasets.readers.odometry import OdometryReader
 from kitti_carla_ros.datasets.readers.raw import RawReader
+from kitti_carla_ros.sensors.lidar_patterns import PATTERNS
 
 _FRAMES_HZ = 10.0  # of a rig without a LiDAR
 _READERS = {own.layout: own for own in (OdometryReader, ObjectReader, RawReader, KittiCarlaReader)}
@@ -151,9 +152,12 @@ def find_sequences(path: Path) -> list[Stored]:
 
 def _tell_of_rig(reader: KittiReader, rig: dict[str, Any]) -> None:
     """Gives a reader what a recording's manifest says of the rig, and its files cannot."""
-    with suppress(KeyError, TypeError, ZeroDivisionError):  # an earlier form, or an edited one
+    with suppress(
+        KeyError, TypeError, AttributeError, ZeroDivisionError
+    ):  # an earlier or edited form
         sensors, shown = rig["sensors"], rig["kitti"]
         reader.has_lidar = bool(shown["lidar"])
+        reader.scans_repeat = sensors.get(shown["lidar"], {}).get("model") not in PATTERNS
         if sensors[shown["left"]]["rate_hz"]:
             rate_hz = sensors[shown["lidar"]]["rotation_hz"] if shown["lidar"] else _FRAMES_HZ
             reader.uneven_period_s = 1 / rate_hz
