@@ -7,7 +7,7 @@ from kitti_carla_ros.core.geometry import Array
 _SHOULDERS_M, _GAP_M, _CLOSING_S = 1.05, 1.1, 0.5  # two boxes clear each other, however turned
 # The margin beside a vehicle is wider than the one at which its driver would stop for a pedestrian.
 _BESIDE_M, _BUMPER_M, _STEP_M = 0.9, 0.7, 0.3
-_PASSED_M = 0.3  # a vehicle gets past one who stands this far beside it
+_PASSED_M = 0.45  # a vehicle gets past one whose middle is this far beside it, and who faces it
 _CROSSING_A_LANE_S = 4.5
 _CLEAR_M, _CLEAR_S = 8.0, 7.0
 

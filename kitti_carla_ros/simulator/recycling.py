@@ -22,6 +22,7 @@ _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _FURTHEST_RETURN_M = 120.0  # no town has room for a wider ring
 _STRAYS_PER_SWEEP, _PLACES_TRIED = 3, 4
 _HEADWAY_S = 1.8
+_CROSSING_ROOM_M = 30.0  # one who found the road clear must get over before a new vehicle comes
 _REPLANS_M = 25.0  # after a shorter move, the Traffic Manager turns round to its old path
 _VEHICLE_TOP_M, _WALKER_TOP_M = 4.5, 2.2
 
@@ -42,11 +43,11 @@ class Recycler:
         )
 
     def moves(
-        self, ego: carla.Transform, actors: Array, on_foot: Array
+        self, ego: carla.Transform, actors: Array, on_foot: Array, crossing: Array
     ) -> Iterator[tuple[int, int]]:
         """Actors' ids, each with its new index in `sidewalks` or `lanes`. Updates `actors`.
 
-        Call it once before each sweep.
+        Call it once before each sweep. `crossing` marks the pedestrians who are crossing a road.
         """
         self._sweep += 1
         distances_m = np.linalg.norm(actors["position"] - vector_of(ego.location), axis=1)
@@ -61,8 +62,12 @@ class Recycler:
                 and row not in stuck
             ):
                 continue
-            peers = actors[on_foot == walker]
-            if (index := self._hidden_place(ego, actors[row], peers, walker)) is None:
+            # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
+            rooms_m = np.linalg.norm(actors["velocity"], axis=1) * _HEADWAY_S
+            rooms_m[crossing & (not walker)] = _CROSSING_ROOM_M
+            avoided = (on_foot == walker) | crossing
+            taken = actors["position"][avoided], rooms_m[avoided]
+            if (index := self._hidden_place(ego, actors[row], *taken, walker)) is None:
                 continue
             if row in stuck:
                 self.warn_if_seen(ego, actors[row], f"had held up the ego for {_STUCK_S:.0f} s")
@@ -82,14 +87,12 @@ class Recycler:
         return np.asarray(apart_m > _CLEAR_ASIDE_M)
 
     def _hidden_place(
-        self, ego: carla.Transform, actor: Array, peers: Array, walker: bool
+        self, ego: carla.Transform, actor: Array, taken_map: Array, rooms_m: Array, walker: bool
     ) -> int | None:
         places = self.sidewalks if walker else self.lanes
-        # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
-        braking_m = np.linalg.norm(peers["velocity"], axis=1) * _HEADWAY_S
         ring_m = self.return_m, self.return_m + _STRAY_M - _UNSEEN_M
         allowed = None if walker else self.clear_of_the_route()
-        free = places.free_in_ring(ego, ring_m, peers["position"], braking_m, allowed, self._random)
+        free = places.free_in_ring(ego, ring_m, taken_map, rooms_m, allowed, self._random)
         free = [i for i in free if math.dist(places.points_map[i], actor["position"]) > _REPLANS_M]
         for index in (*free[:_PLACES_TRIED], *free[-1:]):  # ahead, or else behind
             if not self._is_seen(ego, actor, places.points_map[index], walker):

@@ -113,7 +113,8 @@ class Traffic:
         actors = self._truth.obstacles(snapshot, place, math.inf)
         ours = actors[np.isin(actors["id"], [*self._vehicles, *self._walkers])]
         on_foot = np.isin(ours["id"], list(self._walkers))
-        for actor_id, index in recycler.moves(pose, ours, on_foot):
+        crossing = np.isin(ours["id"], [i for i, own in self._walkers.items() if own.crossing])
+        for actor_id, index in recycler.moves(pose, ours, on_foot, crossing):
             self._moved.append(actor_id)
             if walker := self._walkers.get(actor_id):
                 walker.put(recycler.sidewalks.waypoints[index])

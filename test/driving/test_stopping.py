@@ -80,6 +80,8 @@ def test_pedestrians_wait_for_what_comes_and_for_each_other():
     assert not waits(0, car(-30, 0, 0, 8)), "in its lane, going on is the way out"
     assert waits(-1.8, car(0, 0, 0, 0))
     assert waits(-1.5, car(-5, 0, 0, 8)), "it has come round a corner, and will just pass"
+    beside = car(-20, 0, 0, 8)
+    assert not waits(-beside["halves_m"][0, 1] - 0.35, beside), "their box is in its way already"
     assert not road_is_clear(0j, car(-50, 0, 0, 8)) and road_is_clear(0j, car(15, 0, 0, 8))
     speeds = speeds_among_others(np.array([0, 1.1, 0.5 + 1.2j]), np.array([1, 1, -1 + 0j]))
     assert speeds.tolist() == [0, np.inf, np.inf]

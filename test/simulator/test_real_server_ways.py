@@ -10,7 +10,9 @@ from staging import actor_in, outside_m, stage
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import transform_points
 from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.driving.follower import OBSTACLE
 from kitti_carla_ros.simulator import sensors
+from kitti_carla_ros.simulator.axes import vector_of
 
 LIGHT = {"cameras": {"enabled": False}, "lidar": {"channels": 16, "points_per_second": 160_000}}
 DRIVING = LIGHT | {"ego": {"speed_kmh": 30, "obey_lights": False}}
@@ -170,12 +172,18 @@ def test_the_spectator_follows_the_ego(carla_address):
         assert staged.session.world.get_settings().no_rendering_mode
 
 
-def test_traffic_is_not_put_down_within_a_fast_cars_braking_distance(carla_address):
+def test_traffic_is_not_put_down_before_a_fast_car_or_near_a_crossing(carla_address):
     with stage(carla_address, **LIGHT, vehicles=1) as staged:
-        lanes, ego = (
-            staged.drive.scene.traffic._recycler.lanes,
-            staged.drive.scene.ego.get_transform(),
-        )
+        recycler, ego = staged.drive.scene.traffic._recycler, staged.drive.scene.ego.get_transform()
+        lanes, here = recycler.lanes, np.array(vector_of(ego.location))
+        ring = lanes.free_in_ring(ego, (90, 110), here[None], 0, None, np.random.default_rng(0))
+        actors, on_foot = np.zeros(2, OBSTACLE), np.array([False, True])
+        actors["id"], apart_m = (-1, -2), []
+        for index in ring[:30]:  # a car has strayed, and a pedestrian crosses where it might go
+            actors["position"] = here + np.array([1000, 0, 0]), lanes.points_map[index]
+            if -1 in dict(recycler.moves(ego, actors, on_foot, on_foot)):
+                apart_m.append(np.linalg.norm(actors["position"][0] - lanes.points_map[index]))
+    assert len(apart_m) > 15 and min(apart_m) > 42
     random, fast = np.random.default_rng(0), lanes.points_map[:1]
     chosen = lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random)
     assert np.linalg.norm(lanes.points_map[chosen] - fast, axis=1).min() > 57

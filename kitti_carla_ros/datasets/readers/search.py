@@ -152,9 +152,8 @@ def find_sequences(path: Path) -> list[Stored]:
 
 def _tell_of_rig(reader: KittiReader, rig: dict[str, Any]) -> None:
     """Gives a reader what a recording's manifest says of the rig, and its files cannot."""
-    with suppress(
-        KeyError, TypeError, AttributeError, ZeroDivisionError
-    ):  # an earlier or edited form
+    # It may be of an earlier form, or edited.
+    with suppress(KeyError, TypeError, AttributeError, ZeroDivisionError):
         sensors, shown = rig["sensors"], rig["kitti"]
         reader.has_lidar = bool(shown["lidar"])
         reader.scans_repeat = sensors.get(shown["lidar"], {}).get("model") not in PATTERNS
