@@ -197,7 +197,7 @@ def check_times(
         drive.log.warn(
             path,
             f"has {counted(long.sum(), 'gap')}, the first before frame {np.argmax(long) + 1}: "
-            "frames were dropped while recording.",
+            "frames were dropped, or left out on purpose.",
         )
     return one_per_frame(drive, path, len(times_s), "time")
 

@@ -13,6 +13,7 @@ from kitti_carla_ros.datasets.conversion import convert_source
 from kitti_carla_ros.datasets.layouts import LAYOUTS
 from kitti_carla_ros.datasets.manifest import NAME
 from kitti_carla_ros.datasets.options import Export
+from kitti_carla_ros.settings.arguments import ONE_DEGRADATION
 
 _SHOWN_REASONS = 10
 
@@ -24,7 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="a new folder, or one to resume or add to")
     parser.add_argument("--dry-run", action="store_true", help="describe the bag and the plan")
     parser.add_argument(
-        "--degrade", metavar="FILE", help="sensor faults for a recording; or fog, noisy, misaligned"
+        "--degrade",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="sensor faults for a recording; or fog, noisy, misaligned",
     )
     output = parser.add_argument_group("output (a kitti_carla bag defaults to its own settings)")
     output.add_argument(
@@ -43,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.out and not args.dry_run:
         raise KittiCarlaError("name the output folder with --out DIR, or pass --dry-run.")
+    if len(args.degrade) > 1:
+        raise KittiCarlaError(f"{ONE_DEGRADATION}.")
     folder = None if args.dry_run else output_folder(args.out)
     bag = open_input(args.bag)
     if args.dry_run and isinstance(bag, Bag):
@@ -52,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         {name: getattr(args, name) for name in Export.model_fields},
         bag_choices(args),
         Path(args.out).expanduser() if args.out else None,
-        args.degrade,
+        next(iter(args.degrade), None),
     )
     say([*source.plan, f"layouts: {', '.join(export.layouts) or 'none'}"])
     if folder:

@@ -10,7 +10,7 @@ from kitti_carla_ros.settings.arguments import ARGUMENTS, FIELDS, help_of, is_se
 
 _PREFIX = "argument:"  # sets them apart from a command's other flags
 # With what joins their values. A path may hold a comma.
-_REPEATABLE = {"config": "\n", "remap": ",", "layouts": ","}
+_REPEATABLE = {"config": "\n", "degrade": "\n", "remap": ",", "layouts": ","}
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -19,7 +19,10 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
         field = FIELDS[name]
         options: dict[str, Any] = {"metavar": re.split("[._]", name)[-1].upper()}
         if name in _REPEATABLE:
-            options = {"action": "append", "metavar": name.upper().replace("CONFIG", "FILE")}
+            options = {
+                "action": "append",
+                "metavar": re.sub("CONFIG|DEGRADE", "FILE", name.upper()),
+            }
         elif field.default is False and "." not in name:
             options = {"action": "store_const", "const": "true"}
         elif field.annotation in (bool, bool | None):

@@ -33,13 +33,17 @@ class Assumptions:
         self._counts["sweeps"] += 1
         self._counts["slips"] += any(
             (stamp_ns - START_NS) % timing.sweep_ns != timing.camera_offset_ns
-            for stamp_ns in sample.image_stamps_ns.values()
+            for stream, stamp_ns in sample.image_stamps_ns.items()
+            if stream not in sample.image_series  # that has a rate of its own
         )
         self._add_motion(sample)
-        self._add_boxes(frame)
+        if self._rig.lidars:
+            self._add_boxes(frame)
         if frame.has_image("left", "depth"):
             self._brightness.append(float(frame.image("left")[::8, ::8].mean()))
-            self._add_depth(frame)
+            # A slow camera's image may be of another frame.
+            if self._rig.lidars and sample.images_taken(self._rig.kitti.cameras["left"]):
+                self._add_depth(frame)
 
     def findings(self) -> Iterator[Diagnosis]:
         counts = self._counts
@@ -53,7 +57,7 @@ class Assumptions:
                 share = self._inside[kind] / points
                 text = f"{share:.1%} of {points:,} {kind} points lie in their boxes."
                 yield judged(share > 0.95, "Boxes", text)
-        if self._settings.pedestrians and not self._points["pedestrian"]:
+        if self._rig.lidars and self._settings.pedestrians and not self._points["pedestrian"]:
             yield Diagnosis(
                 "note", "Boxes", "The LiDAR hit no pedestrian; none may have been near."
             )
@@ -61,9 +65,10 @@ class Assumptions:
             return
         text = f"{counts['slips']} of {counts['sweeps']} sweeps have an image off mid-sweep."
         yield judged(counts["slips"] <= counts["sweeps"] / 2, "Camera timing", text)
-        share = counts["agreeing"] / max(1, counts["in view"])
-        text = f"{share:.1%} of the LiDAR's points in view agree with the depth image."
-        yield judged(share > 0.7, "Calibration", text)
+        if self._rig.lidars:
+            share = counts["agreeing"] / max(1, counts["in view"])
+            text = f"{share:.1%} of the LiDAR's points in view agree with the depth image."
+            yield judged(share > 0.7, "Calibration", text)
         text = f"Mean brightness goes from {self._brightness[0]:.0f} to {self._brightness[-1]:.0f}."
         yield Diagnosis("note", "Exposure", text)
 

@@ -37,7 +37,8 @@ def check_disk(folder: Path, settings: Settings) -> Diagnosis:
 
 
 def check_middleware(settings: Settings) -> Iterator[Diagnosis]:
-    size = raw_sweep_bytes(settings.rig)
+    images = (3 * camera.width * camera.height for camera in settings.rig.cameras.values())
+    size = raw_sweep_bytes(settings.rig) or max(images)
     report, messages = _round_trip(size)
     if report is None:
         cure = "Unset RMW_IMPLEMENTATION, or install the middleware that it names."

@@ -4,7 +4,7 @@ import os
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +17,7 @@ from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.limbs import Limbs
 from kitti_carla_ros.simulator.run import SimulationRun
-from kitti_carla_ros.simulator.server import Address, parse_address
+from kitti_carla_ros.simulator.server import Address, embedded_server, parse_address
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.speed import drive_time, slow_server_advice
 from kitti_carla_ros.system.yaml_models import merged
@@ -34,9 +34,10 @@ def check_server(host: str, wanted: Settings) -> Iterator[Diagnosis]:
         changes |= {"sensors": {left: depth}} if wanted.sensors else {"cameras": depth}
     settings = Settings.model_validate(merged(wanted.model_dump(), changes))
     try:
-        if not (address := parse_address(host)).answers():
-            raise KittiCarlaError(f"nothing answers at {address}. Start it: ./CarlaUE4.sh")
-        with TemporaryDirectory() as folder:
+        server = embedded_server() if host == "embedded" else nullcontext(parse_address(host))
+        with server as address, TemporaryDirectory() as folder:
+            if not address.answers():
+                raise KittiCarlaError(f"nothing answers at {address}. Start it: ./CarlaUE4.sh")
             yield from _drives(address, settings, Path(folder) / "route.yaml")
     except KittiCarlaError as error:
         yield Diagnosis("PROBLEM", "Server", str(error))

@@ -18,7 +18,7 @@ from kitti_carla_ros.foreign.cameras.stream import BagImages
 from kitti_carla_ros.foreign.cameras.trial import settle_cameras
 from kitti_carla_ros.foreign.clocks import Clocks, time_offsets_ns
 from kitti_carla_ros.foreign.inertial import Inertial
-from kitti_carla_ros.foreign.lidar.messages import CLOUD_TYPES, first_frames
+from kitti_carla_ros.foreign.lidar.messages import first_frames, lidar_topics
 from kitti_carla_ros.foreign.lidar.packets import PACKETS, with_packets_decoded
 from kitti_carla_ros.foreign.lidar.stream import SweepReader, lidar_candidates
 from kitti_carla_ros.foreign.options import ESTIMATE, NONE, ImportOptions
@@ -27,7 +27,7 @@ from kitti_carla_ros.foreign.poses.placement import find_placement, place_lidar
 from kitti_carla_ros.foreign.poses.sources import PosesRejected
 from kitti_carla_ros.foreign.sampler import CameraFeed, Sampler
 from kitti_carla_ros.foreign.survey import BagSurvey
-from kitti_carla_ros.foreign.topics import listed, sensor_names, topics_of
+from kitti_carla_ros.foreign.topics import listed, sensor_names
 from kitti_carla_ros.foreign.vehicle_rig import with_kitti_choice
 from kitti_carla_ros.foreign.visual_inertial import open_visual_inertial
 
@@ -46,7 +46,7 @@ def open_foreign(
     if isinstance(options.poses, Path) and earlier_poses not in ("", ESTIMATE):
         typed = options.model_copy(update={"poses": Path(earlier_poses)})
     types = {topic.msgtype for topic in bag.topics.values() if topic.count != 0}
-    has_lidar = any(msgtype in CLOUD_TYPES or PACKETS.search(msgtype) for msgtype in types)
+    has_lidar = lidar_topics(bag) or any(map(PACKETS.search, types))
     if options.lidar_topic == NONE or (every_sensor and not (has_lidar or options.lidar_topic)):
         return open_visual_inertial(bag, options, typed)
     return _ForeignBag(bag, options, every_sensor).source(typed)
@@ -141,7 +141,9 @@ class _ForeignBag:
                 "--lidar-topic."
             )
         all_lidars = self._every_sensor or options.merge_lidars
-        self._survey = BagSurvey(bag, topics_of(bag, CLOUD_TYPES) if all_lidars else candidates)
+        self._survey = BagSurvey(
+            bag, sorted({*candidates, *(lidar_topics(bag) if all_lidars else ())})
+        )
         topic = self._top_lidar(candidates) if len(candidates) > 1 else candidates[0]
         reader = SweepReader(bag, self._survey.clouds[topic], options)
         self._given = self._calibration_for(reader.frame)

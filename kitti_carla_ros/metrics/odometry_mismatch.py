@@ -16,6 +16,9 @@ from kitti_carla_ros.metrics.odometry_pairing import Pairs, Truth, poses_at, usu
 # Up to a sweep and a half, an offset is a matter of which instant a stamp names, or of a lag.
 OTHER_CLOCK_S = 0.15
 _LEAST_OFFSET_S = 0.02
+# A drive this brief may be all acceleration, where an estimator that is slow to notice the start
+# looks late by up to that much.
+_BRIEF_NS, _SLOW_START_S = 8_000_000_000, 0.5
 _WINDOW_NS = 1_000_000_000  # motion is compared over this long, which outlasts a pose's jitter
 _FEWEST_WINDOWS, _MOST_WINDOWS = 20, 400
 _MOST_OFFSETS = 3000
@@ -29,6 +32,8 @@ def clock_offset_s(truth: Truth, estimate: Trajectory) -> float | None:
     """The seconds to add to the estimate's stamps. None if the stamps fit as they are."""
     motions = _Motions(truth.trajectory, estimate)
     best_s = motions.best_offset_s()
+    if best_s is not None and np.ptp(estimate.stamps_ns) < _BRIEF_NS:
+        best_s = None if OTHER_CLOCK_S < abs(best_s) < _SLOW_START_S else best_s
     if best_s is not None and abs(best_s) >= _LEAST_OFFSET_S and motions.gain(best_s) > _BETTER:
         return _on_frames(truth, estimate, motions, best_s)
     # A steady motion fits at any offset, and a poor estimate at none. That leaves the time span.

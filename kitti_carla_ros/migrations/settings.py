@@ -12,8 +12,7 @@ from kitti_carla_ros.system.yaml_models import Model, merged
 
 # Flags, launch arguments and parameters that stand for a setting in a group.
 SHORT_NAMES = {key: f"live.{key}" for key in ("real_time_factor", "publish_tf", "lockstep_topic")}
-# Sensors that make no rig by themselves.
-_ADDED_KINDS = ("imu", "gnss", "wheel_odometry", "radar")
+_RIG_KINDS = ("lidar", "camera")  # the others make no rig by themselves
 
 
 class StereoPair(ImageSettings):
@@ -65,5 +64,7 @@ def names_a_rig(sensors: Any) -> bool:
     """Whether `sensors` is a rig of its own. If not, it changes or adds to the rig before it."""
     if not isinstance(sensors, dict):
         return bool(sensors)
-    kinds = (s.get("type") if isinstance(s, dict) else "unknown" for s in sensors.values())
-    return any(kind and str(kind).strip().lower() not in _ADDED_KINDS for kind in kinds)
+    return any(
+        not isinstance(own, dict) or str(own.get("type")).strip().lower() in _RIG_KINDS
+        for own in sensors.values()
+    )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.pipeline.player import Player
-from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE, find_start, open_drive_bag
+from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE, find_start, lasts_s, open_drive_bag
 from kitti_carla_ros.ros.runtime import Runtime, run_node
 from kitti_carla_ros.ros.source import SourceNode
 from kitti_carla_ros.settings.arguments import settings_of, with_pacing
@@ -31,7 +31,7 @@ def _work(runtime: Runtime) -> int:
     if options.degrade:
         degradation = load_degradation(options.degrade, start.rig, start.timing.sweep_ns)
         start = start.degraded_by(degradation)
-        for line in degradation.plan:
+        for line in (*degradation.plan, *degradation.warnings(lasts_s(bag, namespace, start))):
             log.info("%s", line)
     # How the drive was paced then says nothing about now.
     live = with_pacing(settings_of(runtime.given), options).live

@@ -9,9 +9,9 @@ def bag_notices(settings: Settings) -> list[str]:
     if settings.bag.keep or not (names := settings.only_in_bag):
         return []
     return [
-        f"The bag is kept, since it holds the only copy of {', '.join(names)}. The layouts rosbag "
-        "and nuscenes take every LiDAR, radar and colour image, and odometry also the depth, "
-        "semantic and instance images of KITTI's cameras, one a frame."
+        f"The bag is kept, since it holds the only copy of {', '.join(names)}. The layout rosbag "
+        "takes every LiDAR, radar and colour image, euroc only grey ones, and odometry also the "
+        "depth, semantic and instance images of KITTI's cameras, one a frame."
     ]
 
 

@@ -1,11 +1,12 @@
 """What a recording tells its user as it runs, and at its end."""
 
 import logging
+import math
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.recorded.records import StartRecord
 from kitti_carla_ros.system.clock import awake_s
 
 log = logging.getLogger(__name__)
@@ -14,15 +15,18 @@ _EVERY_S = 3.0
 
 
 class Progress:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, start: StartRecord) -> None:
+        self._settings, self._has_lidar = start.settings, bool(start.rig.lidars)
+        places = [place[:2] for place in start.route.waypoints] if start.route else []
+        lap_m = sum(map(math.dist, places, places[1:] + places[:1]))
+        self._expected = start.settings.frames_expected(lap_m)
         self._began = self._shown = awake_s()
 
     def update(self, frames: int) -> None:
         now = awake_s()
         if frames and now - self._shown > _EVERY_S:
             self._shown = now
-            total = max(self._settings.frames_expected(), frames)
+            total = max(self._expected, frames)
             of = f"about {total}" if self._settings.laps else total
             left = timedelta(seconds=round((now - self._began) / frames * (total - frames)))
             log.info("Frame %d of %s, %s, %s left", frames, of, self._rate(frames), left)
@@ -38,8 +42,11 @@ class Progress:
             f"over {manifest['distance_m']:.0f} m "
             f"in {awake_s() - self._began:.1f} s ({self._rate(frames)})",
             f"{len(manifest['gaps'])} gaps, {len(manifest['camera_slips'])} images off mid-sweep",
-            f"viewpoint error of the {settings.simulation.step_s * 1000:g} ms step: "
-            f"up to {manifest['skew_error_m'] * 1000:.0f} mm",
+            *[
+                f"viewpoint error of the {settings.simulation.step_s * 1000:g} ms step: "
+                f"up to {manifest['skew_error_m'] * 1000:.0f} mm"
+            ]
+            * self._has_lidar,
             *(
                 f"{name}: {folder / name}"
                 for name in ("bag", *manifest["layouts"], "route.png")

@@ -89,7 +89,7 @@ class Recorder:
         self._closed = False
         self._latest_ns = START_NS
         self._counts = dict.fromkeys(self._readers, 0)
-        self._progress = Progress(settings)
+        self._progress = Progress(start)
 
     @property
     def sweeps_done(self) -> int:

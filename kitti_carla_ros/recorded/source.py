@@ -188,6 +188,12 @@ def find_start(bag: Bag) -> tuple[str, StartRecord] | None:
     return None
 
 
+def lasts_s(bag: Bag, namespace: str, start: StartRecord) -> float:
+    """A recording's length, or 0 if its bag does not tell."""
+    frames = bag.topics.get(full_name(namespace, topics.FRAMES))
+    return (frames.count or 0) * start.timing.sweep_ns / 1e9 if frames else 0.0
+
+
 def open_recording(
     bag: Bag,
     part: Part = WHOLE,
@@ -232,6 +238,7 @@ def open_recording(
             f"seed {settings.seed}, {recording.timing.slices_per_sweep} slices a frame.",
             *part.plan,
             *degradation.plan,
+            *degradation.warnings(lasts_s(bag, namespace, start)),
             *[_EARLIER_MODEL] * (sensor_model == 1),
             *recording.facts["warnings"],
             *bag.warnings,

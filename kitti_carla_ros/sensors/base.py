@@ -103,5 +103,5 @@ class Triggered(Sensor):
         short_ms, long_ms = ((int(ticks) + more) * timing.tick_ns / 1e6 for more in (0, 1))
         return [
             f"it fires on ticks, so {self.rate_hz:g} Hz is its mean rate, with steps of "
-            f"{short_ms:g} and {long_ms:g} ms. Its stamps are true."
+            f"{short_ms:g} and {long_ms:g} ms."
         ]

@@ -21,6 +21,8 @@ from kitti_carla_ros.settings.drive import Settings, load_settings, require_memo
 from kitti_carla_ros.system.config_files import config_files
 from kitti_carla_ros.system.yaml_models import Model, fields_of, nested, validated
 
+ONE_DEGRADATION = "--degrade takes one file here; write all the faults into one"
+
 
 class Options(Model):
     """The arguments that are not settings of the drive."""
@@ -89,6 +91,8 @@ class Options(Model):
             raise ValueError("write remap as FROM:=TO, with commas between several")
         if not re.fullmatch(r".+:\d+", self.foxglove_address) or self.host_and_port[1] > 65535:
             raise ValueError("write foxglove_address as HOST:PORT, such as 127.0.0.1:8765")
+        if "\n" in self.degrade:
+            raise ValueError(ONE_DEGRADATION)
         if self.degrade and not self.bag:
             raise ValueError("`degrade` measures a recording worse; name that as `bag`")
         if self.estimate and "deskew" in self.model_fields_set:

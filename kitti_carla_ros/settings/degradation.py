@@ -22,6 +22,10 @@ DEGRADATION_FORMAT = 1
 # The types whose time offset may exceed a frame, since no frame or estimator waits for them.
 MAY_LAG = ("gnss", "wheel_odometry")
 _LIDAR_ERRORS = ("range_noise_m", "dropout")
+_DENSITIES = {
+    "gyro_noise_radps": "gyroscope_noise_density, which is that over the root of the rate",
+    "accel_noise_mps2": "accelerometer_noise_density, which is that over the root of the rate",
+}
 _LARGEST_ERROR = 1000.0  # for the keys that a rig does not bound
 _Metres = Annotated[float, Field(ge=-1, le=1)]
 _Degrees = Annotated[float, Field(ge=-20, le=20)]
@@ -111,6 +115,13 @@ class LidarWeather(Model):
     precipitation: _Percent = 0.0
     wetness: _Percent = 0.0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_preset(cls, typed: Any) -> Any:
+        if isinstance(typed, str):
+            raise ValueError("write its parameters and no preset, as in {fog_density: 60}")
+        return typed
+
     def added_to(self, own: Mapping[str, float]) -> dict[str, float]:
         return {**own, **{key: own.get(key, 0) + more for key, more in self if more}}
 
@@ -149,6 +160,16 @@ class Degradation(Model):
             if faults
         ]
 
+    def warnings(self, lasts_s: float) -> list[str]:
+        """Of outages that a recording of that length never reaches."""
+        return [
+            f"warning: the outage of {name} at {start_s:g} s has no effect, since the recording "
+            f"lasts {lasts_s:g} s."
+            for name, faults in self.sensors.items()
+            for start_s, _ in faults.outages_s
+            if 0 < lasts_s <= start_s
+        ]
+
     def stated_rig(self, real: RigSettings) -> RigSettings:
         """The rig that calibrations, TF and covariances state."""
         if not self.sensors:
@@ -178,10 +199,10 @@ def load_degradation(name: str | Path, rig: RigSettings, sweep_ns: int) -> Degra
     """Reads a file, or a shipped one by its name, for a recording with that rig."""
     path = config_file(name, ["degrade"])
     values = read_yaml(path)
-    if (version := values.get("format_version")) not in (None, DEGRADATION_FORMAT):
+    if str(version := values.pop("format_version", None) or 1).strip() != str(DEGRADATION_FORMAT):
         raise KittiCarlaError(
-            f"{path} has format_version {version}, and this release reads {DEGRADATION_FORMAT}; "
-            "upgrade kitti_carla."
+            f"{path} has format_version {version}, and this release's files of faults have "
+            f"{DEGRADATION_FORMAT}. Write that, or upgrade kitti_carla if the file is newer."
         )
     typed = validated(Degradation, values, str(path))
     try:
@@ -214,10 +235,13 @@ def _fitted(typed: Degradation, rig: RigSettings, sweep_ns: int) -> Degradation:
 
 def _fitted_faults(name: str, faults: Faults, known: Mapping[str, Sensor], sweep_ns: int) -> Faults:
     if (sensor := known.get(name)) is None:
-        raise ValueError(f"the recording has no sensor {name}. {suggestion(name, known)}")
+        raise ValueError(
+            f"the recording has no sensor {name}. {suggestion(name, known)} Rename it in the "
+            "file, or in a copy of a shipped one."
+        )
     keys, group = (*error_keys(sensor), *_COMMON), f"sensors.{name}"
     for key in (key for key in faults.errors if key not in keys):
-        hint = suggestion(key, keys)
+        hint = f"Give {_DENSITIES[key]}." if key in _DENSITIES else suggestion(key, keys)
         raise ValueError(f"{group}.{key} is not a fault of the type {sensor.type}. {hint}")
     try:
         added = faults.alone(sensor)

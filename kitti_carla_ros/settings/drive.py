@@ -150,11 +150,11 @@ class Settings(Export):
     def _frames_hz(self) -> float:
         return frames_hz(self.sensors, self.kitti)
 
-    def frames_expected(self) -> int:
-        """The frames to record. With `laps` it is a guess."""
+    def frames_expected(self, lap_m: float | None = None) -> int:
+        """The frames to record. With `laps` it is a guess, and a better one by `lap_m`."""
         if not self.laps:
             return self.frames
-        way_m = self.laps * self.route_length_m + LAP_OVERLAP_M
+        way_m = self.laps * (lap_m or self.route_length_m) + LAP_OVERLAP_M
         seconds = self.stand_s + way_m / (_MEAN_SPEED_SHARE * self.ego.speed_kmh / 3.6)
         return round(seconds * self._frames_hz)
 

@@ -182,7 +182,7 @@ def read_sensors(typed: Any) -> Any:
         if (name in RESERVED_NAMES and not name == kind == GNSS) or name.endswith(TAKEN_ENDINGS):
             raise ValueError(f"{name} is, or ends like, a name of ours; choose another")
         if kind not in KINDS:
-            raise ValueError(f"{name} needs a type. {suggestion(kind, KINDS)}")
+            raise ValueError(f"{name} needs a type that we know. {suggestion(kind, KINDS)}")
         if kind not in _PLACED_BY_DEFAULT and values.get("position_m") is None:
             raise ValueError(f"{name} needs a position_m: [forward, left, up]")
         try:

@@ -17,6 +17,7 @@ from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.core.visibility import measure_visibility
 from kitti_carla_ros.recorded.records import FrameRecord
 from kitti_carla_ros.sensors.sampling import velocity_at
+from kitti_carla_ros.simulator.axes import vector_of
 from kitti_carla_ros.simulator.collisions import Collisions
 from kitti_carla_ros.simulator.images import classes_of, depth_of, instances_of, rgb_of
 from kitti_carla_ros.simulator.radar import radar_points
@@ -25,6 +26,7 @@ from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.truth import Truth, boxes_of
 
 _MAX_SWEEPS_WITHOUT_IMAGES = 5
+_SKIN_M, _LIFT_M = 0.05, (0, 0, 0.2)  # of the ego's box, to hold its body and not the road
 
 
 class Capture(NamedTuple):
@@ -62,7 +64,12 @@ class OpenSweep:
 class Capturer:
     """Turns the server's images and rays into the rig's, and finds the objects for them."""
 
-    def __init__(self, session: Session, collisions: Collisions, class_table: Array) -> None:
+    def __init__(
+        self, session: Session, ego: carla.Actor, collisions: Collisions, class_table: Array
+    ) -> None:
+        box = ego.bounding_box
+        centre_m, halves_m = np.add(vector_of(box.location), _LIFT_M), np.abs(vector_of(box.extent))
+        self._A_body_base = np.c_[np.eye(3), -centre_m] / (halves_m + _SKIN_M)[:, None]
         self._collisions = collisions
         self._rig, self._timing = session.rig, session.settings.timing
         self._distorters, self._classes = session.distorters, class_table
@@ -147,16 +154,15 @@ class Capturer:
         if not camera.readout_s:
             return distorter(rendered, kind)
         velocity_base = velocity_at(state.motion, camera.position_m)
-        R_base_optical = self._rig.geometry.T_base_optical(distorter.pinhole)[:3, :3]
-        twist_optical = (
-            np.array([velocity_base, state.motion.angular_velocity_base]) @ R_base_optical
-        )
+        T_base_optical = self._rig.geometry.T_base_optical(distorter.pinhole)
+        twist_base = np.array([velocity_base, state.motion.angular_velocity_base])
         maps, depth_m = rolling_maps(
             distorter.maps,
             distorter.pinhole.K,
             depth_of(firing.depth),
-            twist_optical,
+            twist_base @ T_base_optical[:3, :3],
             camera.readout_s,
+            self._A_body_base @ T_base_optical,
         )
         return depth_m if kind == "depth" else remap(rendered, maps, kind)
 

@@ -90,7 +90,9 @@ class SimulationRun:
         if session.guest:
             session.guest.warn_of_unknown_drivers(ego.id)
         self.ego = EgoTracker(session, ego.id)
-        self._capturer = Capturer(session, self.scene.collisions, np.arange(256, dtype=np.uint8))
+        self._capturer = Capturer(
+            session, ego, self.scene.collisions, np.arange(256, dtype=np.uint8)
+        )
         self._makers = {
             name: SliceMaker(session.rig.lidars[name], timing, ego.id)
             for name, timing in session.rig.timings(self._timing).items()

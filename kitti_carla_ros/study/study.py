@@ -11,6 +11,7 @@ from kitti_carla_ros.datasets.conversion import claim
 from kitti_carla_ros.estimators.choice import KISS, Estimator
 from kitti_carla_ros.foreign.options import ImportOptions
 from kitti_carla_ros.metrics.odometry_score import DESKEW_NOTES, summary
+from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE
 from kitti_carla_ros.study.inputs import Inputs, open_trial
 from kitti_carla_ros.study.report import write_report
 from kitti_carla_ros.study.runs import Result, run_trial
@@ -53,8 +54,9 @@ def run_study(
             folders = [(e, folder if alone else own / _folder_name(e.name)) for e in estimators]
             results += run_trial(trial, inputs, folders, start_s)
             say([_outcome(result) for result in results[-len(estimators) :]])
+        remarks = [*inputs.source.remarks, *[EMBEDDED_NOTICE] * (EMBEDDED_NOTICE in said)]
         if inputs.source.has_poses:
-            say(["", *write_report(folder, results, inputs.source.remarks).split("\n"), ""])
+            say(["", *write_report(folder, results, remarks).split("\n"), ""])
     if all(result.failed for result in results):
         raise KittiCarlaError(f"every run failed. {_outcome(results[0])}")
     say([f"The results are in {folder}."])

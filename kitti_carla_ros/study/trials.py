@@ -7,7 +7,7 @@ from typing import Any
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import Manifest, load_manifest
-from kitti_carla_ros.datasets.readers.search import Stored, find_sequences
+from kitti_carla_ros.datasets.readers.search import Stored, find_sequences, root_above
 from kitti_carla_ros.system.config_files import config_file
 
 AS_RECORDED = "as recorded"
@@ -36,6 +36,12 @@ def find_trials(path: Path, degrade: Sequence[str], upper_bounds_only: bool) -> 
     names = (name for word in degrade for name in _listed(word))
     files = [config_file(name, ["degrade"]) for name in names]
     manifest = load_manifest(path) if path.is_dir() else None
+    around = manifest or ((root := root_above(path.resolve())) and root.manifest)
+    if around and "degradation" in around.as_dict():
+        raise KittiCarlaError(
+            f"{path} was converted with --degrade, and its mounts and stamps may be wrong on "
+            "purpose. Study the recording itself, with the same --degrade."
+        )
     if manifest and manifest.campaign is not None:
         drives = _campaign_drives(path, manifest, upper_bounds_only)
     elif manifest and manifest.simulator and (path / "motion").is_dir() and _lacks_bag(path):

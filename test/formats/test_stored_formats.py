@@ -46,6 +46,11 @@ def test_format_6_keeps_each_sensor_at_its_own_rate(tmp_path):
         counts = {topic: info.msgcount for topic, info in bag.topics.items()}
     topics = "camera/front/image_raw", "xsens", "radar/points", "wheels/odometry", "antenna"
     assert [counts[f"/kitti/{topic}"] for topic in topics] == [5, 17, 2, 10, 4]
+    # As anyone's bag, its radar is no LiDAR, and its wheels are not the truth.
+    again = convert_bag(tmp_path / "rosbag", tmp_path / "again", merge_lidars=True)
+    assert again["frames_written"] == 2 and again["poses"]
+    scan = scan_in(tmp_path / "again/odometry/sequences/00/velodyne/000001.bin")
+    assert len(scan) == len(scan_in(HERE / "scan_6.bin"))
 
 
 def scan_in(path):

@@ -177,6 +177,15 @@ def test_where_the_motion_is_steady_the_time_span_tells(poses):
     assert clock_offset_s(recorded(straight), from_zero) == 1.05
 
 
+def test_a_slow_start_of_a_brief_drive_is_not_another_clock():
+    def pulling_away(times_s):
+        return straight(0.1 * np.clip(times_s - 1, 0, None) ** 2)
+
+    ends_s = ENDS_S[:40]
+    truth = Truth(Trajectory(ns(ends_s), pulling_away(ends_s)), ns(FRAMES_S[:40]), MOUNTS)
+    assert clock_offset_s(truth, Trajectory(ns(ends_s), pulling_away(ends_s - 0.28))) is None
+
+
 def test_frame_numbers_are_not_taken_for_seconds(tum, evaluate):
     poses = winding(FRAMES_S)
     files = tum("truth", FRAMES_S, poses), tum("mine", np.arange(600), poses)

@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from kitti_carla_ros import convert_bag, open_dataset
 from kitti_carla_ros.bags import cdr
+from kitti_carla_ros.cli.main import main
 from kitti_carla_ros.convert import _possible, open_input, plan_conversion
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sweep import raw_points
@@ -394,6 +395,18 @@ def test_a_bad_file_is_refused_before_anything_is_written(tmp_path, text, messag
 def test_the_shipped_files_fit_the_default_rig_in_the_oldest_format(tmp_path, name):
     manifest = convert_bag(FORMATS / "bag_1", tmp_path / "out", layouts="raw", degrade=name)
     assert manifest["frames_written"] == 2 and "degraded" in manifest["source"]
+
+
+@pytest.mark.parametrize("command", [["convert", "--dry-run"], ["replay"]])
+def test_a_second_file_is_not_dropped_in_silence(drive, capsys, command):
+    assert main([*command, str(drive / "bag"), "--degrade", "fog", "--degrade", "noisy"]) == 1
+    assert "takes one file" in capsys.readouterr().err
+
+
+def test_an_outage_after_the_end_is_warned_of(drive, tmp_path, capsys):
+    (file := tmp_path / "late.yaml").write_text("sensors: {gnss: {outages_s: [[100, 102]]}}")
+    assert main(["convert", str(drive / "bag"), "--dry-run", "--degrade", str(file)]) == 0
+    assert "the outage of gnss at 100 s has no effect" in "".join(capsys.readouterr())
 
 
 def test_other_peoples_data_is_refused(drive, tmp_path):

@@ -1,5 +1,7 @@
 """What the bridge notices during a drive, and `doctor --carla`."""
 
+import itertools
+
 import carla
 import numpy as np
 import pytest
@@ -96,6 +98,19 @@ def test_the_doctor_passes_a_good_server_and_writes_its_report(carla_address, tm
 def problems_of(address):
     findings = check_server(address, Settings.model_validate(small()))
     return " ".join(finding.text for finding in findings if finding.level == "PROBLEM")
+
+
+def test_the_doctor_takes_a_rig_without_a_lidar_and_with_its_own_rate(carla_address):
+    camera = {"type": "camera", "position_m": [0, 0, 2], "width": 64, "height": 48, "rate_hz": 12}
+    wanted = small(sensors={"front": camera}, vehicles=0, cyclists=0, pedestrians=0)
+    settings = Settings.model_validate({k: wanted[k] for k in wanted.keys() - {"lidar", "cameras"}})
+    findings = check_server(carla_address, settings)
+    levels = {
+        found.subject: found.level
+        for found in itertools.takewhile(lambda found: found.subject != "Speed", findings)
+    }
+    findings.close()
+    assert levels["Camera timing"] == "ok" and "PROBLEM" not in levels.values()
 
 
 def test_the_doctor_finds_a_bad_servers_faults():

@@ -12,13 +12,14 @@ from kitti_carla_ros.core.sample import Gap
 from kitti_carla_ros.sensors.camera import CameraSettings
 
 CAMERA = {"type": "camera", "position_m": [0.3, 0, 1.7], "width": 240, "height": 160}
+NO_EGO = np.eye(3, 4)  # a box round the camera, with nothing in it
 
 
 def test_a_turn_skews_a_pole_by_the_computed_amount():
     K, yaw_radps, readout_s = np.array([[400, 0, 159.5], [0, 400, 119.5], [0, 0, 1]]), 1.0, 0.03
     still = [axis.astype("f4") for axis in np.meshgrid(range(320), range(240))]
     twist = np.array([[0, 0, 0], [0, -yaw_radps, 0]])  # to the left, with y down
-    maps, _ = rolling_maps(still, K, np.full((240, 320), 20, "f4"), twist, readout_s)
+    maps, _ = rolling_maps(still, K, np.full((240, 320), 20, "f4"), twist, readout_s, NO_EGO)
     pole = np.zeros((240, 320), "f4")
     pole[:, 158:162] = 1
     seen = cv2.remap(pole, *maps, cv2.INTER_LINEAR)
@@ -35,7 +36,12 @@ def shift_px(row, other):
 
 
 def test_each_row_shows_what_the_server_renders_at_its_time():
-    sensors = {"rolling": CAMERA | {"readout_s": 0.1}, "fast": CAMERA | {"rate_hz": 50}}
+    deep = CAMERA | {"depth": True}
+    sensors = {
+        "rolling": deep | {"readout_s": 0.1},
+        "still": deep,
+        "fast": CAMERA | {"rate_hz": 50},
+    }
     with (
         server() as address,
         stage(address, sensors=sensors, control="topic") as staged,
@@ -53,6 +59,9 @@ def test_each_row_shows_what_the_server_renders_at_its_time():
             assert abs(shift_px(rolling[row], image.mean(axis=2)[row])) < 1
             skews_px.append(shift_px(rolling[row], still[row]))
     assert len(skews_px) >= 4 and np.ptp(skews_px) > 3
+    bonnets = (sample.images[f"{name}_depth"] < 2.3 for name in ("rolling", "still"))
+    rolling_px, still_px = (bonnet.sum() for bonnet in bonnets)
+    assert still_px > 1000 and rolling_px == pytest.approx(still_px, rel=0.02)
 
 
 def test_pixel_noise_is_as_set_and_differs_from_image_to_image():

@@ -186,6 +186,13 @@ def test_bad_flags_are_refused_before_the_first_run(drive, tmp_path, capsys, fla
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
+def test_a_degraded_folder_is_not_taken_for_the_recording(drive, tmp_path, capsys):
+    convert_bag(drive / "bag", tmp_path / "foggy", layouts="raw,motion", degrade="fog", end=0.3)
+    for path in (tmp_path / "foggy", next((tmp_path / "foggy/raw").glob("*/*_sync"))):
+        assert odometry(path, tmp_path / "out") == 1
+        assert "Study the recording itself" in capsys.readouterr().err
+
+
 def test_a_rig_without_a_lidar_is_refused(tmp_path, capsys):
     settings = small(frames=1, layouts="none", vehicles=0, cyclists=0, pedestrians=0)
     del settings["lidar"], settings["cameras"]

@@ -10,6 +10,7 @@ import numpy as np
 from kitti_carla_ros.bags.reading import Bag, RawMessage
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.sample import RADAR_POINT
 from kitti_carla_ros.foreign.messages import (
     OverLimit,
     frame_name,
@@ -85,6 +86,19 @@ def read_cloud(bag: Bag, raw: RawMessage) -> Cloud:
         raise
     except KittiCarlaError as error:
         return Cloud(*header, _NO_POINTS, str(error))
+
+
+def lidar_topics(bag: Bag) -> list[str]:
+    """The cloud topics, without those of radars such as our rosbag layout has."""
+
+    def is_radar(topic: str) -> bool:
+        with contextlib.suppress(KittiCarlaError, StopIteration):
+            if topic.endswith("/points") and bag.topics[topic].msgtype == POINT_CLOUD:
+                fields = bag.decode(topic, next(bag.messages([topic])).data).fields
+                return tuple(field.name for field in fields) == RADAR_POINT.names
+        return False
+
+    return [topic for topic in topics_of(bag, CLOUD_TYPES) if not is_radar(topic)]
 
 
 def first_frames(bag: Bag) -> dict[str, str]:

@@ -17,7 +17,7 @@ from kitti_carla_ros.core.selection import Part
 from kitti_carla_ros.core.sweep import Sweep
 from kitti_carla_ros.foreign.clocks import Timeline
 from kitti_carla_ros.foreign.lidar.fragments import CloudFragment, sweep_of
-from kitti_carla_ros.foreign.lidar.messages import CLOUD_TYPES, Cloud, read_cloud
+from kitti_carla_ros.foreign.lidar.messages import CLOUD_TYPES, Cloud, lidar_topics, read_cloud
 from kitti_carla_ros.foreign.lidar.mixing import count_sensors, one_of_each
 from kitti_carla_ros.foreign.lidar.packets import PACKETS, DecodedBag
 from kitti_carla_ros.foreign.lidar.point_times import USUAL_SWEEP_NS, cloud_span_ns, infer_clock
@@ -50,8 +50,8 @@ class Scan(NamedTuple):
 
 
 def lidar_candidates(bag: Bag, options: ImportOptions) -> list[str]:
-    """The topic that --lidar-topic names, or else every cloud topic. Raises if there is none."""
-    clouds = topics_of(bag, CLOUD_TYPES)
+    """The topic that --lidar-topic names, or else every LiDAR's. Raises if there is none."""
+    clouds = topics_of(bag, CLOUD_TYPES) if options.lidar_topic else lidar_topics(bag)
     if not clouds:
         packets = [t.name for t in bag.topics.values() if PACKETS.search(t.msgtype) and t.count]
         if packets:

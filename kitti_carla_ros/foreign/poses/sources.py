@@ -105,9 +105,12 @@ def _candidates(
 
 
 def preferred(usable: list[PoseSource]) -> PoseSource:
-    """The best source by coverage and message type. Raises on a tie."""
+    """The best source by coverage, message type and name. Raises on a tie."""
     most = max(source.covered for source in usable)
-    ranks = {s: (2 * s.covered < most, _PREFERENCE.get(s.msgtype, 2)) for s in usable}
+    ranks = {
+        s: (2 * s.covered < most, _PREFERENCE.get(s.msgtype, 2), "ground_truth" not in s.topic)
+        for s in usable
+    }
     best = [source for source in usable if ranks[source] == min(ranks.values())]
     if len(best) > 1:
         raise KittiCarlaError(
