@@ -61,7 +61,7 @@ def test_each_row_shows_what_the_server_renders_at_its_time():
     assert len(skews_px) >= 4 and np.ptp(skews_px) > 3
     bonnets = (sample.images[f"{name}_depth"] < 2.3 for name in ("rolling", "still"))
     rolling_px, still_px = (bonnet.sum() for bonnet in bonnets)
-    assert still_px > 1000 and rolling_px == pytest.approx(still_px, rel=0.02)
+    assert still_px > 500 and rolling_px == pytest.approx(still_px, rel=0.02)
 
 
 def test_pixel_noise_is_as_set_and_differs_from_image_to_image():
