@@ -157,5 +157,5 @@ def _possible(export: Export, changes: Mapping[str, Any], source: Source) -> Exp
 
 
 def _has_slow_left_camera(rig: Rig) -> bool:
-    frames_hz = rig.rates_hz.get("", 0)
+    frames_hz = rig.frames_hz
     return rig.rates_hz.get(rig.kitti.cameras["left"], frames_hz) < frames_hz

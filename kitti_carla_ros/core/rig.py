@@ -46,7 +46,8 @@ class Rig:
     radars: Mapping[str, Array] = field(default_factory=dict)  # `T_base_radar`
     wheels: Mapping[str, Array] = field(default_factory=dict)  # `T_base_wheels`
     gnss_name: str = topics.GNSS  # which is also its topic
-    # Of the cameras and radars that do not fire once a frame; and under "" that of the frames.
+    frames_hz: float = 0.0  # 0 where it is unknown
+    # Of the cameras and radars that do not fire once a frame.
     rates_hz: Mapping[str, float] = field(default_factory=dict)
     readouts_s: Mapping[str, float] = field(default_factory=dict)  # of rolling shutters
 

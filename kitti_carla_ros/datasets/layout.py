@@ -69,8 +69,7 @@ class Layout(abc.ABC):
         """The LiDARs, radars and image streams of which it keeps every measurement."""
         if cls.holds_any_rig:
             return {*rig.lidars, *rig.cameras, *rig.radars}
-        frames_hz = rig.rates_hz.get("", 0)
-        whole = [c for c in rig.kitti.cameras.values() if rig.rates_hz.get(c, 0) <= frames_hz]
+        whole = [c for c in rig.kitti.cameras.values() if rig.rates_hz.get(c, 0) <= rig.frames_hz]
         streams = {stream_name(camera, kind) for camera in whole for kind in ("", *IMAGE_KINDS)}
         return streams | ({rig.kitti.lidar} & rig.lidars.keys())
 

@@ -39,9 +39,8 @@ class Overlay:
         self._node, self._rig, self._camera = node, rig, camera
         self._publisher = node.create_publisher(Image, f"camera/{camera}/overlay", 1)
         self._samples: deque[Sample] = deque(maxlen=_HELD_SWEEPS)
-        rates_hz = rig.geometry.rates_hz
-        self._sweep_ns = round(1e9 / rates_hz[""])
-        a_sweep = math.ceil(rates_hz.get(camera, rates_hz[""]) / rates_hz[""])
+        self._sweep_ns = round(1e9 / rig.frames_hz)
+        a_sweep = math.ceil((rig.cameras[camera].rate_hz or rig.frames_hz) / rig.frames_hz)
         self._images: dict[int, tuple[int, Array]] = {}  # by sweep, the one nearest its middle
         self._predictions: deque[tuple[int, list[Box]]] = deque(maxlen=_HELD_SWEEPS)
         image_topic = topics.image_topic(camera)

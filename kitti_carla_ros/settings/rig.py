@@ -150,7 +150,6 @@ class RigSettings(Model):
         channels = {name: lidar.channels for name, lidar in self.lidars.items()}
         frame_ids = {name: sensor.frame for name, sensor in self.sensors.items()}
         gnss = self.sensors.get(self.gnss_name)
-        own_rates_hz = {name: s.rate_hz for name, s in self.triggered.items() if s.rate_hz}
         return replace(
             rig,
             T_base_gnss=gnss.T_base_sensor if gnss else np.eye(4),
@@ -159,7 +158,8 @@ class RigSettings(Model):
             wheels={name: wheels.T_base_sensor for name, wheels in self.wheels.items()},
             channels=channels,
             frame_ids=frame_ids,
-            rates_hz={"": self.frames_hz} | own_rates_hz,
+            frames_hz=self.frames_hz,
+            rates_hz={name: s.rate_hz for name, s in self.triggered.items() if s.rate_hz},
             readouts_s={name: c.readout_s for name, c in self.cameras.items() if c.readout_s},
         )
 

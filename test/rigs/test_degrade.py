@@ -420,7 +420,7 @@ def test_other_peoples_data_is_refused(drive, tmp_path):
     [
         ({"lidars": {}}, "a LiDAR", {"odometry", "raw"}),
         (
-            {"rates_hz": {"": 10, "front": 5}},
+            {"frames_hz": 10, "rates_hz": {"front": 5}},
             "a left camera that is as fast as the frames",
             {"odometry", "raw", "kitti_carla"},
         ),
