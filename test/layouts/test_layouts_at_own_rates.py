@@ -31,7 +31,7 @@ TARGETS_MPS = np.array([[0, 0, 0], *[[-5, 0, 0]] * 3], float)
 
 
 def rig_of(left_hz=None, right_hz=None, radar_hz=None):
-    rates_hz = {"": 10.0, "left": left_hz, "right": right_hz, "radar_front": radar_hz}
+    rates_hz = {"left": left_hz, "right": right_hz, "radar_front": radar_hz}
     quat_xyzw = (0, 0, np.sin(RADAR_YAW / 2), np.cos(RADAR_YAW / 2))
     return dataclasses.replace(
         Rig.of_calibration(CALIBRATION),
@@ -40,6 +40,7 @@ def rig_of(left_hz=None, right_hz=None, radar_hz=None):
         gnss_name="antenna",
         T_base_gnss=pose_matrix((-1, 0, 1.5)),
         frame_ids={"radar_front": "bumper", "wheels": "axle", "antenna": "roof"},
+        frames_hz=10.0,
         rates_hz={name: rate for name, rate in rates_hz.items() if rate},
     )
 
