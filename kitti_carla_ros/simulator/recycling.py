@@ -22,7 +22,7 @@ _UNSEEN_M, _STRAY_M = 10.0, 30.0
 _FURTHEST_RETURN_M = 120.0  # no town has room for a wider ring
 _STRAYS_PER_SWEEP, _PLACES_TRIED = 3, 4
 _HEADWAY_S = 1.8
-_CROSSING_ROOM_M = 30.0  # one who found the road clear must get over before a new vehicle comes
+_CROSSING_ROOM_M, _HALF_A_BUS_M = 40.0, 6.0
 _REPLANS_M = 25.0  # after a shorter move, the Traffic Manager turns round to its old path
 _VEHICLE_TOP_M, _WALKER_TOP_M = 4.5, 2.2
 
@@ -62,12 +62,8 @@ class Recycler:
                 and row not in stuck
             ):
                 continue
-            # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
-            rooms_m = np.linalg.norm(actors["velocity"], axis=1) * _HEADWAY_S
-            rooms_m[crossing & (not walker)] = _CROSSING_ROOM_M
-            avoided = (on_foot == walker) | crossing
-            taken = actors["position"][avoided], rooms_m[avoided]
-            if (index := self._hidden_place(ego, actors[row], *taken, walker)) is None:
+            peers, crossing_map = actors[on_foot == walker], actors["position"][crossing]
+            if (index := self._hidden_place(ego, actors[row], peers, crossing_map, walker)) is None:
                 continue
             if row in stuck:
                 self.warn_if_seen(ego, actors[row], f"had held up the ego for {_STUCK_S:.0f} s")
@@ -87,17 +83,29 @@ class Recycler:
         return np.asarray(apart_m > _CLEAR_ASIDE_M)
 
     def _hidden_place(
-        self, ego: carla.Transform, actor: Array, taken_map: Array, rooms_m: Array, walker: bool
+        self, ego: carla.Transform, actor: Array, peers: Array, crossing_map: Array, walker: bool
     ) -> int | None:
         places = self.sidewalks if walker else self.lanes
+        # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
+        braking_m = np.linalg.norm(peers["velocity"], axis=1) * _HEADWAY_S
         ring_m = self.return_m, self.return_m + _STRAY_M - _UNSEEN_M
         allowed = None if walker else self.clear_of_the_route()
-        free = places.free_in_ring(ego, ring_m, taken_map, rooms_m, allowed, self._random)
+        free = places.free_in_ring(ego, ring_m, peers["position"], braking_m, allowed, self._random)
         free = [i for i in free if math.dist(places.points_map[i], actor["position"]) > _REPLANS_M]
+        free = [i for i in free if walker or not self._leads_to(i, crossing_map)]
         for index in (*free[:_PLACES_TRIED], *free[-1:]):  # ahead, or else behind
             if not self._is_seen(ego, actor, places.points_map[index], walker):
                 return index
         return None
+
+    def _leads_to(self, index: int, crossing_map: Array) -> bool:
+        """Whether a vehicle from that place would reach one who found the road clear to cross."""
+        offsets = crossing_map - self.lanes.points_map[index]
+        near = offsets[np.linalg.norm(offsets, axis=1) < _CROSSING_ROOM_M]
+        if not len(near):
+            return False
+        ahead = vector_of(self.lanes.waypoints[index].transform.get_forward_vector())
+        return bool((near @ ahead > -_HALF_A_BUS_M).any())
 
     def _is_seen(self, ego: carla.Transform, actor: Array, place_map: Array, walker: bool) -> bool:
         top_m = _WALKER_TOP_M if walker else _VEHICLE_TOP_M

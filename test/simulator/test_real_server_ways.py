@@ -178,12 +178,14 @@ def test_traffic_is_not_put_down_before_a_fast_car_or_near_a_crossing(carla_addr
         lanes, here = recycler.lanes, np.array(vector_of(ego.location))
         ring = lanes.free_in_ring(ego, (90, 110), here[None], 0, None, np.random.default_rng(0))
         actors, on_foot = np.zeros(2, OBSTACLE), np.array([False, True])
-        actors["id"], apart_m = (-1, -2), []
-        for index in ring[:30]:  # a car has strayed, and a pedestrian crosses where it might go
+        actors["id"], ahead_m = (-1, -2), []
+        for index in ring[:60]:  # a car has strayed, and a pedestrian crosses where it might go
             actors["position"] = here + np.array([1000, 0, 0]), lanes.points_map[index]
-            if -1 in dict(recycler.moves(ego, actors, on_foot, on_foot)):
-                apart_m.append(np.linalg.norm(actors["position"][0] - lanes.points_map[index]))
-    assert len(apart_m) > 15 and min(apart_m) > 42
+            if (to := dict(recycler.moves(ego, actors, on_foot, on_foot)).get(-1)) is not None:
+                offset = lanes.points_map[index] - lanes.points_map[to]
+                forward = vector_of(lanes.waypoints[to].transform.get_forward_vector())
+                ahead_m += [offset @ forward] if np.linalg.norm(offset) < 40 else []
+    assert ahead_m and max(ahead_m) < -5
     random, fast = np.random.default_rng(0), lanes.points_map[:1]
     chosen = lanes.free_in_ring(ego, (0, 1e4), fast, np.array([45]), None, random)
     assert np.linalg.norm(lanes.points_map[chosen] - fast, axis=1).min() > 57
