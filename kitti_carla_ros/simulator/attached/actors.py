@@ -12,6 +12,7 @@ from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.simulator.attached.manager import STEP_NS
 from kitti_carla_ros.simulator.axes import vector_of
 
+_LATE_TICKS = 5  # for which a sweep may wait on a camera or radar with a rate of its own
 _SPAN_NS = 1.5 * STEP_NS  # what has not moved for this long stands
 _FASTEST_MPS = 70.0  # anything faster was put somewhere else
 _HIDDEN_M = 10.0  # ScenarioRunner keeps its actors 50 to 500 m under the road until their turn
@@ -22,9 +23,9 @@ class TheirActors:
     def __init__(self, town: carla.Map, timing: Timing) -> None:
         self._town, self._tick_s = town, timing.tick_ns / 1e9
         self._span = max(1, round(_SPAN_NS / timing.tick_ns))
-        # An image's objects are asked for up to a sweep after its tick.
+        # An image's objects are asked for up to a sweep after its tick, and some ticks more.
         self._recent: deque[carla.WorldSnapshot] = deque(
-            maxlen=3 * self._span + timing.ticks_per_sweep + 1
+            maxlen=3 * self._span + timing.ticks_per_sweep + _LATE_TICKS + 1
         )
         self._hidden: dict[int, tuple[float, bool]] = {}  # and at which height that was found
 
