@@ -103,7 +103,8 @@ class Drive:
     def _send_sweeps(self, run: SimulationRun, encoder: "SliceEncoder") -> str:
         """Returns what ended the drive, if not the count of its frames."""
         self._before_sweep(run)
-        slices = run.slices()
+        # A controller's command is for the tick after the sweep that it answers.
+        slices = run.slices(run_ahead=self._settings.control != "topic")
         try:
             for part in slices:
                 self._outlet.send(encoder.messages(part))
@@ -112,7 +113,7 @@ class Drive:
                     log.warning("Sweep %d lacks its %s image.", self._sweeps, " and ".join(missing))
                 if part.ends_sweep:
                     self._sweeps += 1
-                    if self._whole or run.scene.ending:
+                    if self._whole or run.ending:
                         break
                     self._before_sweep(run)
             end_ns = START_NS + self._sweeps * self._settings.sweep_ns
@@ -124,7 +125,7 @@ class Drive:
                     "Traffic Manager, the one whose role is hero."
                 ) from None
             return str(lost)
-        return run.scene.ending
+        return run.ending
 
     def _before_sweep(self, run: SimulationRun) -> None:
         command = self._outlet.before_sweep(self._sweeps)

@@ -52,10 +52,10 @@ class OpenSweep:
 
     number: int
     first_frame: int
-    truth: Truth
+    truth: Truth  # as of the cameras' tick, once that has come
+    seam_deg: float
     states: list[TickState] = dataclasses.field(default_factory=list)  # of its ticks so far
     lights: list[TrueLight] = dataclasses.field(default_factory=list)
-    seam_deg: float = 0.0
 
     def state_at(self, frame: int) -> TickState:
         return self.states[frame - self.first_frame]

@@ -31,7 +31,9 @@ def mount(
     name: str,
     at: carla.Transform,
     attributes: Mapping[str, float],
+    receipts: Inbox | None = None,
 ) -> tuple[carla.Sensor, Inbox]:
+    """The sensor, and the inbox of its messages. `receipts` gets their frame numbers too."""
     blueprint = session.blueprints.find(name)
     ideal = {key: value for key, value in _IDEAL_CAMERA.items() if blueprint.has_attribute(key)}
     role = ATTACHED_ROLE if session.settings.attach else OUR_ROLE
@@ -41,5 +43,11 @@ def mount(
     if sensor is None:
         raise KittiCarlaError(f"the server refused to spawn {name}; its own log says why.")
     inbox = Inbox()
-    session.listen(sensor, inbox.put)
+
+    def put_with_receipt(message: carla.SensorData) -> None:
+        inbox.put(message)
+        assert receipts is not None
+        receipts.put(message.frame)
+
+    session.listen(sensor, inbox.put if receipts is None else put_with_receipt)
     return sensor, inbox

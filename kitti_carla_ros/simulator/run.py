@@ -1,10 +1,11 @@
 """Runs a drive, and yields its slices in ROS's axes, stamped by counting ticks."""
 
-import itertools
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,12 @@ from kitti_carla_ros.simulator.scene import Scene
 from kitti_carla_ros.simulator.sensors import Firing, Sensors
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.slices import SliceMaker
+from kitti_carla_ros.simulator.stepping import Step, steps
 from kitti_carla_ros.simulator.ticker import Ticker
+from kitti_carla_ros.system.ahead import ahead
 
 _SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
-_NO_TIMEOUT_S = 20 * 24 * 3600.0
+_SWITCH_S = 0.0002  # by default, Python lets a busy thread hold up the others for 5 ms
 
 
 class Slice(NamedTuple):
@@ -52,9 +55,9 @@ class Slice(NamedTuple):
 
 
 class _Tick(NamedTuple):
+    step: Step
     measurements: dict[str, list[Fan]]
     motion: Motion
-    actors: Array
     scenery: ObjectBoxes
     capture: Capture | None = None
 
@@ -78,7 +81,8 @@ class SimulationRun:
         self._session = session
         self._settings = settings = session.settings
         self._timing = settings.timing
-        self._seam_deg = 0.0
+        self._seam_deg, self._cleanup = 0.0, ExitStack()
+        self.ending = ""  # why the drive must end with the latest slice's sweep, if it must
         wait_for_ego(session, stopping)
         self.scene = Scene(session, endless)
         self.truth, ego = self.scene.truth, self.scene.ego
@@ -100,12 +104,18 @@ class SimulationRun:
         self._monitor = DriveMonitor(settings, session.warn_once)
         self._warnings_recorded = len(session.warnings)
 
-    def slices(self) -> Iterator[Slice]:
-        """Yields the drive's slices without end.
+    def slices(self, *, run_ahead: bool = False) -> Iterator[Slice]:
+        """Yields the drive's slices without end. Call it once.
 
-        The server works on a later tick while the caller deals with these.
+        The world is two ticks ahead of the caller, who may so act on it. With `run_ahead` a thread
+        ticks it, and waits for the caller only when that is a whole sweep behind.
         """
-        timing, ticks = self._timing, self._ticks()
+        timing, world = self._timing, steps(self._session, self.scene, self._sensors, self._ticker)
+        if run_ahead:
+            self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_S)
+            world = self._cleanup.enter_context(closing(ahead(world, timing.ticks_per_sweep)))
+        ticks = self._ticks(world)
         number = timing.first_fan_offset_ns // timing.slice_ns
         tick = next(ticks)
         before: Motion | None = None
@@ -117,10 +127,13 @@ class SimulationRun:
                 following.motion,
             )
             made = [
-                maker.make(tick.measurements[name], motions, tick.actors, tick.scenery)
+                maker.make(
+                    tick.measurements[name], motions, tick.step.truth.actor_table, tick.scenery
+                )
                 for name, maker in self._makers.items()
             ]
             own_motions = [motion for motion, _ in made[0]] if made else self._of_slices(*motions)
+            self.ending = following.step.ending
             for index, motion in enumerate(own_motions):
                 if number >= 0:
                     points = {n: own[index][1] for n, own in zip(self._makers, made, strict=True)}
@@ -132,6 +145,8 @@ class SimulationRun:
             before, tick = tick.motion, following
 
     def close(self) -> None:
+        self._ticker.interrupt()
+        self._cleanup.close()
         self._ticker.close()
         self.scene.signals.favour(None)
 
@@ -141,7 +156,7 @@ class SimulationRun:
         shares = ((index - lead) / count for index in range(count))
         return [between(now, after if share > 0 else before, abs(share)) for share in shares]
 
-    def _ticks(self) -> Iterator[_Tick]:
+    def _ticks(self, world: Iterator[Step]) -> Iterator[_Tick]:
         """Every tick, and on one of each sweep its capture.
 
         Whether an image near a sweep's end belongs to it may be known only some ticks later. Its
@@ -149,58 +164,40 @@ class SimulationRun:
         """
         count, held = self._timing.ticks_per_sweep, deque[_Tick]()
         open_sweeps: deque[OpenSweep] = deque()
-        for frame, tick in self._server_ticks(open_sweeps):
+        for tick in self._measured(world, open_sweeps):
             held.append(tick)
+            frame = tick.step.frame
             while open_sweeps and frame >= open_sweeps[0].first_frame + self._timing.camera_tick:
                 sweep = open_sweeps[0]
                 if (firings := self._sensors.firings(sweep.first_frame, frame)) is None:
                     break
                 at = min(sweep.first_frame + count - 1 - frame, 0) - 1
                 held[at] = held[at]._replace(capture=self._capture(open_sweeps.popleft(), firings))
-            if open_sweeps and frame == open_sweeps[-1].first_frame + count - 1:
-                open_sweeps[-1].truth = self.truth.frozen()
             kept = frame - (open_sweeps[0].first_frame + count - 2) if open_sweeps else 0
             while len(held) > max(kept, 0):
                 yield held.popleft()
 
-    def _server_ticks(self, open_sweeps: deque[OpenSweep]) -> Iterator[tuple[int, _Tick]]:
-        """Each frame and its tick. It adds each sweep to `open_sweeps` as that begins."""
-        commands = self.scene.release()
-        # The client's own timeout would count a pause. From here the ticker's watchdog keeps time.
-        self._session.client.set_timeout(_NO_TIMEOUT_S)
-        self._ticker.request_tick(commands, tick=0)
-        for number in itertools.count():
-            open_sweeps.append(sweep := OpenSweep(number, self._ticker.frame, self.truth))
-            yield from enumerate(self._ticks_of(sweep), sweep.first_frame)
-
-    def _ticks_of(self, sweep: OpenSweep) -> Iterator[_Tick]:
-        ticker, count = self._ticker, self._timing.ticks_per_sweep
-        # Only between sweeps, so that no object changes its id within one.
-        if self.scene.traffic:
-            with ticker.watched():
-                self.scene.traffic.begin_sweep()
-        for index in range(count):
-            snapshot = ticker.snapshot(sweep.first_frame + index)
-            self._sensors.wait_for_images_if_misdated()
-            if index == self._timing.camera_tick:
-                sweep.lights = self.scene.lights()
-            following = sweep.number * count + index + 1
-            with ticker.watched():
-                if index in (0, self._timing.camera_tick):
-                    self.truth.add_new_actors(snapshot)
-                commands = self.scene.commands(following, following % count, snapshot)
-            ticker.request_tick(commands, tick=following)
-            measurements = self._sensors.lidars.measurements(sweep.first_frame + index)
+    def _measured(self, world: Iterator[Step], open_sweeps: deque[OpenSweep]) -> Iterator[_Tick]:
+        """Each step with its rays and the ego's motion. It adds each sweep to `open_sweeps`."""
+        for tick, step in enumerate(world):
+            number, index = divmod(tick, self._timing.ticks_per_sweep)
+            for warning in step.warnings:
+                self._session.warn(warning)
+            measurements = self._sensors.lidars.measurements(step.frame)
             measurement = measurements[self.ego.lidar][0] if measurements else None
             header = None if measurement is None else measurement.transform
-            sweep.states.append(TickState(snapshot, motion := self.ego.motion(header, snapshot)))
+            motion = self.ego.motion(header, step.snapshot)
             if index == 0:
                 if measurement is not None:
                     self._follow_seam(measurement.horizontal_angle)
-                sweep.seam_deg = self._seam_deg
+                sweep = OpenSweep(number, step.frame, step.truth, self._seam_deg)
+                open_sweeps.append(sweep)
                 reach_m = self._session.rig.reach_m + _SWEEP_TRAVEL_M
-                scenery = self.truth.scenery_near(motion.position_map, reach_m)
-            yield _Tick(measurements, motion, self.truth.actor_table, scenery)
+                scenery = step.truth.scenery_near(motion.position_map, reach_m)
+            if index == self._timing.camera_tick:
+                sweep.truth, sweep.lights = step.truth, step.lights
+            sweep.states.append(TickState(step.snapshot, motion))
+            yield _Tick(step, measurements, motion, scenery)
 
     def _capture(self, sweep: OpenSweep, firings: dict[str, list[Firing]]) -> Capture:
         capture = self._capturer.capture(sweep, firings)

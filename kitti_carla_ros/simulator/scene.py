@@ -97,9 +97,9 @@ class Scene:
         """Starts the traffic. Returns the commands to send with the first tick."""
         return self.traffic.release() if self.traffic else []
 
-    def commands(self, tick: int, sweep_tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
+    def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
         """The commands to send with a drive's `tick`. `snapshot` is of the tick before."""
         if (guest := self._session.guest) and guest.clock.frame > snapshot.frame:
             return []  # the world is ahead, so they would answer a state that has passed
-        commands = self.traffic.commands(sweep_tick, snapshot) if self.traffic else []
+        commands = self.traffic.commands(tick, snapshot) if self.traffic else []
         return commands + self.driver.commands(tick, snapshot) if self.driver else commands

@@ -18,7 +18,7 @@ from kitti_carla_ros.simulator.lidars import Lidars
 from kitti_carla_ros.simulator.mounting import CONNECT_S, SEMANTIC_LIDAR, mount
 from kitti_carla_ros.simulator.mounts import require_outside
 from kitti_carla_ros.simulator.session import Session
-from kitti_carla_ros.simulator.ticker import Ticker
+from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
 from kitti_carla_ros.system.clock import awake_s
 
@@ -59,6 +59,8 @@ class Sensors:
         self._late_headers = bool(rig.cameras and stamps_images_late(session.version))
         if self._late_headers:
             self._require_one_whole_period()
+        # The thread that ticks must leave the images themselves to the other one.
+        self._receipts = {stream: Inbox() for stream in self._cameras if self._late_headers}
         self.lidars = Lidars(session, ticker, ego)
         require_outside(rig, ego, self.lidars.probe, session.warn)
         # All between the same two ticks, so that their countdowns begin together.
@@ -94,10 +96,13 @@ class Sensors:
 
     def wait_for_images_if_misdated(self) -> None:
         """After a camera's tick, waits for its images where the next tick would renumber them."""
-        frame = self._ticker.frame
-        for stream in self._cameras if self._late_headers else ():
-            if (frame - self._camera_frame) % (period := self._streams[stream].period_ticks) == 0:
-                self._streams[stream].collect(frame - int(period // 2), awake_s() + _RENDER_S)
+        ticker = self._ticker
+        for stream, receipts in self._receipts.items():
+            if (ticker.frame - self._camera_frame) % (period := self._streams[stream].period_ticks):
+                continue
+            while (frame := ticker.receive(receipts, _RENDER_S)) is not None:
+                if frame >= ticker.frame - period // 2:
+                    break
 
     def _sensor(self, stream: str) -> Triggered:
         return self._session.rig.triggered[split_stream(stream)[0]]
@@ -178,7 +183,8 @@ class Sensors:
             attributes = self._camera_attributes(stream, period_ticks)
         attributes["sensor_tick"] = period_s if period_ticks > 1 else 0
         at = carla_transform(sensor.position_m, sensor.quat_xyzw)
-        _, inbox = mount(self._session, self._ego, blueprint, at, attributes)
+        receipts = self._receipts.get(stream)
+        _, inbox = mount(self._session, self._ego, blueprint, at, attributes, receipts)
         return Arrivals(self._ticker, inbox, period_ticks)
 
     def _camera_attributes(self, stream: str, period_ticks: float) -> dict[str, float]:

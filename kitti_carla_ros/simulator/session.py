@@ -1,8 +1,10 @@
 """A connection to a server: it opens a synchronous world, and restores the server at its end."""
 
 import logging
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import carla
@@ -67,6 +69,7 @@ class Session:
         self.warnings: list[str] = []
         self.rig = settings.rig
         self._warned_of: set[str] = set()
+        self._held: dict[int, list[str]] = {}  # by thread
         self.traffic_manager: carla.TrafficManager | None = None
         self.guest: Guest | None = None  # once attached
         self._actor_ids: list[int] = []
@@ -102,6 +105,9 @@ class Session:
 
     def warn(self, warning: str) -> None:
         """Logs a warning, and keeps it for the manifest."""
+        if (held := self._held.get(threading.get_ident())) is not None:
+            held.append(warning)
+            return
         log.warning(warning)
         self.warnings.append(warning)
 
@@ -109,6 +115,15 @@ class Session:
         if subject not in self._warned_of:
             self._warned_of.add(subject)
             self.warn(warning)
+
+    @contextmanager
+    def holding_warnings(self) -> Iterator[list[str]]:
+        """Collects this thread's warnings, for the caller to give later."""
+        held = self._held[threading.get_ident()] = []
+        try:
+            yield held
+        finally:
+            del self._held[threading.get_ident()]
 
     def open_world(self) -> Simulator:
         """Makes the world synchronous: the current one if attached, or else a fresh one."""

@@ -60,7 +60,7 @@ class Ticker:
         self._always_tick = simulation.tick_every_step
         self._period = max(1, round(STEP_NS / session.settings.timing.tick_ns))
         self._blocked_since: float | None = None
-        self._closed = threading.Event()
+        self._closed, self._interrupted = threading.Event(), False
         self._snapshots = Inbox()
         threading.Thread(target=self._watch, daemon=True).start()
         session.on_tick(self._snapshots.put)
@@ -133,7 +133,7 @@ class Ticker:
         """Waits for the inbox's next message. None after the timeout."""
         waited_s = 0.0
         while waited_s < timeout_s:
-            if self._stopping():
+            if self._interrupted or self._stopping():
                 raise Stopped
             try:
                 return inbox.get(timeout=_POLL_S)
@@ -142,6 +142,10 @@ class Ticker:
             if round(waited_s / _POLL_S) % round(_SUSPICIOUS_S / _POLL_S) == 0:
                 self._require_server()
         return None
+
+    def interrupt(self) -> None:
+        """Makes any thread that waits for a message raise `Stopped`."""
+        self._interrupted = True
 
     def close(self) -> None:
         """Waits for the frame in flight: a leftover request would tick the next client's world."""

@@ -101,9 +101,10 @@ class Traffic:
         self._truth.velocities_map = {i: walker.velocity for i, walker in self._walkers.items()}
 
     def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
-        """The commands to send with a sweep's `tick`. `snapshot` is of the tick before."""
-        commands = list(self._plan_sweep(snapshot)) if tick == 0 else []
-        return commands + self._crowd.moves(tick, at_once=tick == 0 and bool(self._moved))
+        """The commands to send with a drive's `tick`. `snapshot` is of the tick before."""
+        index = tick % self._settings.timing.ticks_per_sweep
+        commands = list(self._plan_sweep(snapshot)) if index == 0 else []
+        return commands + self._crowd.moves(index, at_once=index == 0 and bool(self._moved))
 
     def _plan_sweep(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
         if (ego := snapshot.find(self._ego.id)) is None:

@@ -37,7 +37,7 @@ _INSIDE_M = 0.1
 _QUARTER_TURN = (0.0, 0.0, math.sqrt(0.5), math.sqrt(0.5))
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Actor:
     instance: int
     kind: Kind
@@ -64,7 +64,7 @@ class Truth:
         self._session = session
         self.ego_id = ego_id
         self._known = {ego_id}  # actors with a box or without
-        self._actors: dict[int, _Actor] = {}
+        self._actors: dict[int, _Actor] = {}  # replaced and never changed, for `frozen`
         self._repaired: set[str] = set()
         self._scenery = _read_scenery(session.world)
         self._scenery_boxes = boxes_of(self._scenery)
@@ -84,7 +84,7 @@ class Truth:
         quat = quat_of(box.rotation)
         if kind == "pedestrian":
             (centre, size), quat = _body_box(actor, centre, size), _NO_TURN
-        self._actors[actor.id] = _Actor(0, kind, centre, quat, size)
+        self._actors = self._actors | {actor.id: _Actor(0, kind, centre, quat, size)}
         self.renew(actor.id)
 
     def add_new_actors(self, snapshot: carla.WorldSnapshot) -> None:
@@ -119,15 +119,15 @@ class Truth:
     def renew(self, actor_id: int) -> None:
         """Gives an actor a new instance id, as one that was teleported needs for tracking."""
         used = {actor.instance for actor in self._actors.values()}
-        self._actors[actor_id].instance = next(i for i in self._ids if i not in used)
+        instance = next(i for i in self._ids if i not in used)
+        renewed = dataclasses.replace(self._actors[actor_id], instance=instance)
+        self._actors = self._actors | {actor_id: renewed}
         rows = sorted((i, actor.instance) for i, actor in self._actors.items())
         self.actor_table = np.ascontiguousarray(np.array(rows, np.int64).T)
 
     def frozen(self) -> "Truth":
-        """A copy that keeps today's ids and velocities, for a sweep that is finished late."""
-        kept = copy.copy(self)
-        kept._actors = {i: copy.copy(actor) for i, actor in self._actors.items()}
-        return kept
+        """A copy that keeps this tick's ids and velocities, while the world goes on."""
+        return copy.copy(self)
 
     def scenery_near(self, position_map: Vector, radius_m: float) -> ObjectBoxes:
         near = self._near(position_map, radius_m)

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections import deque
 from contextlib import suppress
 
 import carla
@@ -23,15 +22,18 @@ class TheirActors:
     def __init__(self, town: carla.Map, timing: Timing) -> None:
         self._town, self._tick_s = town, timing.tick_ns / 1e9
         self._span = max(1, round(_SPAN_NS / timing.tick_ns))
-        # An image's objects are asked for up to a sweep after its tick, and some ticks more.
-        self._recent: deque[carla.WorldSnapshot] = deque(
-            maxlen=3 * self._span + timing.ticks_per_sweep + _LATE_TICKS + 1
-        )
+        # An image's objects are asked for up to a sweep after its tick, and some ticks more. By
+        # then the world may be another sweep ahead.
+        self._kept = 3 * self._span + 2 * timing.ticks_per_sweep + _LATE_TICKS + 2
+        self._recent: dict[int, carla.WorldSnapshot] = {}  # by frame
+        self._first_frame = 0
         self._hidden: dict[int, tuple[float, bool]] = {}  # and at which height that was found
 
     def see(self, snapshot: carla.WorldSnapshot) -> None:
         """Call it once a frame, in order."""
-        self._recent.append(snapshot)
+        self._first_frame = self._first_frame or snapshot.frame
+        self._recent[snapshot.frame] = snapshot
+        self._recent.pop(snapshot.frame - self._kept, None)
 
     def velocity_of(self, actor_id: int, frame: int) -> Vector:
         """The mean velocity over about the last 0.1 s, for an actor that reports none.
@@ -39,7 +41,7 @@ class TheirActors:
         The server knows none for what a client moves by setting its place. A hybrid Traffic
         Manager does that in jumps, so the time is measured from one arrival to another.
         """
-        now = frame - self._recent[0].frame
+        now = frame - self._first_frame
         last = self._arrival(actor_id, now)
         first = self._arrival(actor_id, max(0, last - self._span))
         start, end = self._place(actor_id, first), self._place(actor_id, last)
@@ -68,5 +70,5 @@ class TheirActors:
         )
 
     def _place(self, actor_id: int, index: int) -> Vector | None:
-        state = self._recent[index].find(actor_id)
+        state = self._recent[self._first_frame + index].find(actor_id)
         return None if state is None else vector_of(state.get_transform().location)
