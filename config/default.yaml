@@ -103,6 +103,7 @@ simulation:
   step_s: 0.001               # must divide the LiDAR's period; quick.yaml has the step for slow servers
   tick_every_step: false      # true is plain world.tick() on every step; see docs/carla.md
   draw_spectator: true        # with cameras; false saves a real server much drawing; see docs/carla.md
+  spare_server: true          # that view once a sweep, and no physics for far traffic; false is the plain way
   trust_version: false        # true accepts a server that reports a commit; see docs/carla.md
   settle_s: 2.0               # simulated time for the vehicles to come to rest before the drive
   timeout_s: 60.0             # wall time after which a silent server counts as hung

@@ -66,6 +66,7 @@ class SimulationSettings(Model):
     )
     tick_every_step: bool = False
     draw_spectator: bool = True
+    spare_server: bool = True
     trust_version: bool = False
     settle_s: float = Field(default=2.0, ge=0, le=60)
     timeout_s: float = Field(default=60.0, gt=0, le=3600)

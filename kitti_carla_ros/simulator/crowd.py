@@ -54,7 +54,9 @@ class Crowd:
     def moves(self, tick: int, at_once: bool) -> list[object]:
         """Puts the walkers in place, in step with the cameras, which so see each on its path."""
         if (tick - self._timing.camera_tick) % self._period and not at_once:
+            self._truth.walkers_lag_s += self._timing.tick_ns / 1e9
             return []
+        self._truth.walkers_lag_s = 0.0
         after_s = tick * self._timing.tick_ns / 1e9
         return [
             carla.command.ApplyTransform(actor_id, walker.transform(after_s))

@@ -10,6 +10,17 @@ from kitti_carla_ros.core.geometry import Array
 
 _FIRST_OBJECT_CLASS, _LAST_OBJECT_CLASS = int(PointClass.PEDESTRIAN), int(PointClass.BICYCLE)
 _SLACK_M = 0.15
+# An actor at one tick, in the map frame. It stands where it should have been `lag_s` before.
+MOVER = np.dtype(
+    [
+        ("id", "<i8"),
+        ("instance", "<i8"),
+        ("position", "<f8", 3),
+        ("velocity", "<f8", 3),
+        ("spin", "<f8", 3),
+        ("lag_s", "<f8"),
+    ]
+)
 
 
 class ObjectBoxes(NamedTuple):

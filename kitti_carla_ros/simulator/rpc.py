@@ -9,7 +9,7 @@ import msgpack
 class Rpc:
     """A msgpack-RPC connection. Every failure is an OSError."""
 
-    def __init__(self, host: str, port: int, timeout_s: float) -> None:
+    def __init__(self, host: str, port: int, timeout_s: float | None) -> None:
         self.socket = socket.create_connection((host, port), timeout_s)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._replies = msgpack.Unpacker()

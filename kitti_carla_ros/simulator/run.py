@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -126,10 +127,9 @@ class SimulationRun:
                 tick.motion,
                 following.motion,
             )
+            movers = partial(tick.step.truth.movers, tick.step.snapshot)
             made = [
-                maker.make(
-                    tick.measurements[name], motions, tick.step.truth.actor_table, tick.scenery
-                )
+                maker.make(tick.measurements[name], motions, movers, tick.scenery)
                 for name, maker in self._makers.items()
             ]
             own_motions = [motion for motion, _ in made[0]] if made else self._of_slices(*motions)

@@ -1,12 +1,12 @@
 """Turns one tick's LiDAR measurement into slices, in which every point has its own time.
 
 The server casts a tick's whole fan from one pose. Each point is given the time at which a real
-LiDAR would have fired its column, and is expressed in the pose of that time. So it stays exactly
-on the surface that it hit.
+LiDAR would have fired its column, and is expressed in the pose of that time. One on a moving object
+is carried along to that time too. So each stays exactly on the surface that it hit.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -22,12 +22,13 @@ from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.core.trajectory import Motion
 from kitti_carla_ros.sensors.lidar import LidarSettings
 from kitti_carla_ros.simulator.axes import mirror
-from kitti_carla_ros.simulator.identities import ObjectBoxes, instance_containing, is_object
+from kitti_carla_ros.simulator.identities import MOVER, ObjectBoxes, instance_containing, is_object
 from kitti_carla_ros.simulator.lidars import Fan, Scan
 
 CARLA_POINT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("cos", "<f4"), ("actor", "<u4"), ("tag", "<u4")]
 )
+_NO_MOVERS = np.empty(0, MOVER)
 _kernel = numba.njit(cache=True, nogil=True)
 _rotate, _multiply, _conjugate, _mirror = map(_kernel, (rotate, multiply, conjugate, mirror))
 
@@ -57,14 +58,14 @@ class SliceMaker:
         self,
         fans: Sequence[Fan],
         motions: tuple[Motion, Motion, Motion],
-        actors: Array,
+        movers_of: Callable[[list[int]], Array],
         scenery: ObjectBoxes,
     ) -> list[tuple[Motion, Array]]:
         """Each slice's motion and points.
 
         It is called for every tick in turn. `fans` has one for each group of beams, in phase.
-        `motions` are of the tick before, this tick and the next. `actors` is (2, N): rising actor
-        ids, and their instances.
+        `motions` are of the tick before, this tick and the next. `movers_of` gives the `MOVER`s
+        for actors' ids.
         """
         measurements = [fan.measurement for fan in fans]
         hits = np.frombuffer(b"".join([m.raw_data for m in measurements]), CARLA_POINT)
@@ -75,11 +76,14 @@ class SliceMaker:
                 "the LiDAR's counts per ring do not add up to its points; use a 0.9.16 server."
             )
         hits, columns, rings = self._rays(hits, np.array(counts), measurements[0].horizontal_angle)
+        ids = _actors_hit(hits)
+        movers = movers_of(ids.tolist()) if len(ids) else _NO_MOVERS
         rows = np.array([p + q + v + w for p, q, v, w in motions])
         points, states = np.empty(len(hits), SLICE_POINT), np.empty((len(self._slice_ticks), 13))
         ends = _convert(
             hits, columns, rings, self._ego_id, rows, *self._mount, self._column_ticks,
-            self._times_s, self._slice_ticks, actors, *scenery, points, states,
+            self._times_s, self._slice_ticks, self._timing.tick_ns / 1e9, movers, *scenery,
+            points, states,
         )  # fmt: skip
         if height_m := self._lidar.beam_height_m:
             points["z"] += height_m
@@ -117,7 +121,7 @@ class SliceMaker:
 def _convert(
     hits: Array, columns: Array, rings: Array, ego_id: int,
     motions: Array, lidar_base: Vector, quat_base_lidar: Quat, quat_lidar_sensor: Quat,
-    column_ticks: Array, times_s: Array, slice_ticks: Array, actors: Array,
+    column_ticks: Array, times_s: Array, slice_ticks: Array, tick_s: float, movers: Array,
     box_instances: Array, T_box_map: Array, halves_m: Array, points: Array, states: Array,
 ) -> Array:  # fmt: skip
     """Fills `points` in order of time, and `states`. Returns where each column's points begin."""
@@ -131,15 +135,17 @@ def _convert(
     quat_map_sensor = _multiply(quat, quat_lidar_sensor)
     moves = _moves(motions, column_ticks, lidar_base, quat_base_lidar, origin_map, quat_map_sensor)
     scenery, places = ObjectBoxes(box_instances, T_box_map, halves_m), starts.copy()
+    ids = movers["id"]
     for i in range(len(hits)):
         hit, column = hits[i], columns[i]
         if rings[i] < 0 or hit["actor"] == ego_id:
             continue
         x, y, z = _mirror(np.float64(hit["x"]), np.float64(hit["y"]), np.float64(hit["z"]))
         point_class, instance = hit["tag"] & 255, 0
-        at = np.searchsorted(actors[0], hit["actor"]) if hit["actor"] else actors.shape[1]
-        if at < actors.shape[1] and actors[0, at] == hit["actor"]:
-            instance = actors[1, at]
+        at = np.searchsorted(ids, hit["actor"]) if hit["actor"] else len(ids)
+        if at < len(ids) and ids[at] == hit["actor"]:
+            instance, late_s = movers[at]["instance"], column_ticks[column] * tick_s
+            x, y, z = _carried((x, y, z), movers[at], late_s, origin_map, quat_map_sensor)
         elif is_object(point_class):
             # The map's parked vehicles are no actors, so the server gives them all id 0.
             (dx, dy, dz), (px, py, pz) = _rotate(quat_map_sensor, (x, y, z)), origin_map
@@ -157,6 +163,30 @@ def _convert(
         point["class"] = point_class
         point["time"] = times_s[column]
     return np.asarray(starts)
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _actors_hit(hits: Array) -> Array:
+    """Their ids, rising. Scenery has none."""
+    ids = [0]
+    for i in range(len(hits)):
+        if hits[i]["actor"] and hits[i]["actor"] not in ids:
+            ids.append(hits[i]["actor"])
+    return np.array(sorted(ids))[1:]
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _carried(
+    point: Vector, mover: Any, late_s: float, origin_map: Vector, quat_map_sensor: Quat
+) -> Vector:
+    """Where a point on an actor is so long after the tick. Both are in the fan's sensor frame."""
+    (x, y, z), (px, py, pz) = _rotate(quat_map_sensor, point), mover["position"]
+    x, y, z = x + origin_map[0] - px, y + origin_map[1] - py, z + origin_map[2] - pz
+    (vx, vy, vz), (wx, wy, wz) = mover["velocity"], mover["spin"]
+    velocity_map = vx + wy * z - wz * y, vy + wz * x - wx * z, vz + wx * y - wy * x
+    vx, vy, vz = _rotate(_conjugate(quat_map_sensor), velocity_map)
+    late_s += mover["lag_s"]
+    return point[0] + vx * late_s, point[1] + vy * late_s, point[2] + vz * late_s
 
 
 @_kernel  # type: ignore[untyped-decorator]

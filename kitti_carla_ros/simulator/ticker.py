@@ -14,6 +14,7 @@ from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.simulator.attached.manager import STEP_NS, WAKE
 from kitti_carla_ros.simulator.rpc import Rpc
 from kitti_carla_ros.simulator.session import Session
+from kitti_carla_ros.simulator.spectator import Spectator
 from kitti_carla_ros.simulator.world import ONE_TICKER
 from kitti_carla_ros.system.clock import awake_s
 
@@ -65,6 +66,14 @@ class Ticker:
         threading.Thread(target=self._watch, daemon=True).start()
         session.on_tick(self._snapshots.put)
         self.frame: int = self._tick()  # the last one asked for
+        self._spectator: Spectator | None = None
+        drawn = simulation.draw_spectator and session.rig.cameras
+        # Another client's user may be watching that view.
+        if drawn and simulation.spare_server and not session.guest:
+            with self.watched():
+                self._spectator = Spectator(
+                    session.address, session.settings.timing.ticks_per_sweep
+                )
 
     def request_tick(self, commands: Sequence[object] = (), tick: int | None = None) -> None:
         """Applies `commands` and asks for the next frame. The one before must have arrived.
@@ -77,6 +86,9 @@ class Ticker:
             with self.watched():
                 guest.request(self.frame, commands)
             return
+        if self._spectator:
+            with self.watched():
+                self._spectator.before(self.frame)
         client = self._session.client
         # It steps in mid-period, so that its blocking never delays the end of a sweep.
         with_traffic_manager = tick is not None and tick % self._period == self._period // 2
@@ -98,6 +110,9 @@ class Ticker:
         self._blocked_since = awake_s()
         try:
             yield
+        except ConnectionError as error:
+            self._require_server()
+            raise RuntimeError(str(error)) from error  # as the CARLA client would
         finally:
             self._blocked_since = None
 
@@ -153,6 +168,8 @@ class Ticker:
         deadline = awake_s() + _LAST_FRAME_S
         while self._session.world.get_snapshot().frame < self.frame and awake_s() < deadline:
             time.sleep(0.005)
+        if self._spectator:
+            self._spectator.close()
 
     def _require_server(self) -> None:
         if not self._session.address.answers():

@@ -7,11 +7,12 @@ import carla
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.core.objects import Kind
+from kitti_carla_ros.core.objects import Kind, Vector
 from kitti_carla_ros.driving.follower import OBSTACLE
 from kitti_carla_ros.simulator.axes import vector_of, yaw_deg_of
 from kitti_carla_ros.simulator.crowd import Crowd
 from kitti_carla_ros.simulator.driver import RouteDriver
+from kitti_carla_ros.simulator.far_traffic import FarTraffic
 from kitti_carla_ros.simulator.places import Places
 from kitti_carla_ros.simulator.recycling import Recycler
 from kitti_carla_ros.simulator.session import Session
@@ -58,6 +59,7 @@ class Traffic:
         self._session, self._truth, self._driver = session, truth, driver
         self._settings = settings = session.settings
         self._random = np.random.default_rng([settings.seed, 0])
+        self._ticks_per_sweep = settings.timing.ticks_per_sweep
         self._vehicles: dict[int, tuple[carla.Actor, Kind]] = {}
         self._crowd = Crowd(session, truth, self._random)
         self._recycler = Recycler(session, start, driver)
@@ -66,6 +68,7 @@ class Traffic:
         self._cycling_kmh: dict[int, float] = {}
         self._desired_kmh: dict[int, float] = {}  # as the Traffic Manager was told
         self._moved: list[int] = []  # by the latest commands, and so new objects
+        self._walking_map: dict[int, Vector] = {}  # the walkers' velocities in this sweep
         self._halves_m = abs(ego.bounding_box.extent.x), abs(ego.bounding_box.extent.y)
         self._spectator_id = session.world.get_spectator().id
         self._ego, self._start = ego, start
@@ -77,6 +80,7 @@ class Traffic:
         session.start_traffic_manager()
         assert session.traffic_manager is not None
         self._manager = session.traffic_manager
+        self._far = FarTraffic(session, self._manager, ego.id)
 
     def release(self) -> list[object]:
         """Starts the traffic. Returns the commands to send with the first tick."""
@@ -98,13 +102,19 @@ class Traffic:
         for actor_id in self._moved:
             self._truth.renew(actor_id)
         self._moved.clear()
-        self._truth.velocities_map = {i: walker.velocity for i, walker in self._walkers.items()}
+        self._walking_map = {i: walker.velocity for i, walker in self._walkers.items()}
+        self._tell_velocities()
 
     def commands(self, tick: int, snapshot: carla.WorldSnapshot) -> list[object]:
         """The commands to send with a drive's `tick`. `snapshot` is of the tick before."""
-        index = tick % self._settings.timing.ticks_per_sweep
+        index = tick % self._ticks_per_sweep
+        if self._far.see(tick, snapshot, self._vehicles):
+            self._tell_velocities()
         commands = list(self._plan_sweep(snapshot)) if index == 0 else []
         return commands + self._crowd.moves(index, at_once=index == 0 and bool(self._moved))
+
+    def _tell_velocities(self) -> None:
+        self._truth.velocities_map = self._walking_map | self._far.velocities_map
 
     def _plan_sweep(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
         if (ego := snapshot.find(self._ego.id)) is None:
@@ -117,6 +127,7 @@ class Traffic:
         crossing = np.isin(ours["id"], [i for i, own in self._walkers.items() if own.crossing])
         for actor_id, index in recycler.moves(pose, ours, on_foot, crossing):
             self._moved.append(actor_id)
+            self._far.forget(actor_id)
             if walker := self._walkers.get(actor_id):
                 walker.put(recycler.sidewalks.waypoints[index])
             else:

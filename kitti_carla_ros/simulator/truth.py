@@ -15,8 +15,8 @@ from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_
 from kitti_carla_ros.core.objects import UNIT_CORNERS, Kind, TrueObject, Vector
 from kitti_carla_ros.core.quaternions import Quat, multiply, rotate
 from kitti_carla_ros.driving.follower import OBSTACLE
-from kitti_carla_ros.simulator.axes import carla_location, quat_of, vector_of, yaw_deg_of
-from kitti_carla_ros.simulator.identities import ObjectBoxes
+from kitti_carla_ros.simulator.axes import carla_location, quat_of, spin_of, vector_of, yaw_deg_of
+from kitti_carla_ros.simulator.identities import MOVER, ObjectBoxes
 from kitti_carla_ros.simulator.session import Session
 
 # Beyond this a car is a few pixels high, and far outside any usual LiDAR's range.
@@ -71,7 +71,7 @@ class Truth:
         self._scenery_centres = np.array([o.centre_map for o in self._scenery]).reshape(-1, 3)
         self._ids = itertools.cycle(range(len(self._scenery) + 1, 2**16))
         self.velocities_map: dict[int, Vector] = {}  # of actors that we move, which report none
-        self.actor_table: Array = np.empty((2, 0), np.int64)  # rising ids, and their instances
+        self.walkers_lag_s = 0.0  # since we last put ours in place
 
     def add(self, actor: carla.Actor, kind: Kind) -> None:
         self._known.add(actor.id)
@@ -116,14 +116,23 @@ class Truth:
                 rows.append((actor_id, place, yaw, (length / 2, width / 2), velocity[:2]))
         return np.array(rows, OBSTACLE)
 
+    def movers(self, snapshot: carla.WorldSnapshot, actor_ids: list[int]) -> Array:
+        """Those of the actors that have a box, as `MOVER`."""
+        rows = []
+        for actor_id in actor_ids:
+            if (actor := self._actors.get(actor_id)) and (state := snapshot.find(actor_id)):
+                place = vector_of(state.get_transform().location)
+                motion = self._velocity(state, snapshot), spin_of(state.get_angular_velocity())
+                lag_s = self.walkers_lag_s * (actor.kind == "pedestrian")
+                rows.append((actor_id, actor.instance, place, *motion, lag_s))
+        return np.array(rows, MOVER)
+
     def renew(self, actor_id: int) -> None:
         """Gives an actor a new instance id, as one that was teleported needs for tracking."""
         used = {actor.instance for actor in self._actors.values()}
         instance = next(i for i in self._ids if i not in used)
         renewed = dataclasses.replace(self._actors[actor_id], instance=instance)
         self._actors = self._actors | {actor_id: renewed}
-        rows = sorted((i, actor.instance) for i, actor in self._actors.items())
-        self.actor_table = np.ascontiguousarray(np.array(rows, np.int64).T)
 
     def frozen(self) -> "Truth":
         """A copy that keeps this tick's ids and velocities, while the world goes on."""

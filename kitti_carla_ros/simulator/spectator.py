@@ -1,0 +1,28 @@
+"""Has the server draw the spectator's view on one tick of each sweep, and not on all.
+
+Never drawing it would be simpler, but then cameras are reported to grow steadily slower until it
+is drawn again. The client's `apply_settings` ticks the world, so this calls the server itself.
+"""
+
+from kitti_carla_ros.simulator.rpc import Rpc
+from kitti_carla_ros.simulator.server import Address
+
+_WAIT_FOR_ANSWER = [False]  # the first argument of each call to a server
+_NO_RENDERING_MODE = 1  # its place among the world's settings
+
+
+class Spectator:
+    """Each method but `close` waits for the server without end, and may raise OSError."""
+
+    def __init__(self, address: Address, ticks_per_sweep: int) -> None:
+        self._server, self._period = Rpc(address.host, address.port, None), ticks_per_sweep
+        ((_, self._settings),) = self._server.call(("get_episode_settings", _WAIT_FOR_ANSWER))
+
+    def before(self, frame: int) -> None:
+        """Call it before asking for each frame."""
+        if (resting := frame % self._period != 0) != self._settings[_NO_RENDERING_MODE]:
+            self._settings[_NO_RENDERING_MODE] = resting
+            self._server.call(("set_episode_settings", _WAIT_FOR_ANSWER, self._settings))
+
+    def close(self) -> None:
+        self._server.close()
