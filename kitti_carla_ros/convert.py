@@ -17,7 +17,6 @@ from kitti_carla_ros.datasets.options import Export
 from kitti_carla_ros.datasets.splits import split_notices
 from kitti_carla_ros.foreign.kitti_folder import KittiFolder, find_kitti
 from kitti_carla_ros.foreign.options import SELECTING, ImportOptions
-from kitti_carla_ros.foreign.source import open_foreign
 from kitti_carla_ros.recorded.sensor_model import SENSOR_MODEL, sensor_model_of
 from kitti_carla_ros.recorded.source import open_recording
 from kitti_carla_ros.system.yaml_models import validated
@@ -107,6 +106,8 @@ def plan_conversion(
         export = validated(Export, recorded.model_dump() | changes, "options")
         source.plan.extend(split_notices(export, source.frames_expected))
     else:
+        from kitti_carla_ros.foreign.source import open_foreign  # a fifth of the start-up
+
         every_sensor = any(layout_named(name).holds_any_rig for name in export.layouts)
         manifest = (read_manifest(folder) if folder else None) or {}
         earlier = manifest.get("choices", {}).get("poses", "") * (manifest.get("status") != "empty")

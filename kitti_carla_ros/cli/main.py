@@ -8,10 +8,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from kitti_carla_ros import __version__
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling
+from kitti_carla_ros.system.tuning import never_collected, reuse_freed_memory
 
 COMMANDS = {
     "doctor": "test this machine's set-up, and say what to change",
@@ -37,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # Before NumPy loads: our matrices are tiny, and idle BLAS threads spin on cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    reuse_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
@@ -50,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Importing one command alone keeps start-up quick, and ROS and PyTorch optional.
         if words[:1] == [name]:
-            module = importlib.import_module(f"kitti_carla_ros.cli.{name}")
+            with never_collected() if argv is None else nullcontext():  # as a program only
+                module = importlib.import_module(f"kitti_carla_ros.cli.{name}")
             command.set_defaults(run=module.run, words=words)
             module.add_arguments(command)
     args = parser.parse_args(words)

@@ -9,7 +9,7 @@ import numpy as np
 from kitti_carla_ros.cli.flags import add_flags, given_flags
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.files import write_whole
-from kitti_carla_ros.recorded.route_files import town_picture
+from kitti_carla_ros.recorded.town_picture import town_picture
 from kitti_carla_ros.settings.arguments import settings_of
 from kitti_carla_ros.simulator.roads import Town
 from kitti_carla_ros.simulator.server import choose_server, embedded_server

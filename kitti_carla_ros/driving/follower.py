@@ -164,13 +164,14 @@ class RouteFollower:
         (half_m, aside_m), line = self._halves_m, self.route.points_map[indices, :2] @ (1, 1j)
         heights_m, junction = self.route.points_map[indices, 2], self.route.in_junction[indices]
         along_m = np.arange(len(line)) * SPACING_M
-        for item in obstacles:
-            place, velocity = complex(*item["position"][:2]), complex(*item["velocity"])
+        places, velocities = obstacles["position"][:, :2] @ (1, 1j), obstacles["velocity"] @ (1, 1j)
+        apart_m = np.abs(line - places[:, None]).min(axis=1)
+        near = apart_m <= obstacles["halves_m"][:, 0] + 3 + 2 * np.abs(velocities)
+        ahead = ((places - line[0]) / np.exp(1j * ego.yaw_rad)).real >= 0
+        for row in np.flatnonzero(near & ahead):
+            item, place, velocity = obstacles[row], places[row], complex(velocities[row])
             heading, (length_m, width_m) = np.exp(1j * item["yaw_rad"]), item["halves_m"]
-            if (nearest_m := np.abs(line - place).min()) > length_m + 3 + 2 * abs(velocity):
-                continue
-            if ((place - line[0]) / np.exp(1j * ego.yaw_rad)).real < 0:
-                continue
+            nearest_m = apart_m[row]
             # What follows us is not about to cross, and outside a junction only walkers are.
             walker, follows = length_m < 0.6, math.cos(item["yaw_rad"] - ego.yaw_rad) > 0.5
             foresight_s = () if (follows and not walker) or nearest_m < 0.5 else _FORESIGHT_S

@@ -20,6 +20,7 @@ from kitti_carla_ros.recorded.records import EndRecord, StartRecord
 from kitti_carla_ros.sensors.base import Message
 from kitti_carla_ros.settings.drive import Settings, require_memory
 from kitti_carla_ros.system.stopping import STOP_SIGNALS, handling
+from kitti_carla_ros.system.tuning import reuse_freed_memory
 
 
 class _ToRecorder:
@@ -81,6 +82,7 @@ def record_directly(settings: Settings, folder: Path) -> int:
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kitti_carla_ros").setLevel(logging.INFO)
+    reuse_freed_memory()
     config, out = map(Path, sys.argv[1:])
     try:
         status = record_directly(Settings.model_validate_json(config.read_bytes()), out)

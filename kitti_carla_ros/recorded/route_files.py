@@ -1,6 +1,5 @@
 """Writes route.yaml, from which a drive can be repeated, and route.png, a picture of it."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.files import write_whole
 from kitti_carla_ros.driving.route import SPACING_M, Route, distances_m, resampled
 from kitti_carla_ros.recorded.records import TownPlan
+from kitti_carla_ros.recorded.town_picture import town_picture
 from kitti_carla_ros.settings.route_file import MAX_POINTS, RouteFile
 
 ROUTE_FILES = ("route.yaml", "route.png")
@@ -45,46 +45,3 @@ def write_route(
         write_whole(text_path, route.text().encode())
     if not picture_path.exists():
         write_whole(picture_path, town_picture(title, plan, route, driven_map))
-
-
-def town_picture(title: str, plan: TownPlan, route: RouteFile | None, driven_map: Array) -> bytes:
-    """A PNG of the lanes and numbered spawn points from above, with the route and the drive."""
-    from matplotlib.collections import LineCollection
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(14, 11), dpi=110)
-    axes = figure.add_axes((0.06, 0.06, 0.92, 0.9), title=title)
-    axes.add_collection(LineCollection(plan.lanes, colors="0.8", linewidths=2.5))
-    for number, (x, y, yaw_deg) in plan.spawn_points.items():
-        right = np.sin(np.radians(yaw_deg)), -np.cos(np.radians(yaw_deg))
-        beside = tuple(np.multiply(right, 10).tolist())
-        axes.annotate(
-            str(number),
-            (x, y),
-            beside,
-            textcoords="offset points",
-            size=6,
-            ha="center",
-            va="center",
-        )
-    if plan.spawn_points:
-        xs, ys, yaws_deg = np.array(list(plan.spawn_points.values())).T
-        arrows = np.cos(np.radians(yaws_deg)), np.sin(np.radians(yaws_deg))
-        axes.quiver(xs, ys, *arrows, color="0.3", width=0.0012, scale=130, pivot="middle", zorder=4)
-    if route:
-        first = [plan.spawn_points[number][:2] for number in route.spawn_points]
-        line = np.array([*first, *(waypoint[:2] for waypoint in route.waypoints)])
-        line = np.vstack([line, line[:1]]) if route.loop else line
-        label = f"route, {distances_m(line)[-1]:,.0f} m"
-        axes.plot(*line.T, color="tab:blue", linewidth=3, label=label)
-        axes.plot(*line[0], "o", color="tab:green", markersize=10, label="start")
-    if len(driven_map):
-        label = f"driven, {distances_m(driven_map)[-1]:,.0f} m"
-        axes.plot(*driven_map[:, :2].T, color="tab:orange", linewidth=1.2, label=label)
-    if route or len(driven_map):
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False)
-    axes.set(xlabel="x in the map frame (m)", ylabel="y in the map frame (m), which is CARLA's -y")
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.autoscale_view()
-    figure.savefig(picture := io.BytesIO(), format="png")
-    return picture.getvalue()

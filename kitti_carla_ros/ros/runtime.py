@@ -1,7 +1,6 @@
 """What every node shares: start-up, parameters, signals, polling, and a truthful exit status."""
 
 import contextlib
-import ctypes
 import importlib
 import logging
 import os
@@ -34,12 +33,12 @@ from kitti_carla_ros.settings.arguments import FIELDS, Options, help_of, is_sett
 from kitti_carla_ros.settings.rig import RigSettings
 from kitti_carla_ros.system.clock import awake_s
 from kitti_carla_ros.system.stopping import STOP_SIGNALS
+from kitti_carla_ros.system.tuning import never_collected, reuse_freed_memory
 
 log = logging.getLogger(__name__)
 
 _SERVICE_PERIOD_S = 0.05
 _BATCH = 50  # messages from one topic before the others get their turn
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def message_class(msgtype: str) -> type:
@@ -219,10 +218,7 @@ def run_node(
     A node that sends sweeps or images gets a large shared-memory segment. `batch` is for all but
     one that a person interacts with.
     """
-    # Otherwise each image is mapped and unmapped, and its page faults cost more than its copy.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    reuse_freed_memory()
     # The same share of the CPU, but a thread that a message wakes no longer interrupts its sender.
     with contextlib.suppress(OSError):  # some sandboxes forbid it
         os.sched_setscheduler(0, os.SCHED_BATCH if batch else os.SCHED_OTHER, os.sched_param(0))
@@ -231,7 +227,7 @@ def run_node(
         # Launchers stop nodes with the other two, so only a hang-up may stay ignored.
         if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):
             signal.signal(number, lambda *_: setattr(Runtime, "interrupted", True))
-    with tuned_profile(sends_sweeps=sends_sweeps):
+    with never_collected(), tuned_profile(sends_sweeps=sends_sweeps):
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         runtime = Runtime(
             Node(

@@ -4,6 +4,7 @@ The intensities and losses are fitted to the HDL-64E scans of KITTI (Geiger, Len
 The weather's figures are assumed. docs/realism.md describes each part.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -174,21 +175,47 @@ def _bodies(
     things = [thing for thing in objects if thing.kind in ("car", "van", "truck", "bus")]
     if not things or sweep.instances is None:
         return _Bodies(np.empty(0, int), np.empty((0, 3)), np.empty((0, 3)), np.empty(0, bool))
-    row_of = np.full(2**16, -1)
+    row_of = np.full(2**16, -1, np.int32)
     row_of[[thing.instance for thing in things]] = range(len(things))
-    index = np.flatnonzero(row_of[sweep.instances] >= 0)
-    rows = row_of[sweep.instances[index]]
+    index = np.flatnonzero((rows := row_of.take(sweep.instances)) >= 0)
+    rows = rows[index]
     centres = np.array([thing.centre_map for thing in things])
     R_box_map = invert(pose_matrix(centres, [thing.quat_xyzw for thing in things]))[:, :3, :3]
-    A_place_map = (R_box_map / np.array([thing.size_lwh for thing in things])[:, :, None])[rows]
-    moved = np.array([thing.velocity_map for thing in things])[rows]
-    moved *= sweep.seconds_after(stamp_ns)[index, None]
-    rays = points_map[index] - lidar_map
-    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-    vectors = (points_map[index] - centres[rows] - moved, rays)
-    place, ray = (np.einsum("nij,nj->ni", A_place_map, vector) for vector in vectors)
+    A_place_map = R_box_map / np.array([thing.size_lwh for thing in things])[:, :, None]
+    velocities = np.array([thing.velocity_map for thing in things], float)
+    late_s = ((sweep.stamps_ns - stamp_ns) / 1e9)[sweep.instant[index]]
+    place, ray = _in_boxes(
+        points_map.take(index, axis=0),
+        lidar_map.copy(),
+        late_s,
+        rows,
+        centres,
+        velocities,
+        A_place_map,
+    )
     has_cab = np.array([thing.kind in ("van", "truck") for thing in things])[rows]
     return _Bodies(index, place, ray, has_cab & (place[:, 0] < 0.5 - _CAB_SHARE))
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _in_boxes(
+    points_map: Array, lidar_map: Array, late_s: Array, rows: Array,
+    centres_map: Array, velocities_map: Array, A_place_map: Array,
+) -> tuple[Array, Array]:  # fmt: skip
+    """`place` and `ray` of `_Bodies`. `rows` says which of the vehicles each point lies on."""
+    place, ray = np.zeros(points_map.shape), np.zeros(points_map.shape)
+    for i, row in enumerate(rows):
+        x, y, z = points_map[i]
+        range_m = math.sqrt(
+            (x - lidar_map[0]) ** 2 + (y - lidar_map[1]) ** 2 + (z - lidar_map[2]) ** 2
+        )
+        for j in range(3):
+            offset_m = points_map[i, j] - centres_map[row, j] - velocities_map[row, j] * late_s[i]
+            along = (points_map[i, j] - lidar_map[j]) / range_m
+            for axis in range(3):
+                place[i, axis] += A_place_map[row, axis, j] * offset_m
+                ray[i, axis] += A_place_map[row, axis, j] * along
+    return place, ray
 
 
 def _through_windows(

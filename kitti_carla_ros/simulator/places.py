@@ -1,6 +1,6 @@
 """Places on lanes and sidewalks where traffic can be put."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import carla
 import numpy as np
@@ -40,17 +40,17 @@ class Places:
         ring_m: tuple[float, float],
         taken: Array,
         braking_m: Array,
-        allowed: Array | None,
+        allowed: Callable[[Array], Array] | None,
         random: np.random.Generator,
     ) -> list[int]:
         """The free places in a ring round the ego, shuffled, with those in front of it first.
 
-        `braking_m` is the further room that each of `taken` needs.
+        `braking_m` is the further room that each of `taken` needs. `allowed` marks places.
         """
         offsets = self.points_map - vector_of(ego.location)
         distance_m = np.linalg.norm(offsets, axis=1)
         ring = np.flatnonzero((distance_m > ring_m[0]) & (distance_m < ring_m[1]))
-        ring = ring if allowed is None else ring[allowed[ring]]
+        ring = ring if allowed is None else ring[allowed(self.points_map[ring])]
         free = ring[
             (cdist(self.points_map[ring], taken) - braking_m).min(axis=1) > self._clearance_m
         ]

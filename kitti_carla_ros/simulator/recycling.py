@@ -1,5 +1,6 @@
 """Keeps the traffic near the ego, by moving actors while no sensor can see them."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -34,7 +35,7 @@ class Recycler:
         settings = session.settings
         self._session, self._start, self._driver = session, start, driver
         self._random, self._view = np.random.default_rng([settings.seed, 5]), View(session)
-        self._sweep = -1
+        self._sweep, self._ahead = -1, self._route_ahead()
         self.return_m = min(session.rig.reach_m, _FURTHEST_RETURN_M) + _UNSEEN_M
         anyone = settings.vehicles or settings.cyclists or settings.pedestrians
         self.lanes = lanes(session.map) if anyone else Places([], 0)
@@ -53,7 +54,8 @@ class Recycler:
         distances_m = np.linalg.norm(actors["position"] - vector_of(ego.location), axis=1)
         strays = self._random.permutation(np.flatnonzero(distances_m > self.return_m + _STRAY_M))
         far = np.flatnonzero(~on_foot & (distances_m > self.return_m))
-        in_the_way = far[self._route_ahead().query(actors["position"][far])[0] < 1]
+        self._ahead = self._route_ahead()
+        in_the_way = far[self._ahead.query(actors["position"][far], distance_upper_bound=1)[0] < 1]
         stuck = np.flatnonzero(~on_foot & (actors["id"] == self._stuck_blocker()))
         for row in dict.fromkeys([*stuck, *in_the_way[:1], *strays[:_STRAYS_PER_SWEEP]]):
             walker = bool(on_foot[row])
@@ -76,10 +78,9 @@ class Recycler:
                 f"At sweep {self._sweep}, a vehicle that {why_gone} vanished in view."
             )
 
-    def clear_of_the_route(self) -> Array:
-        """Marks the places on lanes where a vehicle would not stand in the ego's way."""
-        ahead = self._route_ahead()
-        apart_m = ahead.query(self.lanes.points_map, distance_upper_bound=_CLEAR_ASIDE_M)[0]
+    def clear_of_the_route(self, places_map: Array) -> Array:
+        """Marks the places where a vehicle would not stand in the ego's way."""
+        apart_m = self._ahead.query(places_map, distance_upper_bound=_CLEAR_ASIDE_M)[0]
         return np.asarray(apart_m > _CLEAR_ASIDE_M)
 
     def _hidden_place(
@@ -89,10 +90,12 @@ class Recycler:
         # A vehicle is put down at rest, and on a real server what runs into it is wrecked.
         braking_m = np.linalg.norm(peers["velocity"], axis=1) * _HEADWAY_S
         ring_m = self.return_m, self.return_m + _STRAY_M - _UNSEEN_M
-        allowed = None if walker else self.clear_of_the_route()
+        allowed = None if walker else self.clear_of_the_route
         free = places.free_in_ring(ego, ring_m, peers["position"], braking_m, allowed, self._random)
-        free = [i for i in free if math.dist(places.points_map[i], actor["position"]) > _REPLANS_M]
-        free = [i for i in free if walker or not self._leads_to(i, crossing_map)]
+        way_m = np.linalg.norm(places.points_map[free] - actor["position"], axis=1)
+        free = list(itertools.compress(free, way_m > _REPLANS_M))
+        if not walker and len(crossing_map):
+            free = [index for index in free if not self._leads_to(index, crossing_map)]
         for index in (*free[:_PLACES_TRIED], *free[-1:]):  # ahead, or else behind
             if not self._is_seen(ego, actor, places.points_map[index], walker):
                 return index

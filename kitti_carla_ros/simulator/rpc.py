@@ -16,14 +16,18 @@ class Rpc:
 
     def call(self, *calls: tuple[Any, ...]) -> Any:
         """Sends calls, each a name and its arguments, in one packet. Returns the last result."""
+        self.send(*calls)
+        return [self.result() for _ in calls][-1]
+
+    def send(self, *calls: tuple[Any, ...]) -> None:
+        """As `call`, but each result is left for `result` to fetch."""
         requests = ([0, n, name, arguments] for n, (name, *arguments) in enumerate(calls))
         self.socket.sendall(b"".join(map(msgpack.packb, requests)))
-        return [self._result() for _ in calls][-1]
 
     def close(self) -> None:
         self.socket.close()
 
-    def _result(self) -> Any:
+    def result(self) -> Any:
         try:
             while (reply := next(self._replies, None)) is None:
                 if not (data := self.socket.recv(1 << 16)):

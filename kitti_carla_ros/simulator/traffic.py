@@ -181,7 +181,8 @@ class Traffic:
             for i in random.choice(len(offered), settings.vehicles, p=shares / shares.sum())
         ]
         kinds += ["bicycle"] * (settings.cyclists if "bicycle" in models else 0)
-        lanes, clear = self._recycler.lanes, self._recycler.clear_of_the_route()
+        lanes = self._recycler.lanes
+        clear = self._recycler.clear_of_the_route(lanes.points_map)
         free = (index for index in self._free_places(lanes) if clear[index])
         for kind in (kinds[i] for i in random.permutation(len(kinds))):
             blueprint = self._randomised(models[kind][random.integers(len(models[kind]))])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.optimize import least_squares
+import scipy  # loads its subpackages on first use
 
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.rectification import View
@@ -34,7 +34,7 @@ def kalibr_lens(camera: View) -> KalibrLens:
                 _distorted(rays, fisheye, values[4:]) * values[:2] + values[2:4] - pixels
             )
 
-        best = least_squares(misses, np.r_[intrinsics, np.zeros(4)], x_scale="jac")
+        best = scipy.optimize.least_squares(misses, np.r_[intrinsics, np.zeros(4)], x_scale="jac")
         miss_px = float(np.linalg.norm(best.fun.reshape(-1, 2), axis=1).max())
         return KalibrLens(fisheye, best.x[:4], best.x[4:], miss_px)
 
