@@ -17,6 +17,7 @@ def compile_kernels() -> None:
     probe = embree.INTERSECT, scene.handle, packet, packet.view(np.int32)
     table, lights = np.zeros(1, bodies.BODY), np.zeros(0, np.int64)
     records = np.zeros(1, bodies.RECORD)
+    bodies.place(table, 0, np.zeros(6))
     physics.step(table, probe, 0.001)
     SignalControl([]).step(table, records, 0.001)
     contacts.touched_actor(table[0], table, True)

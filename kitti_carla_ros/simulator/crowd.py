@@ -25,6 +25,7 @@ class Crowd:
         self._town, self._truth, self._random = session.map, truth, random
         self._timing = session.settings.timing
         self._period = max(1, _WALK_PERIOD_NS // self._timing.tick_ns)
+        self._prepared: dict[int, list[object]] = {}
 
     def take_over(self, snapshot: carla.WorldSnapshot) -> Iterator[object]:
         """Turns the walkers' physics off, after it has shown how high their origins rest."""
@@ -53,10 +54,21 @@ class Crowd:
 
     def moves(self, tick: int, at_once: bool) -> list[object]:
         """Puts the walkers in place, in step with the cameras, which so see each on its path."""
-        if (tick - self._timing.camera_tick) % self._period and not at_once:
+        if not (at_once or self._is_due(tick)):
             self._truth.walkers_lag_s += self._timing.tick_ns / 1e9
             return []
         self._truth.walkers_lag_s = 0.0
+        return self._prepared.pop(tick, None) or self._moves_at(tick)
+
+    def prepare(self, tick: int) -> None:
+        """Makes the moves of a sweep's later tick ready, while the server is busy anyway."""
+        if tick and self._is_due(tick):
+            self._prepared = {tick: self._moves_at(tick)}
+
+    def _is_due(self, tick: int) -> bool:
+        return (tick - self._timing.camera_tick) % self._period == 0
+
+    def _moves_at(self, tick: int) -> list[object]:
         after_s = tick * self._timing.tick_ns / 1e9
         return [
             carla.command.ApplyTransform(actor_id, walker.transform(after_s))

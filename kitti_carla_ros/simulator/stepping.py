@@ -52,4 +52,6 @@ def steps(session: Session, scene: Scene, sensors: Sensors, ticker: Ticker) -> I
                 known = truth.frozen()
                 commands = scene.commands(tick + 1, snapshot)
             ticker.request_tick(commands, tick=tick + 1)
+        if scene.traffic:
+            scene.traffic.prepare(tick + 2)
         yield Step(frame, snapshot, known, lights, scene.ending, warnings)

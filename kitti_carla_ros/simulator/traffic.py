@@ -113,6 +113,10 @@ class Traffic:
         commands = list(self._plan_sweep(snapshot)) if index == 0 else []
         return commands + self._crowd.moves(index, at_once=index == 0 and bool(self._moved))
 
+    def prepare(self, tick: int) -> None:
+        """Does what `commands` will need for a drive's `tick`, as far as it needs no snapshot."""
+        self._crowd.prepare(tick % self._ticks_per_sweep)
+
     def _tell_velocities(self) -> None:
         self._truth.velocities_map = self._walking_map | self._far.velocities_map
 

@@ -14,7 +14,15 @@ from kitti_carla_ros.embedded.protocol.blueprints import MODELS, WALKER_CONTROLL
 from kitti_carla_ros.embedded.protocol.streams import Streams
 from kitti_carla_ros.embedded.rendering.embree import Scene
 from kitti_carla_ros.embedded.world import drive_train
-from kitti_carla_ros.embedded.world.bodies import BODY, OTHER, RECORD, VEHICLE, WALKER, rotation
+from kitti_carla_ros.embedded.world.bodies import (
+    BODY,
+    OTHER,
+    RECORD,
+    VEHICLE,
+    WALKER,
+    place,
+    rotation,
+)
 from kitti_carla_ros.embedded.world.catalogue import PAINTS, VehicleModel, WalkerModel
 from kitti_carla_ros.embedded.world.contacts import first_touched, touched_actor
 from kitti_carla_ros.embedded.world.mesh import TAG
@@ -26,6 +34,7 @@ from kitti_carla_ros.embedded.world.vehicles import vehicle_mesh
 
 Wire = list[Any]  # A structure as msgpack carries it.
 SPECTATOR = 1
+_LARGEST = 1e7
 
 
 @dataclass
@@ -52,14 +61,16 @@ def _shapes(model: VehicleModel | WalkerModel) -> tuple[list[Array], list[Scene]
 
 def finite(values: Any) -> Array:
     array = np.array(values, float)
-    if not np.all(np.abs(array) < 1e7):
+    if not np.all(np.abs(array) < _LARGEST):
         raise KittiCarlaError(f"{values} is out of range; give finite numbers")
     return array
 
 
 def _pose(transform: Wire) -> Array:
-    position, degrees = finite(transform)
-    return np.concatenate([position, np.radians(degrees - 360 * np.round(degrees / 360))])
+    (x, y, z), degrees = transform
+    if not all(abs(number) < _LARGEST for number in (x, y, z, *degrees)):
+        raise KittiCarlaError(f"{transform} is out of range; give finite numbers")
+    return np.array([x, y, z, *(math.radians(d - 360 * round(d / 360)) for d in degrees)])
 
 
 class Actors:
@@ -175,13 +186,9 @@ class Actors:
 
     def set_transform(self, actor_id: int, transform: Wire) -> None:
         """Moves an actor, relative to its parent if it has one. A vehicle keeps its speed."""
-        body, pose = self.body(actor_id), _pose(transform)
-        if self._faults.frozen_walkers and body["kind"] == WALKER:
-            return
-        body["position"], body["angles"], body["mount"] = pose[:3], pose[3:], pose
-        body["dropped"], body["rates"] = True, 0
-        if body["kind"] == VEHICLE:
-            body["velocity"] = body["speed"] * np.array([math.cos(pose[4]), math.sin(pose[4]), 0])
+        row, pose = self._rows[self.get(actor_id).id], _pose(transform)
+        if not (self._faults.frozen_walkers and self.bodies[row]["kind"] == WALKER):
+            place(self.bodies, row, pose)
 
     def set_location(self, actor_id: int, location: Wire) -> None:
         body = self.body(actor_id)

@@ -194,3 +194,17 @@ def report(bodies: Array, records: Array, step_s: float) -> None:
             for axis in range(3):
                 record["control"][axis] = body["direction"][axis]
             record["pace"] = body["pace"]
+
+
+@kernel
+def place(bodies: Array, row: int, pose: Array) -> None:
+    """Puts a body at a position and angles. A vehicle keeps its speed."""
+    body = bodies[row]
+    for axis in range(3):
+        body["position"][axis], body["angles"][axis] = pose[axis], pose[3 + axis]
+        body["mount"][axis], body["mount"][3 + axis] = pose[axis], pose[3 + axis]
+        body["rates"][axis] = 0
+    body["dropped"] = True
+    if body["kind"] == VEHICLE:
+        velocity, speed, yaw = body["velocity"], body["speed"], pose[4]
+        velocity[0], velocity[1], velocity[2] = speed * math.cos(yaw), speed * math.sin(yaw), 0
