@@ -46,7 +46,7 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 bench: .venv/has-bench
-	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/pipeline.py $(if $(AGAINST),--against '$(AGAINST)')
 
 .venv/for-$(FLAVOUR):
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' || \

@@ -1,5 +1,6 @@
 """One round of each measurement. Product and baseline run back to back, on the same input."""
 
+import functools
 import json
 import shutil
 import signal
@@ -14,10 +15,13 @@ from PIL import Image
 from watched import KITTI_CARLA, Usage, record, script, timed
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.settings.drive import Settings, load_settings
+from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.simulator.server import embedded_server
 from kitti_carla_ros.system.child import start_child
+from kitti_carla_ros.system.share import share_file
+from kitti_carla_ros.system.yaml_models import merged, read_yaml
 
+Changes = dict[str, Any]  # to the default settings
 Figures = dict[str, Any]  # "value" is the one that has a target
 # Of real time: below what the pipeline reaches on two cores, so that no queue builds up.
 DELAY_PACE = 0.5
@@ -26,22 +30,32 @@ _SLOW_SERVER = ["--canned", "--fault", "slow-ticks=15"]
 _POINT_TOLERANCE_M = 1e-4  # the script interpolates its poses linearly
 
 
+def _with(*layers: Changes) -> Changes:
+    return functools.reduce(merged, layers, {})
+
+
 class Bench:
-    def __init__(self, folder: Path, canned_server: str, config: Path | None = None) -> None:
-        """`config` holds settings that replace the defaults in every measurement."""
+    def __init__(
+        self, folder: Path, canned_server: str, config: Path | None = None, tree: Path | None = None
+    ) -> None:
+        """`config` holds settings that replace the defaults in every measurement.
+
+        `tree` holds another commit to measure. The baselines and the canned servers stay today's.
+        """
         self.peak_mb: dict[str, float] = defaultdict(float)
-        self._folder = folder
+        self._folder, self._tree = folder, tree
         self._run = folder / "run"
-        canned = {"vehicles": 50, "cyclists": 0, "pedestrians": 0}
-        untimed = {"simulation": {"settle_s": 0.2}}
-        # Each makes settings from further changes.
-        self._default = partial(load_settings, config)
+        canned = {"vehicles": 50, "cyclists": 0, "pedestrians": 0, "simulation": {"settle_s": 0.2}}
+        own = read_yaml(config) if config else {}
+        # Each adds further changes.
+        self._default = partial(_with, own)
         self._embedded = partial(self._default, {"carla": "embedded"})
-        self._canned = partial(load_settings, canned, untimed, config, {"carla": canned_server})
+        self._canned = partial(_with, canned, own, {"carla": canned_server})
 
     def warm_caches(self) -> None:
         """Compiles every kernel that a timed run uses."""
-        record(self._run, self._embedded({"frames": 2, "simulation": {"settle_s": 0.1}}))
+        changes = self._embedded({"frames": 2, "simulation": {"settle_s": 0.1}})
+        record(self._run, changes, self._tree)
         shutil.rmtree(self._run)
 
     def pipeline_vs_bare(self, frames: int) -> Figures:
@@ -52,38 +66,49 @@ class Bench:
         with embedded_server(_SLOW_SERVER) as address:
             return self._against_bare(self._default({"carla": str(address), "frames": frames}))
 
+    def quick_vs_bare(self, frames: int) -> Figures:
+        """The same with quick.yaml."""
+        quick = read_yaml(share_file("config/quick.yaml"))
+        with embedded_server(_SLOW_SERVER) as address:
+            on_it = {"carla": str(address), "frames": frames}
+            return self._against_bare(self._default(quick, on_it))
+
     def coarse_vs_fine(self, frames: int) -> Figures:
         """Frames a second at a step of 10 ms over those at 1 ms, on that slow server."""
         with embedded_server(_SLOW_SERVER) as address:
             on_it = partial(self._default, {"carla": str(address)})
             fine = on_it({"frames": frames, "simulation": {"step_s": 0.001}})
             coarse = on_it({"frames": 5 * frames, "simulation": {"step_s": 0.01}})
-            slow, quick = (s.frames / self._record(s).seconds for s in (fine, coarse))
+            slow, quick = (own["frames"] / self._record(own).seconds for own in (fine, coarse))
         return {"value": quick / slow, "frames/s at 10 ms": quick, "frames/s at 1 ms": slow}
 
-    def _against_bare(self, settings: Settings) -> Figures:
-        usage, ticks = self._record(settings), settings.frames * settings.timing.ticks_per_sweep
-        ours = ticks / usage.seconds
-        fewer = settings.model_copy(update={"frames": min(settings.frames, _BARE_FRAMES)})
-        bare = fewer.frames * fewer.timing.ticks_per_sweep / self._client_loop("bare", fewer)
-        cpu = {f"{name} CPU us a tick": s / ticks * 1e6 for name, s in _nodes_cpu_s(usage).items()}
+    def _against_bare(self, changes: Changes) -> Figures:
+        settings, usage = load_settings(changes), self._record(changes)
+        ticks, fewer = settings.timing.ticks_per_sweep, min(settings.frames, _BARE_FRAMES)
+        ours = settings.frames * ticks / usage.seconds
+        bare = fewer * ticks / self._client_loop("bare", _with(changes, {"frames": fewer}))
+        cpu = {
+            f"{name} CPU us a tick": seconds / settings.frames / ticks * 1e6
+            for name, seconds in _nodes_cpu_s(usage).items()
+        }
         return {"value": ours / bare, "ticks/s": ours, "bare ticks/s": bare} | cpu
 
     def end_to_end_vs_script(self, frames: int) -> Figures:
         ours = frames / self._record(self._canned({"frames": frames})).seconds
-        fewer = self._canned({"frames": min(frames, _SCRIPT_FRAMES)})
-        theirs = fewer.frames / self._client_loop("script", fewer)
+        fewer = min(frames, _SCRIPT_FRAMES)
+        theirs = fewer / self._client_loop("script", self._canned({"frames": fewer}))
         return {"value": ours / theirs, "frames/s": ours, "script frames/s": theirs}
 
     def convert_vs_script(self, frames: int) -> Figures:
         """Both are timed as commands, start-up included, on a bag of really rendered frames."""
         bag, ours, theirs = self._folder / "source/bag", self._run / "ours", self._run / "theirs"
         if not bag.exists():
-            record(bag.parent, self._embedded({"frames": frames, "layouts": "none"}))
+            record(bag.parent, self._embedded({"frames": frames, "layouts": "none"}), self._tree)
         convert = [*KITTI_CARLA, "convert", str(bag), "--out", str(ours), "--layouts", "odometry"]
-        usage = self._noted(timed(convert, "convert"))
+        usage = self._noted(timed(convert, "convert", self._tree))
         plain = timed(script("plain_convert.py", bag, theirs), "script")
-        require_same_files(ours / "odometry", theirs / "odometry")
+        if not self._tree:  # the script follows today's files
+            require_same_files(ours / "odometry", theirs / "odometry")
         shutil.rmtree(self._run)
         return {
             "value": plain.seconds / usage.seconds,
@@ -101,11 +126,11 @@ class Bench:
     def sweep_delay_p99_ms(self, frames: int) -> Figures:
         """While the canned server's full rig is recorded into the bag."""
         live = {"real_time_factor": DELAY_PACE}
-        settings = self._canned({"frames": frames, "layouts": "none", "live": live})
-        command = script("sweep_delay.py", self._config(settings))
+        changes = self._canned({"frames": frames, "layouts": "none", "live": live})
+        command = script("sweep_delay.py", self._config(changes))
         with start_child(command, signal.SIGKILL, stdout=subprocess.PIPE) as subscriber:
             try:
-                usage = self._record(settings)
+                usage = self._record(changes)
                 by_sweep = json.loads(subscriber.communicate(timeout=30)[0])
             finally:
                 subscriber.kill()
@@ -119,19 +144,21 @@ class Bench:
             "median ms": float(np.median(delays_ms)),
             "first sweep heard": first,
             "pace asked": DELAY_PACE,
-            "pace kept": frames * settings.sweep_ns / 1e9 / usage.seconds,
+            "pace kept": frames * load_settings(changes).sweep_ns / 1e9 / usage.seconds,
         }
 
-    def _real_time(self, settings: Settings) -> Figures:
-        usage, simulated_s = self._record(settings), settings.frames * settings.sweep_ns / 1e9
+    def _real_time(self, changes: Changes) -> Figures:
+        settings = load_settings(changes)
+        usage, simulated_s = self._record(changes), settings.frames * settings.sweep_ns / 1e9
         cpu = {
             f"{n} CPU ms a frame": s / settings.frames * 1e3 for n, s in _nodes_cpu_s(usage).items()
         }
+        cpu["three nodes' CPU ms a frame"] = sum(cpu[n] for n in cpu if not n.startswith("server"))
         whole = {"with start-up": simulated_s / usage.whole_seconds}
         return {"value": simulated_s / usage.seconds} | whole | cpu
 
-    def _record(self, settings: Settings) -> Usage:
-        usage, _ = record(self._run, settings)
+    def _record(self, changes: Changes) -> Usage:
+        usage, _ = record(self._run, changes, self._tree)
         shutil.rmtree(self._run)
         return self._noted(usage)
 
@@ -140,16 +167,17 @@ class Bench:
             self.peak_mb[name] = max(self.peak_mb[name], megabytes)
         return usage
 
-    def _client_loop(self, kind: str, settings: Settings) -> float:
-        command = script("client_loops.py", kind, self._config(settings), self._run)
+    def _client_loop(self, kind: str, changes: Changes) -> float:
+        plain = _with(changes, {"simulation": {"spare_server": False}})
+        command = script("client_loops.py", kind, self._config(plain), self._run)
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         if kind == "script":
             shutil.rmtree(self._run)
         return float(output.splitlines()[-1])
 
-    def _config(self, settings: Settings) -> Path:
+    def _config(self, changes: Changes) -> Path:
         path = self._folder / "baseline.yaml"
-        path.write_text(settings.model_dump_json())
+        path.write_text(json.dumps(changes))
         return path
 
 

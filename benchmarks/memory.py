@@ -24,7 +24,7 @@ _STRETCHES = 10
 
 def measure(folder: Path, settings: Settings) -> dict[str, Any]:
     recorded, converted = folder / "recorded", folder / "converted"
-    recording, manifest = record(recorded, settings)
+    recording, manifest = record(recorded, settings.model_dump(mode="json"))
     check = subprocess.run([*KITTI_CARLA, "check", recorded], capture_output=True, text=True)
     sizes = {
         name: sum(path.stat().st_size for path in (recorded / name).rglob("*") if path.is_file())
@@ -97,7 +97,7 @@ def main() -> int:
     runs = []
     with scratch(args.out.parent) as folder:
         if not args.no_warm_up:  # or the compiler's memory counts in the first run's peak
-            record(folder / "warm_up", settings.model_copy(update={"frames": 2}))
+            record(folder / "warm_up", settings.model_dump(mode="json") | {"frames": 2})
         for frames in args.frames:
             runs.append(measure(folder, settings.model_copy(update={"frames": frames})))
             print_run(runs[-1])

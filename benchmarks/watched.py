@@ -17,10 +17,10 @@ import psutil
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.manifest import NAME, read_manifest
-from kitti_carla_ros.settings.drive import Settings
+from kitti_carla_ros.settings.drive import load_settings
 from kitti_carla_ros.system.child import start_child
 
-KITTI_CARLA = [sys.executable, "-m", "kitti_carla_ros"]
+KITTI_CARLA = [sys.executable, "-m", "kitti_carla_ros"]  # the working folder's, if that has one
 _POLL_S = 0.005
 _SAMPLE_S = 0.25
 
@@ -47,22 +47,37 @@ def scratch(parent: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
-def record(out: Path, settings: Settings) -> tuple[Usage, dict[str, Any]]:
-    """Timed from the first tick, just before which the bag appears, to the final manifest."""
+def checked_out(commit: str, folder: Path) -> Path:
+    """Copies a commit of this repository into a new folder."""
+    command = ["git", "-C", str(Path(__file__).parents[1]), "archive", "--end-of-options", commit]
+    if (archive := subprocess.run(command, capture_output=True)).returncode:
+        raise KittiCarlaError(f"git finds no commit {commit!r}; `git log --oneline` lists them.")
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+def record(
+    out: Path, changes: Mapping[str, Any], tree: Path | None = None
+) -> tuple[Usage, dict[str, Any]]:
+    """Timed from the first tick, just before which the bag appears, to the final manifest.
+
+    `changes` are to the default settings. `tree` is another commit's, which then does the work.
+    """
     config = out.with_suffix(".yaml")
-    config.write_text(settings.model_dump_json())
+    config.write_text(json.dumps(changes))
     command = [*KITTI_CARLA, "record", "--out", str(out), "--config", str(config)]
-    usage, began = _watch(command, "launcher", (out / "bag").exists)
+    usage, began = _watch(command, "launcher", (out / "bag").exists, tree)
     usage.seconds = (out / NAME).stat().st_mtime - began
     manifest = read_manifest(out) or {}
-    if manifest["gaps"] or manifest["frames_written"] != settings.frames:
+    if manifest["gaps"] or manifest["frames_written"] != load_settings(changes).frames:
         raise KittiCarlaError(f"the recording lost data, so it does not count: {manifest['gaps']}")
     return usage, manifest
 
 
-def timed(command: Sequence[str | Path], name: str) -> Usage:
+def timed(command: Sequence[str | Path], name: str, tree: Path | None = None) -> Usage:
     """From the start of the process to its exit."""
-    usage, _ = _watch([str(word) for word in command], name, lambda: True)
+    usage, _ = _watch([str(word) for word in command], name, lambda: True, tree)
     usage.seconds = usage.whole_seconds
     return usage
 
@@ -77,11 +92,15 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     print(f"\nWritten to {path}")
 
 
-def _watch(command: list[str], name: str, has_begun: Callable[[], bool]) -> tuple[Usage, float]:
+def _watch(
+    command: list[str], name: str, has_begun: Callable[[], bool], tree: Path | None
+) -> tuple[Usage, float]:
     usage, launched = Usage(), time.time()
     with (
         tempfile.TemporaryFile("w+") as log,
-        start_child(command, signal.SIGTERM, stdout=log, stderr=subprocess.STDOUT) as process,
+        start_child(
+            command, signal.SIGTERM, stdout=log, stderr=subprocess.STDOUT, cwd=tree
+        ) as process,
     ):
         try:
             while process.poll() is None and not has_begun():
