@@ -115,7 +115,8 @@ class SimulationRun:
         if run_ahead:
             self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_S)
-            world = self._cleanup.enter_context(closing(ahead(world, timing.ticks_per_sweep)))
+            lead = timing.ticks_per_sweep + 1
+            world = self._cleanup.enter_context(closing(ahead(world, lead)))
         ticks = self._ticks(world)
         number = timing.first_fan_offset_ns // timing.slice_ns
         tick = next(ticks)

@@ -3,10 +3,10 @@
 import queue
 import threading
 from collections.abc import Generator, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
-_END = object()
+_BATCHES = 5  # in the lead; waking the other thread for each item would cost more than the item
 
 
 def ahead(items: Iterable[T], lead: int) -> Generator[T, None, None]:
@@ -14,33 +14,36 @@ def ahead(items: Iterable[T], lead: int) -> Generator[T, None, None]:
 
     At most `lead` are made before they are asked for. Closing it waits for the one being made.
     """
-    made: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-    room: queue.SimpleQueue[None] = queue.SimpleQueue()
-    closed = threading.Event()
+    size, closed = max(1, lead // _BATCHES), threading.Event()
+    made: queue.SimpleQueue[list[T] | BaseException] = queue.SimpleQueue()
+    room = threading.Semaphore(lead // size - 1)
 
     def make() -> None:
+        batch: list[T] = []
+        ending: BaseException = StopIteration()
         try:
             for item in items:
-                made.put((item, None))
-                room.get()
+                batch.append(item)
+                if len(batch) == size:
+                    made.put(batch)
+                    batch = []
+                    room.acquire()
                 if closed.is_set():
-                    return
+                    break
         except BaseException as error:
-            made.put((_END, error))
-        else:
-            made.put((_END, None))
+            ending = error
+        made.put(batch)
+        made.put(ending)
 
-    for _ in range(lead - 1):
-        room.put(None)
     thread = threading.Thread(target=make, daemon=True)
     thread.start()
     try:
-        while (taken := made.get())[0] is not _END:
-            room.put(None)
-            yield taken[0]
-        if error := taken[1]:
-            raise error
+        while isinstance(taken := made.get(), list):
+            yield from taken
+            room.release()
+        if not isinstance(taken, StopIteration):
+            raise taken
     finally:
         closed.set()
-        room.put(None)
+        room.release()
         thread.join()

@@ -24,7 +24,7 @@ class TheirActors:
         self._span = max(1, round(_SPAN_NS / timing.tick_ns))
         # An image's objects are asked for up to a sweep after its tick, and some ticks more. By
         # then the world may be another sweep ahead.
-        self._kept = 3 * self._span + 2 * timing.ticks_per_sweep + _LATE_TICKS + 2
+        self._kept = 3 * self._span + 2 * timing.ticks_per_sweep + _LATE_TICKS + 3
         self._recent: dict[int, carla.WorldSnapshot] = {}  # by frame
         self._first_frame = 0
         self._hidden: dict[int, tuple[float, bool]] = {}  # and at which height that was found
