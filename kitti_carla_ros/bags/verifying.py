@@ -11,6 +11,7 @@ from kitti_carla_ros.bags.containers.parts import METADATA
 from kitti_carla_ros.bags.reading import open_bag
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.system.limited import read_limited
+from kitti_carla_ros.system.progress import progress
 
 _MAX_METADATA_BYTES = 50_000_000
 
@@ -50,7 +51,9 @@ def verify_bag(folder: Path) -> int:
     bag = open_bag(folder)
     if bag.warnings:
         raise KittiCarlaError(f"{folder}: {bag.warnings[0]}.")
-    found = Counter((m.topic, bag.topics[m.topic].msgtype) for m in bag.messages(bag.topics))
+    total = sum(topic.count or 0 for topic in bag.topics.values())
+    messages = progress(bag.messages(bag.topics), "verifying the bag", total, "messages")
+    found = Counter((m.topic, bag.topics[m.topic].msgtype) for m in messages)
     listed: Counter[tuple[str, str]] = Counter()
     for topic in stated.topics_with_message_count:
         listed[topic.topic_metadata.name, topic.topic_metadata.type] += topic.message_count

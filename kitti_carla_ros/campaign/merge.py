@@ -22,6 +22,7 @@ from kitti_carla_ros.datasets.layouts import LAYOUTS, layout_named
 from kitti_carla_ros.datasets.manifest import NAME, LayoutEntry, Manifest, load_manifest
 from kitti_carla_ros.recorded.light_file import LIGHT_FILE
 from kitti_carla_ros.recorded.route_files import ROUTE_FILES
+from kitti_carla_ros.system.progress import progress
 
 BAGS, ROUTES, LIGHTS = "bags", "routes", "traffic_lights"
 _FACTS = (
@@ -44,7 +45,9 @@ def merge(root: Path, drives: Sequence[DriveSpec]) -> dict[str, Any]:
     parts: dict[str, list[DrivePart]] = defaultdict(list)
     inventories: dict[str, list[Inventory]] = defaultdict(list)
     manifests = [_verified_manifest(done_folder(root, drive)) for drive in drives]
-    for drive, manifest in zip(drives, manifests, strict=True):
+    for drive, manifest in progress(
+        zip(drives, manifests, strict=True), "merging", len(drives), "drives"
+    ):
         source, settings = done_folder(root, drive), drive.settings
         entry = settings.model_dump(include={"sequence", "weather", "seed", "spawn_point"})
         entry |= {"town": Path(settings.town).name, "split": drive.split}

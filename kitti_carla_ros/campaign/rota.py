@@ -5,11 +5,13 @@ once no other server is left to try. It is the server's once another has recorde
 """
 
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from kitti_carla_ros.campaign.plan import DriveSpec
 from kitti_carla_ros.campaign.servers import EMBEDDED
+from kitti_carla_ros.system.progress import time_left
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class Rota:
         self._streaks: dict[str, Counter[str]] = defaultdict(Counter)
         self._crashes: Counter[str] = Counter()  # servers lost just after they failed that drive
         self._errors: dict[str, str] = {}
+        self._began_s = time.monotonic()
 
     def assign(self) -> list[tuple[DriveSpec, str]]:
         """Leases the free servers, and returns the attempts to start."""
@@ -47,7 +50,11 @@ class Rota:
     def succeeded(self, drive: DriveSpec) -> None:
         self.recorded.add(drive.name)
         self._streaks.pop(self._running.pop(drive.name), None)
-        log.info("Recorded %s: %d of %d.", drive, len(self.recorded), len(self._drives))
+        done, total = len(self.recorded), len(self._drives)
+        left = f", {time_left(time.monotonic() - self._began_s, done, total)} left at this rate" * (
+            done < total
+        )
+        log.info("Recorded %s: %d of %d%s.", drive, done, total, left)
         for server, streak in self._streaks.items():
             if len(own := sorted(streak.keys() & self.recorded)) >= _FAILURES_TO_RETIRE:
                 names = " and ".join(own)

@@ -1,10 +1,10 @@
 """Runs every check on all that lies in or below a folder."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kitti_carla_ros.bags.verifying import verify_bag
 from kitti_carla_ros.check.boxes import check_points_in_boxes, check_projections
@@ -27,6 +27,9 @@ from kitti_carla_ros.check.timing import check_timing
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.sample import SIDES
 from kitti_carla_ros.datasets.readers.search import Root, discover
+from kitti_carla_ros.system.progress import progress
+
+T = TypeVar("T")
 
 
 def _check_rosbag(folder: Path, log: Log, cure: str) -> None:
@@ -87,12 +90,12 @@ def check_folder(folder: Path) -> Result:
             "frames or mav0 folder in it or below it. For a bag, run `kitti-carla convert` first."
         )
     drives_below: dict[Root | None, list[SequenceUnderCheck]] = defaultdict(list)
-    for place in found.places:
-        drives = [_SEQUENCES[place.layout](reader) for reader in place.readers()]
+    for place in progress(found.places, "checking", len(found.places), "folders"):
+        drives = [_SEQUENCES[place.layout](r) for r in _shown(list(place.readers()), "files")]
         own = [drive.log for drive in drives] or [Log(place.name)]
         if check := _OTHER_FILES.get(place.layout):
             check(place.folder, own[0], cure(place.root, place.layout))
-        for drive in drives:
+        for drive in _shown(drives, "geometry"):
             _check_geometry(drive)
         drives_below[place.root] += drives
         result.drives += drives
@@ -110,6 +113,10 @@ def check_folder(folder: Path) -> Result:
             [whose + remark for remark in root.manifest.remarks] if root.manifest else []
         )
     return result
+
+
+def _shown(sequences: list[T], what: str) -> Iterator[T]:
+    return progress(sequences, f"checking {what}", len(sequences), "sequences")
 
 
 def _leave_out_repeated_images(drive: SequenceUnderCheck) -> None:

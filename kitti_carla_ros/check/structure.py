@@ -20,6 +20,7 @@ from kitti_carla_ros.datasets.kitti.scans import POINT_BYTES
 from kitti_carla_ros.datasets.kitti.text import read_lines
 from kitti_carla_ros.datasets.readers.kitti import KittiReader
 from kitti_carla_ros.system.limited import read_limited
+from kitti_carla_ros.system.progress import progress
 
 _PNG_END = b"IEND\xaeB`\x82"
 
@@ -120,7 +121,9 @@ def _check_scan_sizes(drive: SequenceUnderCheck) -> None:
 def _check_images(drive: SequenceUnderCheck) -> None:
     log, sizes = drive.log, drive.image_sizes_wh
     for stream, files in drive.files.items():
-        for frame, path in list(files.items()):
+        for frame, path in progress(
+            list(files.items()), f"checking {stream}", len(files), "images"
+        ):
             if path.suffix.lower() not in IMAGE_SUFFIXES:
                 break
             del files[frame]

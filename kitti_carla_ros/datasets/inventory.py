@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS
+from kitti_carla_ros.system.progress import progress
 
 _BLOCK_BYTES = 1 << 22
 
@@ -89,5 +90,9 @@ def changes(root: Path, inventory: Mapping[str, Stream]) -> Iterator[tuple[Path,
             yield root / pattern, f"has {len(paths)} files, where {written.files} were written"
         elif len(paths) < written.files or written.crc32_sum is None:
             continue
-        elif sum(map(checksum, paths)) % 2**32 != written.crc32_sum:
+        elif _crc32_sum(pattern, paths) != written.crc32_sum:
             yield root / pattern, "has changed since it was written, by damage or by an edit"
+
+
+def _crc32_sum(pattern: str, paths: list[Path]) -> int:
+    return sum(map(checksum, progress(paths, f"verifying {pattern}", len(paths), "files"))) % 2**32

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.datasets.files import write_whole
@@ -12,6 +10,7 @@ from kitti_carla_ros.datasets.kitti.labels import Label, labels_text
 from kitti_carla_ros.detection.encoding import Detection
 from kitti_carla_ros.detection.samples import ObjectSample
 from kitti_carla_ros.metrics.detection import ClassScore, score_detections
+from kitti_carla_ros.system.progress import progress
 
 # Low-scoring boxes can only add to average precision, but they clutter a view. In its training
 # towns, the shipped model's precision and recall are about equal at DISPLAY_SCORE.
@@ -41,5 +40,5 @@ def write_results(
 
 
 def _results(detect: Detect, samples: Sequence[ObjectSample], lowest: float) -> list[list[Label]]:
-    progress = tqdm(samples, "detecting", leave=False, disable=None)
-    return [sample.results(detect(sample.points(), lowest)) for sample in progress]
+    shown = progress(samples, "detecting", len(samples), "samples")
+    return [sample.results(detect(sample.points(), lowest)) for sample in shown]

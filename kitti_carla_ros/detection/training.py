@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
-from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array
@@ -28,6 +27,7 @@ from kitti_carla_ros.detection.run_log import Row, RunLog, sample_picture
 from kitti_carla_ros.detection.samples import ObjectSample, find_splits
 from kitti_carla_ros.detection.settings import DetectorSettings, Training
 from kitti_carla_ros.system.folder_lock import locked
+from kitti_carla_ros.system.progress import progress
 
 CHECKPOINT, MODEL = "checkpoint.pt", "model.pt"
 MAX_GRADIENT_NORM = 10.0
@@ -76,7 +76,8 @@ def _train(
     run_log = RunLog(out, settings, wandb_project, trainer.run_id)
     try:
         epochs = settings.training.epochs
-        for epoch in range(len(trainer.history) + 1, epochs + 1):
+        to_do = range(len(trainer.history) + 1, epochs + 1)
+        for epoch in progress(to_do, "training", len(to_do), "epochs"):
             row, picture = trainer.run_epoch(), None
             if epoch % settings.training.validate_every == 0 or epoch == epochs:
                 row |= _validate(trainer.checkpoint(), validation)
@@ -162,7 +163,7 @@ class Trainer:
         title = f"epoch {epoch + 1}/{training.epochs}"
         sums: Row = {}
         self.network.train(epoch < training.main_epochs)
-        for step, batch in enumerate(tqdm(self._batches(), title, steps, False, disable=None)):
+        for step, batch in enumerate(progress(self._batches(), title, steps, "steps")):
             rate = learning_rate(training, epoch + (step + 0.5) / steps)
             for name, loss in self._step(batch, rate).items():
                 sums[f"loss/{name}"] = sums.get(f"loss/{name}", 0) + loss / steps
@@ -235,7 +236,7 @@ def _read_scenes(samples: Sequence[ObjectSample]) -> list[SampleAnnotations]:
     """Reads every label and image size now, so that a bad file does not stop a run hours later."""
     return [
         SampleAnnotations.of(sample)
-        for sample in tqdm(samples, "labels", leave=False, disable=None)
+        for sample in progress(samples, "reading labels", len(samples), "samples")
     ]
 
 

@@ -1,18 +1,21 @@
 """Tests a CARLA server with a short drive, which needs no ROS and writes no data."""
 
+import itertools
 import os
 import statistics
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kitti_carla_ros.core.errors import KittiCarlaError
-from kitti_carla_ros.core.sample import Gap
+from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.doctor.assumptions import Assumptions
 from kitti_carla_ros.doctor.findings import REPORT_IT, Diagnosis, judged
 from kitti_carla_ros.doctor.red_light import meet_red_light, settings_for_a_light
+from kitti_carla_ros.doctor.sparing import SWEEPS, Trace, compare
 from kitti_carla_ros.recorded.assembly import Assembler
 from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.limbs import Limbs
@@ -20,9 +23,10 @@ from kitti_carla_ros.simulator.run import SimulationRun
 from kitti_carla_ros.simulator.server import Address, embedded_server, parse_address
 from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.speed import drive_time, slow_server_advice
+from kitti_carla_ros.system.progress import progress
 from kitti_carla_ros.system.yaml_models import merged
 
-_FEWEST_SWEEPS, _MOST_SWEEPS, _WALL_S = 12, 60, 40.0
+_MOST_SWEEPS, _WALL_S = 60, 40.0
 _PAPER_FRAMES = 5000
 _FROZEN_M = 0.02
 
@@ -49,8 +53,11 @@ def _drives(address: Address, settings: Settings, route_path: Path) -> Iterator[
     with closing(Session(address, settings)) as session:
         simulator = session.open_world()
         yield Diagnosis("ok", "Server", f"{simulator.name} {simulator.version}, {simulator.town}")
-        yield from _drive(session)
+        yield from _drive(session, trace := Trace(settings))
         to_light = None if settings.attach else settings_for_a_light(session, route_path)
+    if not settings.attach:
+        spared, other = settings.simulation.spare_server, _the_other_way(address, settings)
+        yield from compare(trace, other) if spared else compare(other, trace)
     if to_light is None:
         yield Diagnosis(
             "note", "Red light", "None was met. It needs a town with lights, and no attach."
@@ -60,6 +67,18 @@ def _drives(address: Address, settings: Settings, route_path: Path) -> Iterator[
         session.open_world()
         with _started(session) as drive:
             yield from meet_red_light(drive, to_light)
+
+
+def _the_other_way(address: Address, settings: Settings) -> Trace:
+    """The same drive's start, with `spare_server` the other way."""
+    change = {"simulation": {"spare_server": not settings.simulation.spare_server}}
+    settings = Settings.model_validate(merged(settings.model_dump(), change))
+    with closing(Session(address, settings)) as session:
+        session.open_world()
+        with _started(session) as drive:
+            trace = Trace(settings)
+            deque(itertools.islice(_sweeps(drive, settings, trace), SWEEPS), maxlen=0)
+    return trace
 
 
 def _started(session: Session) -> closing[SimulationRun]:
@@ -75,11 +94,22 @@ def _started(session: Session) -> closing[SimulationRun]:
     return closing(SimulationRun(session, lambda: False, give_up))
 
 
-def _drive(session: Session) -> Iterator[Diagnosis]:
+def _drive(session: Session, trace: Trace) -> Iterator[Diagnosis]:
     settings, assumptions = session.settings, Assumptions(session.settings)
     with _started(session) as drive:
         known, limbs = len(session.warnings), Limbs(session, drive.scene.ego)
-        ticks_per_s, gaps = _run(drive, settings, assumptions, limbs)
+        gaps = []
+        for frames in progress(_sweeps(drive, settings, trace), "driving", None, "sweeps"):
+            limbs.look()
+            for frame in frames:
+                if isinstance(frame, Gap):
+                    gaps.append(frame)
+                else:
+                    assumptions.add(frame)
+            count = len(trace.sweeps_s)
+            if count == _MOST_SWEEPS or (count >= SWEEPS and sum(trace.sweeps_s) > _WALL_S):
+                break
+    ticks_per_s = settings.timing.ticks_per_sweep / statistics.median(trace.sweeps_s)
     yield from (Diagnosis("note", "Set-up", warning) for warning in session.warnings[:known])
     yield from (Diagnosis("PROBLEM", "Drive", warning) for warning in session.warnings[known:])
     yield from (Diagnosis("PROBLEM", "Drive", f"A sweep was lost: {gap.reason}.") for gap in gaps)
@@ -101,26 +131,16 @@ def _drive(session: Session) -> Iterator[Diagnosis]:
     yield Diagnosis("note", "Speed", f"{ticks_per_s:.0f} ticks/s: {', '.join(times)}.", advice)
 
 
-def _run(
-    drive: SimulationRun, settings: Settings, assumptions: Assumptions, limbs: Limbs
-) -> tuple[float, list[Gap]]:
-    """Returns the ticks a second in a typical sweep, and any gaps."""
-    assembler, gaps = Assembler.of(settings), []
-    sweeps_s: list[float] = []
-    began = time.monotonic()
+def _sweeps(drive: SimulationRun, settings: Settings, trace: Trace) -> Iterator[list[Sample | Gap]]:
+    """After each sweep, yields the frames that are whole. The caller's time does not count."""
+    assembler, began = Assembler.of(settings), time.monotonic()
     for part in drive.slices():
         part.add_to(assembler)
-        if not part.ends_sweep:
-            continue
-        sweeps_s.append(time.monotonic() - began)
-        limbs.look()
-        for frame in assembler.ready():
-            if isinstance(frame, Gap):
-                gaps.append(frame)
-            else:
-                assumptions.add(frame)
-        enough = len(sweeps_s) >= _FEWEST_SWEEPS and sum(sweeps_s) > _WALL_S
-        if enough or len(sweeps_s) == _MOST_SWEEPS:
-            break
-        began = time.monotonic()
-    return settings.timing.ticks_per_sweep / statistics.median(sweeps_s), gaps
+        if part.ends_sweep:
+            trace.sweeps_s.append(time.monotonic() - began)
+            frames = list(assembler.ready())
+            for frame in frames:
+                if isinstance(frame, Sample):
+                    trace.add(frame)
+            yield frames
+            began = time.monotonic()

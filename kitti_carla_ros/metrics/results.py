@@ -9,6 +9,7 @@ from kitti_carla_ros.datasets.kitti.folders import image_of, read_split, sample_
 from kitti_carla_ros.datasets.kitti.labels import DONT_CARE, LEVELS, Label, read_labels
 from kitti_carla_ros.metrics.detection import MIN_IOU, RECALL_SLOTS, ClassScore, score_detections
 from kitti_carla_ros.metrics.result_lines import LineNotes
+from kitti_carla_ros.system.progress import progress
 
 FEW_OBJECTS = 200
 # The usual cause of an AP of 0, by the first metric that has it.
@@ -53,10 +54,10 @@ def score_folders(
         _log.warning("warning: %d result files are not in the split, and left out.", len(unlisted))
     notes = LineNotes()
     scores = score_detections(
-        (_labels(labelled[key], notes) for key in keys),
+        (_labels(labelled[key], notes) for key in progress(keys, "labels", len(keys), "samples")),
         (
             _results(answered[key], labelled[key], notes, project) if key in answered else []
-            for key in keys
+            for key in progress(keys, "results", len(keys), "samples")
         ),
     )
     notes.warn()

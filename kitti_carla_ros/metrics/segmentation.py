@@ -12,6 +12,7 @@ from kitti_carla_ros.datasets.kitti.folders import frames_in
 from kitti_carla_ros.datasets.kitti.scans import MAX_SCAN_BYTES
 from kitti_carla_ros.datasets.kitti.semantic import MOVING, NAMES
 from kitti_carla_ros.system.limited import read_limited
+from kitti_carla_ros.system.progress import progress
 
 # The benchmark's classes in its order, and the others that count as one of them.
 SCORED = (10, 11, 15, 18, 20, 30, 31, 32, 40, 44, 48, 49, 50, 51, 70, 71, 72, 80, 81)
@@ -47,7 +48,8 @@ class SegmentationScore:
 def score_segmentation(labels: Path, predictions: Path) -> SegmentationScore:
     """Both are folders of .label files, or both hold a folder `sequences`."""
     confusion, rows = np.zeros((_UNKNOWN, _UNKNOWN), np.int64), _rows()
-    for true_path, found_path in _pairs(labels, predictions):
+    pairs = _pairs(labels, predictions)
+    for true_path, found_path in progress(pairs, "scoring", len(pairs), "scans"):
         true, found = _read(true_path, rows), _read(found_path, rows)
         if len(true) != len(found):
             raise KittiCarlaError(

@@ -25,6 +25,11 @@ def with_rounded_imu(settings: dict[str, Any], slice_ns: int) -> dict[str, Any]:
     return settings | {"imu": imu | {"rate_hz": 1e9 / (slices * slice_ns)}}
 
 
+def with_unspared_server(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a format before 7 as they ran: there was only the plain way."""
+    return settings | {"simulation": {"spare_server": False} | settings.get("simulation", {})}
+
+
 def message_migrations(bag_format: int, noisy_imus: Iterable[str]) -> dict[str, Migration]:
     """By topic, what each of its messages must pass through."""
     if bag_format >= 4:

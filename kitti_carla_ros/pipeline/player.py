@@ -23,6 +23,7 @@ from kitti_carla_ros.recorded.records import (
     parse_run_record,
 )
 from kitti_carla_ros.recorded.topics import rig_topics
+from kitti_carla_ros.system.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,9 @@ class Player:
         log.info("Played %d sweeps.", self._played)
 
     def _play(self) -> Outcome:
-        outlet, timing, sweeps = self._outlet, self._start.timing, self._sweeps()
+        outlet, timing = self._outlet, self._start.timing
+        frames = self._bag.topics.get(full_name(self._namespace, topics.FRAMES))
+        sweeps = progress(self._sweeps(), "playing", frames.count if frames else None, "sweeps")
         messages: list[_Message] = []
         for messages in sweeps:
             last_ns = START_NS + (self._played + 1) * timing.sweep_ns - timing.slice_ns

@@ -14,6 +14,7 @@ from kitti_carla_ros.migrations.bags import (
     message_migrations,
     timing_in,
     with_rounded_imu,
+    with_unspared_server,
 )
 from kitti_carla_ros.settings.degradation import CLEAN, Degradation
 from kitti_carla_ros.settings.drive import Settings
@@ -104,6 +105,13 @@ class StartRecord(BaseModel):
             slice_ns = Settings.model_validate(values["settings"]).timing.slice_ns
             as_run = Settings.model_validate(with_rounded_imu(values["settings"], slice_ns))
             return values | {"rig": as_run.rig}
+        return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_plain_way(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("kitti_carla_bag_format") in range(7):
+            return values | {"settings": with_unspared_server(values.get("settings", {}))}
         return values
 
     @model_validator(mode="after")

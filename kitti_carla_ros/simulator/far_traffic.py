@@ -10,19 +10,19 @@ from collections.abc import Iterable
 import carla
 
 from kitti_carla_ros.core.objects import Vector
+from kitti_carla_ros.settings.drive import Settings
 from kitti_carla_ros.simulator.attached.manager import STEP_NS
 from kitti_carla_ros.simulator.axes import vector_of
 from kitti_carla_ros.simulator.session import Session
 
 _SETTLING_M = 10.0  # for a vehicle's wheels to take its weight again, before a ray can reach it
-_CAR_HEIGHT_M, _RESOLVED_PIXELS = 1.5, 12  # KITTI scores nothing under 25 pixels
+_CAR_HEIGHT_M, _RESOLVED_PIXELS = 1.5, 16  # KITTI scores nothing under 25 pixels
 _CHANGING_M = 5.0  # within the radius, where physics may not be back yet
 
 
-def physics_radius_m(session: Session) -> float:
+def physics_radius_m(settings: Settings) -> float:
     """How far from the ego vehicles keep their physics."""
-    settings, rig = session.settings, session.rig
-    simulation = settings.simulation
+    simulation, rig = settings.simulation, settings.rig
     step_ns = settings.timing.tick_ns if simulation.tick_every_step else STEP_NS
     # It takes each of its steps for 50 ms, so with any other they would drive at a wrong speed.
     if not simulation.spare_server or step_ns != STEP_NS or STEP_NS % settings.timing.tick_ns:
@@ -34,7 +34,7 @@ def physics_radius_m(session: Session) -> float:
 
 class FarTraffic:
     def __init__(self, session: Session, manager: carla.TrafficManager, ego_id: int) -> None:
-        self._radius_m, self._ego_id = physics_radius_m(session), ego_id
+        self._radius_m, self._ego_id = physics_radius_m(session.settings), ego_id
         self._period = STEP_NS // session.settings.timing.tick_ns
         self._places_map: dict[int, Vector] = {}
         self.velocities_map: dict[int, Vector] = {}

@@ -21,6 +21,7 @@ from kitti_carla_ros.simulator.session import Session
 from kitti_carla_ros.simulator.ticker import Inbox, Ticker
 from kitti_carla_ros.simulator.versions import stamps_images_late
 from kitti_carla_ros.system.clock import awake_s
+from kitti_carla_ros.system.progress import progress
 
 _BLUEPRINTS = {
     "": "sensor.camera.rgb",
@@ -128,7 +129,7 @@ class Sensors:
         longest = max((own.period_ticks for own in self._streams.values()), default=0)
         sweeps = max(seconds * 1e9 / settings.sweep_ns, _PHASE_FIRINGS * longest / ticks)
         time.sleep(CONNECT_S)
-        for _ in range(math.ceil(sweeps)):
+        for _ in progress(range(math.ceil(sweeps)), "warming up", math.ceil(sweeps), "sweeps"):
             self._ticker.advance(ticks)
             for own in self._streams.values():
                 own.collect(0, deadline=0)

@@ -16,6 +16,7 @@ from kitti_carla_ros.study.inputs import Inputs, open_trial
 from kitti_carla_ros.study.report import write_report
 from kitti_carla_ros.study.runs import Result, run_trial
 from kitti_carla_ros.study.trials import Trial, find_trials
+from kitti_carla_ros.system.progress import progress
 from kitti_carla_ros.system.yaml_models import validated
 
 _LONGEST_NAME = 120  # of a folder
@@ -46,7 +47,7 @@ def run_study(
     results: list[Result] = []
     said: set[str] = set()
     with claim(folder):
-        for trial in trials:
+        for trial in progress(trials, "study", len(trials), "trials"):
             inputs = inputs if trial is trials[0] else open_trial(trial, choices)
             say([line for line in inputs.source.plan if line not in said])
             said.update(inputs.source.plan)

@@ -13,7 +13,6 @@ import numpy as np
 import rerun as rr
 import rerun.blueprint as blueprints
 from matplotlib import colormaps
-from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, quat_xyzw_of, transform_points
@@ -27,6 +26,7 @@ from kitti_carla_ros.datasets.readers.kitti import LIDAR, KittiReader
 from kitti_carla_ros.datasets.readers.objects import TrackingReader
 from kitti_carla_ros.datasets.readers.reader import Box
 from kitti_carla_ros.datasets.readers.search import Stored, find_sequences
+from kitti_carla_ros.system.progress import progress
 from kitti_carla_ros.viewing.rerun_window import require_display, show_in_window
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ def _log_frames(stream: rr.RecordingStream, dataset: Dataset, frames: list[int])
         path = rr.LineStrips3D([poses[:, :3, 3]], colors=(255, 255, 255), radii=0.04)
         stream.log("world/path", path, static=True)
     trails: dict[int, list[Array]] = defaultdict(list)
-    for frame in tqdm(frames, unit=" frames", disable=None):
+    for frame in progress(frames, "loading", len(frames), "frames"):
         stream.set_time("frame", sequence=frame)
         sample = Sample(dataset, frame)
         T_world_lidar = np.eye(4) if poses is None or frame >= len(poses) else poses[frame]

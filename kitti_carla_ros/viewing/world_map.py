@@ -5,7 +5,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, transform_points
@@ -16,6 +15,7 @@ from kitti_carla_ros.datasets.kitti.ply import ply_header
 from kitti_carla_ros.datasets.kitti.semantic import CLASS_COLOURS_RGB
 from kitti_carla_ros.datasets.readers.dataset import open_layouts
 from kitti_carla_ros.datasets.readers.kitti import KittiReader
+from kitti_carla_ros.system.progress import progress
 
 COLOURINGS = ("class", "camera", "reflectance")
 # A camera sees a fifth of a sweep; the rest takes its colour from the last views before it.
@@ -87,7 +87,7 @@ class WorldMap:
     def write(self, path: Path) -> None:
         with whole_file(path, overwrite=False) as partial, partial.open("wb") as file:
             file.write(ply_header(self._vertex, self.points))
-            for frame in tqdm(self._frames, unit=" scans", disable=None):
+            for frame in progress(self._frames, "placing", len(self._frames), "scans"):
                 file.write(self._vertices(frame).tobytes())
 
     def _vertices(self, frame: int) -> Array:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from drives import small, write_settings
 
+from kitti_carla_ros import KittiCarlaError
 from kitti_carla_ros.settings.drive import load_settings
 
 pytestmark = pytest.mark.slow
@@ -88,6 +89,18 @@ def test_pipeline(run, config, tmp_path):
     table = run("pipeline", *words, "--config", config, "--out", tmp_path / "bench.json")
     report = json.loads((tmp_path / "bench.json").read_text())
     assert all(f"| {row} |" in table and report[row] > 0 for row in rows)
+
+
+def test_another_commit_does_the_work_that_is_timed(tmp_path):
+    watched = importlib.import_module("watched")
+    with pytest.raises(KittiCarlaError, match="no commit 'none such'"):
+        watched.checked_out("none such", tmp_path / "tree")
+    if not (TEST.parent / ".git").exists():
+        pytest.skip("this is no git checkout")
+    tree = watched.checked_out("HEAD", tmp_path / "tree")
+    (tree / "kitti_carla_ros/__main__.py").write_text("open('it ran', 'x')")
+    watched.timed(watched.KITTI_CARLA, "launcher", tree)
+    assert (tree / "it ran").exists()
 
 
 def test_the_usual_script(tmp_path, carla_address):

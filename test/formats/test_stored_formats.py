@@ -27,7 +27,7 @@ def test_settings_bag_and_manifest_of_format_1(tmp_path):
     np.testing.assert_allclose(scan, np.fromfile(HERE / "scan_1.bin", "<f4"), atol=1e-5)
 
 
-@pytest.mark.parametrize("version", [2, 3, 4, 5, 6])
+@pytest.mark.parametrize("version", [2, 3, 4, 5, 6, 7])
 def test_a_bag_of_a_later_format(tmp_path, version):
     manifest = convert_bag(HERE / f"bag_{version}", tmp_path, layouts="object")
     assert (manifest["frames_written"], manifest["slices"], manifest["gaps"]) == (2, 200, [])
@@ -38,6 +38,7 @@ def test_a_bag_of_a_later_format(tmp_path, version):
     # Earlier bags do not tell, which is not "there were none".
     assert manifest.get("collisions") == ([] if version >= 5 else None)
     assert (tmp_path / "traffic_lights.csv").exists() == (version >= 5)
+    assert manifest["settings"]["simulation"]["spare_server"] == (version >= 7)
 
 
 def test_format_6_keeps_each_sensor_at_its_own_rate(tmp_path):

@@ -18,7 +18,15 @@ from kitti_carla_ros.simulator.capture import Capture
 from kitti_carla_ros.simulator.monitor import DriveMonitor
 from kitti_carla_ros.simulator.speed import slow_server_advice
 
-SUBJECTS = "Velocity", "Boxes", "Calibration", "Start", "Unseen walker", "Red light"
+SUBJECTS = (
+    "Velocity",
+    "Boxes",
+    "Calibration",
+    "Start",
+    "Unseen walker",
+    "Red light",
+    "Spared server",
+)
 SAYINGS = [
     "the pedestrians do not walk",
     "snapshot disagree by 10 cm",

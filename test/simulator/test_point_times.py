@@ -1,16 +1,21 @@
 """Each point's own time, and what a coarse step changes."""
 
+import itertools
+
 import carla
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.interpolate import CubicSpline
+from scipy.spatial.transform import Rotation, Slerp
 from staging import actor_in, outside_m, stage
 
 from kitti_carla_ros.core.classes import PointClass
 from kitti_carla_ros.core.geometry import transform_points
 from kitti_carla_ros.core.timing import Timing
 from kitti_carla_ros.datasets.frame import Frame
+from kitti_carla_ros.simulator.stepping import steps
 
 ELEVATIONS = np.radians(np.linspace(-24.8, 2, 64))
 BUILDINGS = carla.CityObjectLabel.Buildings
@@ -89,18 +94,58 @@ def test_the_viewpoint_is_off_by_half_a_coarse_step_at_most(drive):
     assert speed_mps > 6.5 and off_cone_m.max() < speed_mps * max(step_s / 2, 0.001)
 
 
-@pytest.mark.parametrize(("step_s", "most_m"), [(0.001, 0.015), (0.01, 0.075)])
-def test_a_moving_object_is_where_it_was_at_the_nearest_tick(carla_address, step_s, most_m):
-    with stage(carla_address, cameras={"enabled": False}, simulation={"step_s": step_s}) as staged:
-        at = staged.ahead(9, left_m=5, yaw_deg=90)
-        staged.put("vehicle.carlamotors.firetruck", "truck", at).enable_constant_velocity(FAST)
-        samples = staged.samples(8)[1:]
-    worst_m = 0
-    for sample in samples:
-        item, frame = actor_in(sample), Frame(0, sample, staged.session.rig.geometry)
-        own = sample.sweeps["velodyne"].instances == item.instance
-        late_s = sample.sweeps["velodyne"].seconds_after(sample.stamp_ns)[own]
-        points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
-        off_m = outside_m(item, points_map - np.outer(late_s, item.velocity_map))
-        worst_m = max(worst_m, off_m.max())
-    assert worst_m < most_m
+def on_object(sample, rig, item):
+    """The object's points in the map frame, and their seconds after the frame."""
+    frame, sweep = Frame(0, sample, rig), sample.sweeps["velodyne"]
+    own = sweep.instances == item.instance
+    points_map = transform_points(frame.T_map_lidar, frame.deskewed_lidar[own])
+    return points_map, sweep.seconds_after(sample.stamp_ns)[own]
+
+
+def sweeps_of_a_truck(address, step_s, steer):
+    with stage(address, cameras={"enabled": False}, simulation={"step_s": step_s}) as staged:
+        at = staged.ahead(12, left_m=5, yaw_deg=90)
+        truck = staged.put("vehicle.carlamotors.firetruck", "truck", at)
+        truck.enable_constant_velocity(FAST)
+        truck.apply_control(carla.VehicleControl(steer=steer))
+        return staged.samples(8)[1:], staged.session.rig.geometry
+
+
+@pytest.mark.parametrize("step_s", [0.001, 0.01, 0.1])
+def test_points_of_a_moving_object_are_where_it_was_at_their_own_times(carla_address, step_s):
+    samples, rig = sweeps_of_a_truck(carla_address, step_s, steer=0)
+    worst_m = []
+    for sample, item in zip(samples, map(actor_in, samples), strict=True):
+        points_map, late_s = on_object(sample, rig, item)
+        worst_m.append(outside_m(item, points_map - np.outer(late_s, item.velocity_map)).max())
+    assert max(worst_m) < 0.005
+
+
+def test_points_of_a_turning_object_turn_with_it(carla_address):
+    """Against its box between the frames, by interpolation."""
+    samples, rig = sweeps_of_a_truck(carla_address, 0.01, steer=-0.15)
+    items, times_s = list(map(actor_in, samples)), np.arange(len(samples)) / 10
+    turns = Rotation.from_quat([item.quat_xyzw for item in items])
+    assert (turns[-1] * turns[-2].inv()).magnitude() > 0.03
+    centres, turned = CubicSpline(times_s, [i.centre_map for i in items]), Slerp(times_s, turns)
+    for n in range(3, len(samples) - 1):
+        points_map, late_s = on_object(samples[n], rig, items[n])
+        at_s = times_s[n] + late_s
+        points_box = turned(at_s).inv().apply(points_map - centres(at_s))
+        assert (np.abs(points_box) - np.array(items[n].size_lwh) / 2).max() < 0.005
+
+
+def test_walkers_are_carried_on_between_the_ticks_that_put_them_in_place(carla_address):
+    few_rays = {"channels": 2, "columns": 100}
+    with stage(carla_address, pedestrians=10, cameras={"enabled": False}, lidar=few_rays) as staged:
+        run, ids = (
+            staged.drive,
+            [w.id for w in staged.session.world.get_actors().filter("walker.*")],
+        )
+        world = steps(staged.session, run.scene, run._sensors, run._ticker)
+        ticks = [step.truth.movers(step.snapshot, ids) for step in itertools.islice(world, 51, 60)]
+    stated = np.array([movers["position"] for movers in ticks])
+    carried = stated + [movers["velocity"] * movers["lag_s"][:, None] for movers in ticks]
+    a_tick_m = ticks[0]["velocity"] * 0.01
+    assert np.abs(np.diff(stated, axis=0) - a_tick_m).max() > 0.008
+    assert np.abs(np.diff(carried, axis=0) - a_tick_m).max() < 1e-4
