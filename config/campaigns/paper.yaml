@@ -9,6 +9,7 @@ val_towns: [Town07]           # the paper has no split
 
 settings:
   frames: 5000
+  simulation: {step_s: 0.001}   # as in the paper; 0.01 needs a tenth of the ticks, and loses little
   vehicles: 50
   cyclists: 0
   pedestrians: 50
