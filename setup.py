@@ -38,6 +38,7 @@ setup(
         f"embreex>=4.4; {WITH_CARLA}",
         "filelock>=3.13",
         "fpng>=0.1",
+        "isal>=1.6",
         "jinja2>=3.1",
         "lz4>=4",
         "matplotlib>=3.6",

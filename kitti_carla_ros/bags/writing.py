@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mcap.writer
+from isal import isal_zlib
 from ruamel.yaml import YAML
 from zstandard import ZstdCompressionParameters, ZstdCompressor
 
@@ -30,6 +31,8 @@ _QOS = """\
   liveliness_lease_duration: {{nsec: 0, sec: 0}}
   reliability: 1"""  # reliable, keeping the last `depth`
 _MOST_THREADS, _BYTES_A_THREAD = 4, 2**20
+# The same checksums in under a third of the time. The writer calls nothing of zlib but `crc32`.
+vars(mcap.writer)["zlib"] = isal_zlib
 
 
 class BagWriter:

@@ -4,11 +4,12 @@ import filecmp
 import os
 import secrets
 import shutil
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from isal.isal_zlib import crc32
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.datasets.inventory import Inventory, checksum, is_editable
@@ -160,7 +161,7 @@ class Files:
                 write_whole(lost[0], data := encode())
                 for path in lost[1:]:
                     copy_whole(lost[0], path)
-                checksums |= dict.fromkeys(lost, zlib.crc32(data))
+                checksums |= dict.fromkeys(lost, crc32(data))
         return checksums
 
     def commit(self) -> Checksums:

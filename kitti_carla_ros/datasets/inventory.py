@@ -1,10 +1,10 @@
 """Counts and checksums of a layout's files, to compare a folder with its manifest."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from isal.isal_zlib import crc32
 from pydantic import BaseModel, Field
 
 from kitti_carla_ros.datasets.layouts import KITTI_LAYOUTS
@@ -59,7 +59,7 @@ def checksum(path: Path) -> int:
     crc = 0
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):
-            crc = zlib.crc32(block, crc)
+            crc = crc32(block, crc)
     return crc
 
 

@@ -15,7 +15,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.core.sample import Gap, Sample
 from kitti_carla_ros.core.sweep import Sweep, raw_points
 from kitti_carla_ros.pipeline.backpressure import Consumer, expected_rig
-from kitti_carla_ros.pipeline.bus import Qos
+from kitti_carla_ros.pipeline.bus import LONGEST_NAP_S, Qos
 from kitti_carla_ros.recorded.degraded_frames import FrameFaults
 from kitti_carla_ros.recorded.records import StartRecord
 from kitti_carla_ros.recorded.streams import Streams
@@ -96,10 +96,9 @@ class Accumulator:
         while consumer.listen(assembler.sweeps_done, nap_s):
             for frame in faults.remaining(assembler.ready()):
                 self._publish(frame, rig, faults)
-            awaited = assembler.progress > _NEARLY and any(
-                p.awaited() for p in self._lidars.values()
-            )
-            nap_s = _SHORT_NAP_S if awaited else _LONG_NAP_S
+            nap_s = LONGEST_NAP_S
+            if any(publishers.awaited() for publishers in self._lidars.values()):
+                nap_s = _SHORT_NAP_S if assembler.progress > _NEARLY else _LONG_NAP_S
         for frame in faults.last(assembler.finish(consumer.end.sweeps if consumer.end else 0)):
             self._publish(frame, rig, faults)
         for publishers in self._lidars.values():

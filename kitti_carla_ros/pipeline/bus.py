@@ -17,6 +17,8 @@ class Qos(NamedTuple):
 class Publisher(Protocol):
     def publish(self, data: bytes) -> None: ...
 
+    def get_subscription_count(self) -> int: ...
+
 
 class Bus(Protocol):
     """Topics of CDR bytes, which are polled."""

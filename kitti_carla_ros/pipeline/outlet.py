@@ -78,9 +78,10 @@ class Topics:
         self._pacer.before_slice()
         for topic, data in messages:
             if topic == ODOMETRY:  # /clock and /tf are for others: our own nodes read neither
-                stamp_ns, motion = cdr.decode_odometry(data)
-                self._clock.publish(cdr.encode_clock(stamp_ns))
-                if self._tf:
+                if self._clock.get_subscription_count():
+                    self._clock.publish(cdr.encode_clock(cdr.stamp_of(data)))
+                if self._tf and self._tf.get_subscription_count():
+                    stamp_ns, motion = cdr.decode_odometry(data)
                     self._tf.publish(cdr.encode_tf(stamp_ns, motion[:7]))
             self._data[topic].publish(data)
 

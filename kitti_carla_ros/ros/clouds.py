@@ -4,6 +4,7 @@ import numpy as np
 
 from kitti_carla_ros.core.classes import COLOURS_RGB
 from kitti_carla_ros.core.geometry import Array
+from kitti_carla_ros.core.objects import TrueObject
 from kitti_carla_ros.core.sample import Sample
 from kitti_carla_ros.core.sweep import (
     RAW_POINT,
@@ -51,8 +52,10 @@ def coloured_points(points: Array) -> Array:
 
 def warm_up() -> None:
     """Loads the compiled de-skew and sensor model, so that the first sweep is not a second late."""
-    ReturnModel((), np.eye(4), {}, (0,))
     stamps_ns = np.zeros(1, np.int64)
     sweep = Sweep.from_slices(0, [np.zeros(2, SLICE_POINT)], Timing(1, 1, 1, 1))
+    trajectory = Trajectory(stamps_ns, np.eye(4)[None])
+    car = TrueObject(0, "car", False, (0, 0, 1), (0, 0, 0, 1), (4, 2, 2), (0, 0, 0))
+    ReturnModel((), np.eye(4), {}, (0,)).apply(sweep, trajectory, [car], 0)
     for out in None, xyz_of(np.zeros(2, UNTIMED_POINT)):
-        deskew(sweep, Trajectory(stamps_ns, np.eye(4)[None]), np.eye(4), 0, out)
+        deskew(sweep, trajectory, np.eye(4), 0, out)

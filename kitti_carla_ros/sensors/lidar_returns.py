@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from kitti_carla_ros.core.classes import PointClass
-from kitti_carla_ros.core.geometry import Array, invert, pose_matrix, transform_points
+from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
 from kitti_carla_ros.core.objects import TrueObject
 from kitti_carla_ros.core.sweep import SLICE_POINT, Sweep, deskew, xyz_of
 from kitti_carla_ros.core.trajectory import Trajectory
@@ -30,6 +30,8 @@ _ROAD = (PointClass.ROAD, PointClass.ROAD_LINE, PointClass.SIDEWALK)
 _IS_ROAD = np.isin(np.arange(256), _ROAD)
 _MEANS = np.full(256, 0.32)
 _MEANS[[*_ROAD, PointClass.TERRAIN, PointClass.TRAFFIC_SIGN]] = 0.24, 0.36, 0.27, 0.32, 0.7
+_PLOT_M, _PATCH_M = 9.0, 0.7
+_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 class _Bodies(NamedTuple):
@@ -62,7 +64,9 @@ class ReturnModel:
         self._effects, self._T_base_lidar, self._seed = effects, T_base_lidar, seed
         self._salt = int(np.random.default_rng(seed).integers(2**20))
         # Each laser has its own offset, which shows as stripes in real scans.
-        self._laser_offsets = 0.14 * (_hashed(self._salt, np.arange(256.0)[:, None], 1.0) - 0.5)
+        self._laser_offsets = 0.14 * (
+            np.array([_mixed(self._salt, n) for n in range(256)]) / 2**32 - 0.5
+        )
         # At 100 one sees 50 m through the fog, and the rain is 25 mm/h.
         fog = max(weather.get("fog_density", 0) - CLEAR_FOG_DENSITY, 0)
         rain = weather.get("precipitation", 0)
@@ -78,25 +82,17 @@ class ReturnModel:
         points, effects = sweep.slice_points.view(np.uint8).copy().view(SLICE_POINT), self._effects
         random, count = np.random.default_rng([*self._seed, stamp_ns]), len(points)
         T_map_lidar = trajectory.at(stamp_ns)[0] @ self._T_base_lidar
-        points_map = transform_points(
-            T_map_lidar, deskew(sweep, trajectory, self._T_base_lidar, stamp_ns)
-        )
+        deskewed = deskew(sweep, trajectory, self._T_base_lidar, stamp_ns)
+        points_map, shades, dry = _surfaces(points, deskewed, T_map_lidar, self._salt)
         bodies = _bodies(sweep, points_map, T_map_lidar[:3, 3], objects, stamp_ns)
-        x, y, z = sweep.points.T
-        range_m, deeper_m = np.sqrt(x * x + y * y + z * z).clip(0.01), np.zeros(count)
-
-        dry = self._reflectance(points, points_map, bodies, random)
+        dry[bodies.points] = _paint(points, bodies, shades, random)
+        range_m, deeper_m = _ranges_m(points), np.zeros(count)
         through_air = np.exp(-2 * self._extinction_per_m * range_m)
-        weathered = through_air * (1 - 0.7 * self._wet * _IS_ROAD.take(points["class"]))
-        signal = dry * np.sqrt(points["cos_incidence"]) / range_m**2
-        signal *= np.exp(_SPECKLE * random.standard_normal(count))
-        apparent = dry * weathered
-        value = apparent + self._laser_offsets.take(points["ring"])
-        value += 0.035 * random.standard_normal(count)
-        value[(apparent < _DARK) | (signal * weathered < _FAINT)] = 0
-        points["intensity"] = value.clip(0, 0.99).round(2)
+        light = dry, through_air, 1 - 0.7 * self._wet * _IS_ROAD, range_m
         # Without `losses` the weakest hits return too, until the weather takes half their light.
-        kept = (signal if "losses" in effects else signal.clip(2 * _LOST)) * weathered > _LOST
+        weakest = 0.0 if "losses" in effects else 2 * _LOST
+        draws = random.standard_normal((2, count))
+        kept = _measure(points, *light, draws, self._laser_offsets, weakest)
         if "glass" in effects:
             _through_windows(bodies, bodies.cargo & self._solid_cargo, random, kept, deeper_m)
         if "foliage" in effects:
@@ -118,30 +114,72 @@ class ReturnModel:
             return Sweep.of_points(points, sweep.stamps_ns, sweep.instant)
         return Sweep.of_points(points.compress(kept), sweep.stamps_ns, sweep.instant[kept])
 
-    def _reflectance(
-        self, points: Array, points_map: Array, bodies: _Bodies, random: np.random.Generator
-    ) -> Array:
-        """Each point's reflectance, which varies more by object and by patch than by class."""
-        instance = points["instance"]
-        own, patch = (_hashed(self._salt, points_map, cell_m) for cell_m in (9.0, 0.7))
-        on_object = np.flatnonzero(instance)
-        own[on_object] = _hashed(self._salt + 1, instance[on_object, None].astype(float), 1.0)
-        point_class = points["class"].astype(np.intp)
-        spread = np.where(_IS_ROAD, 0.7, 1.2)[point_class]
-        reflectance = _MEANS[point_class] * (1 + spread * (own - 0.5)) * (0.7 + 0.6 * patch)
 
-        # Paint mirrors most light away, and almost half of all cars are dark.
-        x, y, z = (bodies.place + np.array([0, 0, 0.5])).T
-        shade, cos = own[bodies.points], points["cos_incidence"][bodies.points]
-        paint = np.where(shade < 0.45, 0.04, 0.55 * shade * (0.12 + 0.88 * np.sqrt(cos)))
-        paint[(z < 0.24) | (z > _WINDOWS[0])] = 0.04  # tyres and sills; windows and roof
-        ends = np.abs(x) > 0.42
-        paint[ends & (z < _WINDOWS[0])] += 0.08
-        plate = (np.abs(y) < 0.15) & (z > 0.3) & (z < 0.39)
-        lamp = (np.abs(y) > 0.28) & (z > 0.48) & (z < 0.6) & (random.random(len(z)) < 0.25)
-        paint[ends & (plate | lamp)] = 1.2
-        reflectance[bodies.points] = paint
-        return np.asarray(reflectance)
+@_kernel  # type: ignore[untyped-decorator]
+def _surfaces(
+    points: Array, deskewed: Array, T_map_lidar: Array, salt: int
+) -> tuple[Array, Array, Array]:
+    """Each point in the map, the shade of its object or plot of land, and its reflectance.
+
+    That varies more by shade and by patch than by class.
+    """
+    points_map = np.empty((len(points), 3))
+    shades, dry = np.empty(len(points)), np.empty(len(points))
+    for i in range(len(points)):
+        (x, y, z), plot, patch = deskewed[i], salt, salt
+        for axis in range(3):
+            a, b, c, d = T_map_lidar[axis]
+            points_map[i, axis] = metres = a * x + b * y + c * z + d
+            plot, patch = _mixed(plot, metres / _PLOT_M), _mixed(patch, metres / _PATCH_M)
+        instance, point_class = points[i]["instance"], points[i]["class"]
+        shades[i] = (_mixed(salt + 1, instance) if instance else plot) / 2**32
+        spread = 0.7 if _IS_ROAD[point_class] else 1.2
+        dry[i] = _MEANS[point_class] * (1 + spread * (shades[i] - 0.5))
+        dry[i] *= 0.7 + 0.6 * (patch / 2**32)
+    return points_map, shades, dry
+
+
+def _paint(points: Array, bodies: _Bodies, shades: Array, random: np.random.Generator) -> Array:
+    """The bodies' reflectance. Paint mirrors most light away, and many cars are dark."""
+    x, y, z = (bodies.place + np.array([0, 0, 0.5])).T
+    shade, cos = shades[bodies.points], points["cos_incidence"][bodies.points]
+    paint = np.where(shade < 0.45, 0.04, 0.55 * shade * (0.12 + 0.88 * np.sqrt(cos)))
+    paint[(z < 0.24) | (z > _WINDOWS[0])] = 0.04  # tyres and sills; windows and roof
+    ends = np.abs(x) > 0.42
+    paint[ends & (z < _WINDOWS[0])] += 0.08
+    plate = (np.abs(y) < 0.15) & (z > 0.3) & (z < 0.39)
+    lamp = (np.abs(y) > 0.28) & (z > 0.48) & (z < 0.6) & (random.random(len(z)) < 0.25)
+    paint[ends & (plate | lamp)] = 1.2
+    return paint
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _ranges_m(points: Array) -> Array:
+    ranges_m = np.empty(len(points), np.float32)
+    for i in range(len(points)):
+        x, y, z = points[i]["x"], points[i]["y"], points[i]["z"]
+        ranges_m[i] = max(np.sqrt(x * x + y * y + z * z), 0.01)
+    return ranges_m
+
+
+@_kernel  # type: ignore[untyped-decorator]
+def _measure(
+    points: Array, dry: Array, through_air: Array, wet_by_class: Array, ranges_m: Array,
+    draws: Array, laser_offsets: Array, weakest: float,
+) -> Array:  # fmt: skip
+    """Sets the intensities, and marks the points that return. `draws` (2, N) are normal."""
+    kept = np.empty(len(points), np.bool_)
+    for i in range(len(points)):
+        point = points[i]
+        weathered = through_air[i] * wet_by_class[point["class"]]
+        signal = dry[i] * np.sqrt(point["cos_incidence"]) / (ranges_m[i] * ranges_m[i])
+        signal *= math.exp(_SPECKLE * draws[0, i])
+        apparent = dry[i] * weathered
+        value = apparent + laser_offsets[point["ring"]] + 0.035 * draws[1, i]
+        unlit = apparent < _DARK or signal * weathered < _FAINT
+        point["intensity"] = 0 if unlit else np.rint(100 * min(max(value, 0), 0.99)) / 100
+        kept[i] = max(signal, weakest) * weathered > _LOST
+    return kept
 
 
 class RangeErrors(NamedTuple):
@@ -179,7 +217,7 @@ def _bodies(
     row_of[[thing.instance for thing in things]] = range(len(things))
     index = np.flatnonzero((rows := row_of.take(sweep.instances)) >= 0)
     rows = rows[index]
-    centres = np.array([thing.centre_map for thing in things])
+    centres = np.array([thing.centre_map for thing in things], float)
     R_box_map = invert(pose_matrix(centres, [thing.quat_xyzw for thing in things]))[:, :3, :3]
     A_place_map = R_box_map / np.array([thing.size_lwh for thing in things])[:, :, None]
     velocities = np.array([thing.velocity_map for thing in things], float)
@@ -197,7 +235,7 @@ def _bodies(
     return _Bodies(index, place, ray, has_cab & (place[:, 0] < 0.5 - _CAB_SHARE))
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@_kernel  # type: ignore[untyped-decorator]
 def _in_boxes(
     points_map: Array, lidar_map: Array, late_s: Array, rows: Array,
     centres_map: Array, velocities_map: Array, A_place_map: Array,
@@ -245,16 +283,9 @@ def _leaves(points: Array, instant: Array, points_map: Array) -> Array:
     return np.asarray(plants[width_m[np.cumsum(begins) - 1] > _TRUNK_WIDTH_M])
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _hashed(salt: int, places: Array, cell: float) -> Array:
-    """For each row, a number from 0 to 1 that depends only on the salt and its cell of a grid."""
-    numbers = np.empty(len(places))
-    for row in range(len(places)):
-        state = salt
-        for axis in range(places.shape[1]):
-            key = int(np.floor(places[row, axis] / cell))
-            state = ((state ^ key) * 0x9E3779B1) & 0xFFFFFFFF
-            state = ((state ^ (state >> 15)) * 0x85EBCA77) & 0xFFFFFFFF
-            state ^= state >> 13
-        numbers[row] = state / 2**32
-    return numbers
+@_kernel  # type: ignore[untyped-decorator]
+def _mixed(state: int, cells: float) -> int:
+    """A hash of 32 bits, which depends only on the one before and on the whole cells."""
+    state = ((state ^ int(np.floor(cells))) * 0x9E3779B1) & 0xFFFFFFFF
+    state = ((state ^ (state >> 15)) * 0x85EBCA77) & 0xFFFFFFFF
+    return state ^ (state >> 13)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, invert, pose_matrix
-from kitti_carla_ros.core.objects import TrueLight, Visibility
+from kitti_carla_ros.core.objects import TrueLight, TrueObject, Visibility
 from kitti_carla_ros.core.rectification import Rectifier, View, remap
 from kitti_carla_ros.core.rolling_shutter import rolling_maps
 from kitti_carla_ros.core.sample import Series, split_stream, stream_name
@@ -94,7 +94,7 @@ class Capturer:
         objects, actor_ids = sweep.truth.objects(snapshot, motion.position_map)
         depth = _nearest(usable.get(stream_name(self._left, "depth"), []), frame)
         if objects and depth:
-            visibility = self._visibility(sweep, depth)
+            visibility = self._visibility(sweep, depth, objects if depth.frame == frame else None)
             objects = [
                 dataclasses.replace(item, visibility=visibility.get(item.instance))
                 for item in objects
@@ -185,10 +185,15 @@ class Capturer:
         T_map_base = pose_matrix(motion.position_map, motion.quat_xyzw)
         return np.asarray(T_map_base @ self._rig.geometry.T_base_optical(view))
 
-    def _visibility(self, sweep: OpenSweep, depth: Firing) -> dict[int, Visibility | None]:
-        """How much of each instance KITTI's left image shows, at the depth image's own tick."""
+    def _visibility(
+        self, sweep: OpenSweep, depth: Firing, objects: list[TrueObject] | None
+    ) -> dict[int, Visibility | None]:
+        """How much of each instance KITTI's left image shows, at the depth image's own tick.
+
+        `objects` are of that tick, if they are at hand.
+        """
         snapshot, motion = sweep.state_at(depth.frame)
-        objects, _ = sweep.truth.objects(snapshot, motion.position_map)
+        objects = objects or sweep.truth.objects(snapshot, motion.position_map)[0]
         if not objects:
             return {}
         boxes, view = boxes_of(objects), self._to_kitti.target

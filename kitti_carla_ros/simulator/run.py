@@ -32,7 +32,7 @@ from kitti_carla_ros.simulator.ticker import Ticker
 from kitti_carla_ros.system.ahead import ahead
 
 _SWEEP_TRAVEL_M = 25.0  # more than the ego covers in one sweep
-_SWITCH_S = 0.0002  # by default, Python lets a busy thread hold up the others for 5 ms
+_SWITCH_S = 0.0005  # by default, Python lets a busy thread hold up the others for 5 ms
 
 
 class Slice(NamedTuple):

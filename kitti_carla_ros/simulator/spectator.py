@@ -22,8 +22,11 @@ class Spectator:
         ((_, self._settings),) = self._server.call(("get_episode_settings", _WAIT_FOR_ANSWER))
         self._unanswered = False
 
+    def is_due(self, frame: int) -> bool:
+        """Whether `before` must be called before that frame is asked for."""
+        return self._unanswered or (frame % self._period != 0) != self._settings[_NO_RENDERING_MODE]
+
     def before(self, frame: int) -> None:
-        """Call it before asking for each frame."""
         # Only now, a tick later, so that the server is not left waiting. If that tick has
         # overtaken the change, the view is merely drawn a tick late.
         if self._unanswered:

@@ -86,7 +86,7 @@ class Ticker:
             with self.watched():
                 guest.request(self.frame, commands)
             return
-        if self._spectator:
+        if self._spectator and self._spectator.is_due(self.frame):
             with self.watched():
                 self._spectator.before(self.frame)
         client = self._session.client

@@ -1,6 +1,5 @@
 """The world's objects: their kinds, boxes and stable 16-bit ids."""
 
-import copy
 import dataclasses
 import itertools
 import math
@@ -136,7 +135,9 @@ class Truth:
 
     def frozen(self) -> "Truth":
         """A copy that keeps this tick's ids and velocities, while the world goes on."""
-        return copy.copy(self)
+        kept = object.__new__(Truth)  # on every tick, so not by the slow `copy`
+        kept.__dict__.update(self.__dict__)
+        return kept
 
     def scenery_near(self, position_map: Vector, radius_m: float) -> ObjectBoxes:
         near = self._near(position_map, radius_m)

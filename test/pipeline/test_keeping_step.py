@@ -48,7 +48,7 @@ class MemoryBus:
                 if topic in node.callbacks:
                     node.inbox.append((topic, data))
 
-        return SimpleNamespace(publish=publish)
+        return SimpleNamespace(publish=publish, get_subscription_count=lambda: 1)
 
     def listen(self, topic, msgtype, qos: Qos, callback):
         self.callbacks[topic := self.resolve(topic)] = callback

@@ -7,13 +7,13 @@ chunk, copy each message several times, and keep an index that grows with the fi
 import io
 import os
 import struct
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import lz4.frame  # type: ignore[import-untyped]
 import zstandard
+from isal.isal_zlib import crc32
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
 from mcap.opcode import Opcode
@@ -217,7 +217,7 @@ def _unchunked(chunk: memoryview, length: int, at: int) -> Iterator[tuple[int, m
         _require_within_limit(size, at)
     name = bytes(chunk[_CHUNK.size : start - 8])
     records = _decompressed(name, chunk[start:], min(size, MAX_RECORD_BYTES))
-    if whole and (len(records) != size or (crc and zlib.crc32(records) != crc)):
+    if whole and (len(records) != size or (crc and crc32(records) != crc)):
         raise ValueError(f"the chunk at byte {at} fails its checksum")
     done = 0
     while done + _RECORD.size <= len(records):
@@ -258,5 +258,5 @@ def _blocks(fd: int, start: int, end: int) -> Iterator[bytes]:
 def _crc(fd: int, start: int, end: int) -> int:
     crc = 0
     for block in _blocks(fd, start, end):
-        crc = zlib.crc32(block, crc)
+        crc = crc32(block, crc)
     return crc
