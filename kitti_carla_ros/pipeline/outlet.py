@@ -1,5 +1,6 @@
 """Where a drive or a replay sends its messages."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from typing import Protocol
@@ -18,6 +19,7 @@ from kitti_carla_ros.recorded.topics import TF_SPECS, data_topics
 from kitti_carla_ros.sensors.base import Message
 
 _LINGER_S = 2.0
+_SLICES_A_LOOK = 10  # for subscribers; asking costs half as much as sending
 
 
 class Outlet(Protocol):
@@ -48,6 +50,7 @@ class Topics:
         self._bus, self._producer, self._pacer, self.run = bus, producer, pacer, producer.run
         self._data: dict[str, Publisher] = {}
         self._tf: Publisher | None = None
+        self._heard, self._slices = False, itertools.count()
 
     @property
     def interrupted(self) -> bool:
@@ -71,19 +74,26 @@ class Topics:
         self._producer.start(record)
 
     def before_sweep(self, sweeps: int) -> tuple[float, float] | None:
-        self._pacer.sweeps = sweeps
+        self._pacer.sweeps, self._slices = sweeps, itertools.count()
         return self._pacer.before_sweep()
 
     def send(self, messages: Iterable[Message]) -> None:
         self._pacer.before_slice()
         for topic, data in messages:
-            if topic == ODOMETRY:  # /clock and /tf are for others: our own nodes read neither
-                if self._clock.get_subscription_count():
-                    self._clock.publish(cdr.encode_clock(cdr.stamp_of(data)))
-                if self._tf and self._tf.get_subscription_count():
-                    stamp_ns, motion = cdr.decode_odometry(data)
-                    self._tf.publish(cdr.encode_tf(stamp_ns, motion[:7]))
+            if topic == ODOMETRY:
+                self._send_clock_and_tf(data)
             self._data[topic].publish(data)
+
+    def _send_clock_and_tf(self, odometry: bytes) -> None:
+        """Sends them once anyone has listened. Our own nodes read neither."""
+        if not self._heard and next(self._slices) % _SLICES_A_LOOK == 0:
+            publishers = filter(None, (self._clock, self._tf))
+            self._heard = any(publisher.get_subscription_count() for publisher in publishers)
+        if self._heard:
+            stamp_ns, motion = cdr.decode_odometry(odometry)
+            self._clock.publish(cdr.encode_clock(stamp_ns))
+            if self._tf:
+                self._tf.publish(cdr.encode_tf(stamp_ns, motion[:7]))
 
     def end(self, record: EndRecord, *, at_once: bool = False) -> None:
         self._pacer.sweeps = record.sweeps

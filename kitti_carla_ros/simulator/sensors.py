@@ -32,6 +32,7 @@ _BLUEPRINTS = {
 _PHASE_FIRINGS = 4  # enough to outvote a lost first image and a slipped one
 _EXPOSURE_S = 2.0
 _RENDER_S = 2.0
+_LOOK_NS = 10_000_000
 _LATEST_HEADER_TICKS = 3  # Unreal's render thread is at most two frames behind
 
 
@@ -56,6 +57,7 @@ class Sensors:
         self._session, self._ticker, self._ego = session, ticker, ego
         self._settings, rig = session.settings, session.rig
         self._timing = session.settings.timing
+        self._ticks_a_look = max(1, _LOOK_NS // self._timing.tick_ns)
         self._cameras = camera_streams(rig)
         self._late_headers = bool(rig.cameras and stamps_images_late(session.version))
         if self._late_headers:
@@ -76,6 +78,9 @@ class Sensors:
         None while some is still due. `ticked` is the latest frame that the server has made.
         """
         sweep = range(first_frame, first_frame + self._timing.ticks_per_sweep)
+        # Images trail their tick by many, and to look on each would be a waste.
+        if ticked < sweep[-1] and (ticked - first_frame) % self._ticks_a_look:
+            return None
         middle, frames = first_frame + self._timing.camera_tick, {}
         deadline = awake_s() + self._settings.simulation.image_timeout_s
         for stream, arrivals in self._streams.items():

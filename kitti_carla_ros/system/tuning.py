@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_YOUNG_OBJECTS = 20_000  # between searches; a sweep makes thousands, and next to no cycles
 
 
 def reuse_freed_memory() -> None:
@@ -28,4 +29,5 @@ def never_collected() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
