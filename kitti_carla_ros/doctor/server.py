@@ -77,7 +77,8 @@ def _the_other_way(address: Address, settings: Settings) -> Trace:
         session.open_world()
         with _started(session) as drive:
             trace = Trace(settings)
-            deque(itertools.islice(_sweeps(drive, settings, trace), SWEEPS), maxlen=0)
+            sweeps = itertools.islice(_sweeps(drive, settings, trace), SWEEPS)
+            deque(progress(sweeps, "driving again", SWEEPS, "sweeps"), maxlen=0)
     return trace
 
 
@@ -98,8 +99,8 @@ def _drive(session: Session, trace: Trace) -> Iterator[Diagnosis]:
     settings, assumptions = session.settings, Assumptions(session.settings)
     with _started(session) as drive:
         known, limbs = len(session.warnings), Limbs(session, drive.scene.ego)
-        gaps = []
-        for frames in progress(_sweeps(drive, settings, trace), "driving", None, "sweeps"):
+        gaps, title = [], f"driving for about {_WALL_S:.0f} s"
+        for frames in progress(_sweeps(drive, settings, trace), title, None, "sweeps"):
             limbs.look()
             for frame in frames:
                 if isinstance(frame, Gap):

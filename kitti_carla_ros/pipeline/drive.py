@@ -10,6 +10,7 @@ from kitti_carla_ros.core import topics
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.timing import START_NS
 from kitti_carla_ros.pipeline.outlet import Outlet
+from kitti_carla_ros.pipeline.progress import Progress
 from kitti_carla_ros.recorded.records import EndRecord, Outcome, StartRecord
 from kitti_carla_ros.recorded.source import EMBEDDED_NOTICE
 from kitti_carla_ros.sensors.base import Message, Observation
@@ -89,7 +90,7 @@ class Drive:
         )
         encoder = SliceEncoder(start)
         outlet.start(start)
-        ending = self._send_sweeps(run, encoder)
+        ending = self._send_sweeps(run, encoder, Progress(start))
         if self._whole:
             return ""
         level = logging.INFO if settings.laps else logging.WARNING
@@ -100,7 +101,7 @@ class Drive:
     def _whole(self) -> bool:
         return self._sweeps - self.sweeps_lacking_images == self._frames
 
-    def _send_sweeps(self, run: SimulationRun, encoder: "SliceEncoder") -> str:
+    def _send_sweeps(self, run: SimulationRun, encoder: "SliceEncoder", progress: Progress) -> str:
         """Returns what ended the drive, if not the count of its frames."""
         self._before_sweep(run)
         # A controller's command is for the tick after the sweep that it answers.
@@ -115,6 +116,8 @@ class Drive:
                     self._sweeps += 1
                     if self._whole or run.ending:
                         break
+                    if not self._endless:
+                        progress.update(self._sweeps - self.sweeps_lacking_images)
                     self._before_sweep(run)
             end_ns = START_NS + self._sweeps * self._settings.sweep_ns
             self._outlet.send(encoder.last_readings(slices, end_ns))

@@ -1,13 +1,13 @@
-"""What a recording tells its user as it runs, and at its end."""
+"""What a drive tells its user as it runs, and at its end."""
 
 import logging
 import math
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from kitti_carla_ros.recorded.records import StartRecord
 from kitti_carla_ros.system.clock import awake_s
+from kitti_carla_ros.system.progress import time_left
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Progress:
             self._shown = now
             total = max(self._expected, frames)
             of = f"about {total}" if self._settings.laps else total
-            left = timedelta(seconds=round((now - self._began) / frames * (total - frames)))
+            left = time_left(now - self._began, frames, total)
             log.info("Frame %d of %s, %s, %s left", frames, of, self._rate(frames), left)
 
     def summary(self, folder: Path, manifest: dict[str, Any]) -> str:

@@ -112,7 +112,6 @@ class Recorder:
         """Writes the frames that are whole. Returns whether the disk has room for more."""
         if not self._convert(self._recording.ready()):
             return True
-        self._progress.update(self._conversion.writer.frames_written)
         return frames_that_fit(self._folder, self._settings) > 0
 
     def finish(self, end: EndRecord | None) -> int:

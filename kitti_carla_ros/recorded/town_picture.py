@@ -1,5 +1,6 @@
 """Draws a town from above. Matplotlib would take twenty times as long, at the end of each drive."""
 
+import itertools
 import math
 
 import cv2
@@ -15,8 +16,11 @@ from kitti_carla_ros.settings.route_file import RouteFile
 Colour = tuple[int, int, int]
 _WIDTH, _HEIGHT, _MARGIN = 1540, 1210, 80
 _TEXT, _GRID, _LANE, _SPAWN = (0, 0, 0), (236, 236, 236), (200, 200, 200), (80, 80, 80)
-_ROUTE, _START, _DRIVEN = (31, 119, 180), (44, 160, 44), (255, 127, 14)
+_ROUTE, _START, _DRIVEN, _TIE = (31, 119, 180), (44, 160, 44), (255, 127, 14), (235, 170, 170)
 _SUBPIXEL_BITS = 4
+_NUMBER_SIZE, _DIGIT_PX = 0.32, (7, 10)
+# Where a number may stand: how far from its point, and turned how far from the point's right.
+_NUMBER_PLACES = list(itertools.product(range(15, 76, 12), (0, 30, -30, 60, -60, 180, 150, -150)))
 
 
 class _Map:
@@ -28,6 +32,7 @@ class _Map:
         self._centre_map = (low + high) / 2
         self._half_px = np.array([_WIDTH, _HEIGHT]) / 2 - _MARGIN
         self._px_per_m = float((2 * self._half_px / (high - low)).min())
+        self._taken = np.zeros((_HEIGHT, _WIDTH), bool)
 
     def px_of(self, points_map: ArrayLike) -> Array:
         offsets_m = np.asarray(points_map)[..., :2] - self._centre_map
@@ -40,10 +45,31 @@ class _Map:
     def text(self, text: str, middle_px: ArrayLike, size: float, colour: Colour = _TEXT) -> None:
         text = text.encode("ascii", "backslashreplace").decode()  # all that the font has
         (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, size, 1)
+        self.take(np.asarray(middle_px), (width, height))
         x, y = np.rint(np.add(middle_px, (-width / 2, height / 2))).astype(int).tolist()
         cv2.putText(
             self.pixels, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1, cv2.LINE_AA
         )
+
+    def take(self, middle_px: Array, size_px: tuple[int, int], *, if_free: bool = False) -> bool:
+        """Reserves a rectangle. Returns whether it did."""
+        left, top = (
+            max(0, round(x - size / 2)) for x, size in zip(middle_px, size_px, strict=True)
+        )
+        area = self._taken[top : top + size_px[1], left : left + size_px[0]]
+        if if_free and area.any():
+            return False
+        area[:] = True
+        return True
+
+    def free_place(self, at_px: Array, yaw_deg: float, digits: int) -> Array | None:
+        """The nearest place for a number beside a point, where it covers nothing."""
+        for away_px, turn_deg in _NUMBER_PLACES:
+            turn = math.radians(yaw_deg + turn_deg)
+            middle_px = at_px + away_px * np.array([math.sin(turn), math.cos(turn)])
+            if self.take(middle_px, (digits * _DIGIT_PX[0] + 3, _DIGIT_PX[1]), if_free=True):
+                return middle_px
+        return None
 
     def grid(self) -> None:
         """Lines at round coordinates, about 100 pixels apart or more."""
@@ -75,16 +101,30 @@ def town_picture(title: str, plan: TownPlan, route: RouteFile | None, driven_map
     if len(route_map):
         picture.line(picture.px_of(route_map), _ROUTE, 4)
         picture.line(picture.px_of(route_map[[0, 0]]), _START, 15)
-        picture.text(f"route, {distances_m(route_map)[-1]:,.0f} m", (1000, 40), 0.6, _ROUTE)
+        picture.take(picture.px_of(route_map[0]), (15, 15))
+        picture.text(f"planned, {distances_m(route_map)[-1]:,.0f} m", (1000, 40), 0.6, _ROUTE)
         picture.text("start", (1160, 40), 0.6, _START)
     if len(driven_map):
         picture.line(picture.px_of(driven_map), _DRIVEN, 2)
         picture.text(f"driven, {distances_m(driven_map)[-1]:,.0f} m", (1320, 40), 0.6, _DRIVEN)
-    for number, (x, y, yaw_deg) in plan.spawn_points.items():
-        at, cos, sin = picture.px_of((x, y)), *np.sin(np.radians([90 - yaw_deg, yaw_deg]))
+    _draw_spawn_points(picture, plan)
+    return encode_png(picture.pixels)
+
+
+def _draw_spawn_points(picture: _Map, plan: TownPlan) -> None:
+    """Arrows, each tied to its number. A number that finds no room is left out."""
+    points = {n: (picture.px_of((x, y)), yaw) for n, (x, y, yaw) in plan.spawn_points.items()}
+    for at, _ in points.values():
+        picture.take(at, (8, 8))
+    places = {n: picture.free_place(*point, len(str(n))) for n, point in points.items()}
+    for number, (at, yaw_deg) in points.items():
+        if (place := places[number]) is not None:
+            picture.line([at, place - 6 * (place - at) / math.dist(place, at)], _TIE, 1)
+        cos, sin = np.sin(np.radians([90 - yaw_deg, yaw_deg]))
         ahead, right = np.array([cos, -sin]), np.array([sin, cos])
         picture.line(
             at - 3 * ahead + np.outer((3, 0, -3), right) + np.outer((0, 7, 0), ahead), _SPAWN, 1
         )
-        picture.text(str(number), at + 15 * right, 0.32)
-    return encode_png(picture.pixels)
+    for number, place in places.items():
+        if place is not None:
+            picture.text(str(number), place, _NUMBER_SIZE)

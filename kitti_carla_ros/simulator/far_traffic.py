@@ -5,6 +5,7 @@ The server then reports no velocity for them, so that is measured here.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterable
 
 import carla
@@ -18,6 +19,8 @@ from kitti_carla_ros.simulator.session import Session
 _SETTLING_M = 10.0  # for a vehicle's wheels to take its weight again, before a ray can reach it
 _CAR_HEIGHT_M, _RESOLVED_PIXELS = 1.5, 16  # KITTI scores nothing under 25 pixels
 _CHANGING_M = 5.0  # within the radius, where physics may not be back yet
+# A slow vehicle hops on some steps and stands on others, and each jumps as it loses its physics.
+_MEAN_STEPS = 4
 
 
 def physics_radius_m(settings: Settings) -> float:
@@ -36,7 +39,7 @@ class FarTraffic:
     def __init__(self, session: Session, manager: carla.TrafficManager, ego_id: int) -> None:
         self._radius_m, self._ego_id = physics_radius_m(session.settings), ego_id
         self._period = STEP_NS // session.settings.timing.tick_ns
-        self._places_map: dict[int, Vector] = {}
+        self._places_map: dict[int, deque[Vector]] = {}  # at the latest steps
         self.velocities_map: dict[int, Vector] = {}
         if self._radius_m < math.inf:
             manager.set_hybrid_physics_mode(True)
@@ -53,11 +56,14 @@ class FarTraffic:
         for state in filter(None, map(snapshot.find, vehicle_ids)):
             location = state.get_transform().location
             if location.distance(ego_location) > self._radius_m - _CHANGING_M:
-                self._places_map[state.id] = vector_of(location)
-        for actor_id in before.keys() & self._places_map.keys():
-            way_m = zip(before[actor_id], self._places_map[actor_id], strict=True)
-            x, y, z = ((end - start) * 1e9 / STEP_NS for start, end in way_m)
-            self.velocities_map[actor_id] = x, y, z
+                places = before.get(state.id) or deque(maxlen=_MEAN_STEPS + 1)
+                places.append(vector_of(location))
+                self._places_map[state.id] = places
+                if seconds := (len(places) - 1) * STEP_NS / 1e9:
+                    x, y, z = (
+                        (b - a) / seconds for a, b in zip(places[0], places[-1], strict=True)
+                    )
+                    self.velocities_map[state.id] = x, y, z
         return True
 
     def forget(self, actor_id: int) -> None:

@@ -21,6 +21,6 @@ def slow_server_advice(settings: Settings, ticks_per_s: float) -> str:
     return (
         f"The server makes {ticks_per_s:.0f} ticks/s, so {settings.frames_expected()} frames "
         f"take about {drive_time(settings, ticks_per_s)}. With --config quick "
-        "(simulation.step_s: 0.01) it is several times less, and next to nothing is lost; see "
-        "docs/carla.md."
+        f"(simulation.step_s: 0.01) it needs {settings.timing.tick_ns / _QUICK_TICK_NS:.0%} of the "
+        "ticks, and next to nothing is lost; see docs/carla.md."
     )

@@ -26,7 +26,7 @@ def progress(items: Iterable[T], title: str, total: int | None, unit: str) -> It
     started_s = logged_s = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
-        if (now_s := time.monotonic()) - logged_s < LOG_PERIOD_S:
+        if (now_s := time.monotonic()) - logged_s < LOG_PERIOD_S or done == total:
             continue
         logged_s = now_s
         if not total or done > total:

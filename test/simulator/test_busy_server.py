@@ -97,16 +97,16 @@ def test_the_world_ticks_on_while_its_slices_wait_and_its_warnings_wait_too(carl
 
 def test_far_vehicles_lose_their_physics_and_keep_true_velocities(in_traffic):
     errors_mps = []
-    for before, after in itertools.pairwise(in_traffic[5:]):
+    for before, after in zip(in_traffic[5:], in_traffic[7:], strict=False):
         ego_map, places = (
             after.trajectory.T_map_base[0, :3, 3],
             {o.instance: o for o in before.objects},
         )
         for item in (o for o in after.objects if o.instance in places and o.kind == "car"):
-            moved_mps = np.subtract(item.centre_map, places[item.instance].centre_map) * 10
+            moved_mps = np.subtract(item.centre_map, places[item.instance].centre_map) / 0.2
             if math.dist(item.centre_map, ego_map) > 55 and np.linalg.norm(moved_mps) > 2:
                 errors_mps.append(np.linalg.norm(moved_mps - item.velocity_map))
-    assert len(errors_mps) > 100 and np.percentile(errors_mps, 90) < 0.5
+    assert len(errors_mps) > 100 and max(errors_mps) < 1e-6
 
 
 @pytest.mark.parametrize("spared", [True, False])
