@@ -16,6 +16,9 @@ let time = 0;
 client.on("error", (error) => {
   throw error;
 });
+client.on("close", () => {
+  throw new Error(`nothing came on ${wanted.filter((topic) => !(topic in decoded))}`);
+});
 client.on("time", ({ timestamp }) => (time = Number(timestamp)));
 client.on("advertise", (channels) => {
   for (const { id, topic, schema, schemaName } of channels) {

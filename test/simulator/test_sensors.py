@@ -20,6 +20,7 @@ from kitti_carla_ros.simulator.axes import (
     waypoint_of,
     yaw_deg_of,
 )
+from kitti_carla_ros.simulator.stepping import steps
 
 TINY = {"cameras": {"width": 16, "height": 16}, "lidar": {"channels": 2, "points_per_second": 800}}
 
@@ -128,7 +129,9 @@ def test_cameras_stay_at_mid_sweep_while_the_seam_drifts_past_a_whole_turn():
         stage(address, **TINY, simulation={"step_s": 0.025}) as staged,
     ):
         # Whole ticks: cutting each into its 25 slices takes most of the time, and moves no stamp.
-        ticks = itertools.islice(staged.drive._ticks(), 1100 * 4)
+        run = staged.drive
+        world = steps(staged.session, run.scene, run._sensors, run._ticker)
+        ticks = itertools.islice(run._ticks(world), 1100 * 4)
         records = [tick.capture.record for tick in ticks if tick.capture]
     assert len(records) == 1100
     for sweep, record_ in enumerate(records):
