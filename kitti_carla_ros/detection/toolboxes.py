@@ -1,6 +1,6 @@
 """Settings that fit OpenPCDet's and mmdetection3d's KITTI models to a dataset's rig.
 
-Each file inherits from the toolbox's own, and changes only what it measures here.
+Each file inherits from the toolbox's own, and changes what it measures here or what would not run.
 """
 
 import io
@@ -18,7 +18,7 @@ from kitti_carla_ros.detection.samples import find_samples, find_splits
 
 TOOLBOXES = ("openpcdet", "mmdet3d")
 # Both toolboxes' voxel networks are built for this volume, so it may move but not grow.
-_X_M, _Y_M, _BELOW_ROAD_M, _ABOVE_ROAD_M = (0, 70.4), (-40, 40), 1.3, 2.7
+_X_M, _Y_M, _HEIGHT_M, _BELOW_ROAD_M = (0, 70.4), (-40, 40), 4, 1.3
 _ANCHOR_IOUS = {"Car": (0.6, 0.45), "Pedestrian": (0.5, 0.35), "Cyclist": (0.5, 0.35)}
 
 
@@ -31,8 +31,10 @@ class Measurements:
 
     @property
     def range_m(self) -> list[float]:
-        low, high = round(self.road_z_m - _BELOW_ROAD_M, 2), round(self.road_z_m + _ABOVE_ROAD_M, 2)
-        return [_X_M[0], _Y_M[0], low, _X_M[1], _Y_M[1], high]
+        # Eighths are exact in binary. mmdetection3d truncates height / voxel size, and would
+        # lose the top layer of voxels if the height came out as 3.9999999999999996.
+        low = round((self.road_z_m - _BELOW_ROAD_M) * 8) / 8
+        return [_X_M[0], _Y_M[0], low, _X_M[1], _Y_M[1], low + _HEIGHT_M]
 
 
 def toolbox_files(toolbox: str, dataset: Path) -> dict[str, str]:
@@ -100,7 +102,10 @@ def _pointrcnn(found: Measurements) -> dict[str, Any]:
         {"NAME": "shuffle_points", "SHUFFLE_ENABLED": {"train": True, "test": False}},
     ]
     coder = {"BOX_CODER_CONFIG": {"mean_size": [found.sizes_lwh[name] for name in CLASSES]}}
-    model = {"POINT_HEAD": {"TARGET_CONFIG": coder}}
+    # The targets of OpenPCDet's pointrcnn_iou.yaml. Those of pointrcnn.yaml include -1, which
+    # PyTorch's binary cross entropy now refuses.
+    scores = {"CLS_SCORE_TYPE": "roi_iou", "CLS_FG_THRESH": 0.7, "CLS_BG_THRESH": 0.25}
+    model = {"POINT_HEAD": {"TARGET_CONFIG": coder}, "ROI_HEAD": {"TARGET_CONFIG": scores}}
     return _openpcdet("pointrcnn", found, {"DATA_PROCESSOR": steps}) | {"MODEL": model}
 
 

@@ -6,9 +6,10 @@ import pytest
 from box_scenes import IMAGE_WH, ROAD_Z_M, SIZES, write_dataset
 
 from kitti_carla_ros.cli.main import main
+from kitti_carla_ros.detection.toolboxes import Measurements
 from kitti_carla_ros.system.yaml_models import read_yaml
 
-RANGE_M = [0, -40, -3.1, 70.4, 40, 0.9]
+RANGE_M = [0, -40, -3.125, 70.4, 40, 0.875]
 
 
 def export(tmp_path, toolbox, out):
@@ -29,6 +30,19 @@ def test_openpcdet_gets_our_road_height_and_sizes(tmp_path, capsys):
     assert [one["anchor_bottom_heights"] for one in anchors] == [[ROAD_Z_M]] * 3
     assert export(tmp_path, "openpcdet", tmp_path) == 1
     assert "exists" in capsys.readouterr().err
+
+
+def test_pointrcnn_gets_targets_that_pytorch_accepts(tmp_path):
+    assert export(tmp_path, "openpcdet", tmp_path) == 0
+    head = read_yaml(tmp_path / "pointrcnn_kitti_carla.yaml")["MODEL"]["ROI_HEAD"]
+    assert head["TARGET_CONFIG"]["CLS_SCORE_TYPE"] == "roi_iou"
+
+
+def test_the_range_holds_forty_whole_layers_of_voxels_at_any_mounting_height():
+    for height_cm in range(20, 500):
+        _, _, low, _, _, high = Measurements(-height_cm / 100, {}, IMAGE_WH, True).range_m
+        assert int((high - low) / 0.1) == 40
+        assert low == pytest.approx(-height_cm / 100 - 1.3, abs=0.07)
 
 
 def test_a_split_that_would_stop_mmdetection3d_is_named(tmp_path, capsys):
