@@ -52,8 +52,8 @@ class Mmcv:
         out[points] = shares
 
     @staticmethod
-    def nms_rotated(_footprints, _scores, order, sorted_footprints, max_iou, *_labels):
-        if sorted_footprints.shape[1] != 5:
+    def nms_rotated(_footprints, _scores, order, sorted_footprints, _labels, max_iou, by_label):
+        if by_label:
             raise NotImplementedError("nms_rotated has no stand-in for boxes with labels")
         return order[box_kernels.suppress(sorted_footprints.detach().numpy(), max_iou)]
 

@@ -136,7 +136,7 @@ def test_a_suppressed_box_suppresses_no_other():
     boxes, kept = cars((0, 0, 0), (1, 0, 0), (2, 0, 0)), torch.empty(3, dtype=torch.long)
     assert kept[: BoxOverlaps.nms_gpu(boxes, kept, 0.5)].tolist() == [0, 2]
     order, footprints = torch.tensor([2, 0, 1]), boxes[:, [0, 1, 3, 4, 6]]
-    assert Mmcv.nms_rotated(None, None, order, footprints, 0.5).tolist() == [2, 1]
+    assert Mmcv.nms_rotated(None, None, order, footprints, None, 0.5, False).tolist() == [2, 1]
 
 
 def test_points_belong_to_the_first_box_that_holds_them():
