@@ -68,7 +68,7 @@ class _Map:
             turn = math.radians(yaw_deg + turn_deg)
             middle_px = at_px + away_px * np.array([math.sin(turn), math.cos(turn)])
             if self.take(middle_px, (digits * _DIGIT_PX[0] + 3, _DIGIT_PX[1]), if_free=True):
-                return middle_px
+                return np.asarray(middle_px)
         return None
 
     def grid(self) -> None:
