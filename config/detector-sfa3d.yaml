@@ -1,6 +1,6 @@
 # The preset `sfa3d`: SFA3D's grid and ResNet-18, with the schedule of Collabora's article
 # "3D Perception in Carla Simulator". It needs a GPU. detector-small.yaml explains the keys.
-format_version: 2
+format_version: 3
 
 grid:
   x_m: [0.0, 50.0]
@@ -33,6 +33,8 @@ training:
   dropout: 0.0
   intensity_share: 0.0
   copies: 0
+  vehicle_copies: 0
+  crowns: 0
   validate_every: 5
   seed: 0
 

@@ -13,6 +13,7 @@ from kitti_carla_ros.core.geometry import Array
 from kitti_carla_ros.detection.settings import STRIDE, Grid
 
 CLASSES = ("Car", "Pedestrian", "Cyclist")
+CAR, PEDESTRIAN, CYCLIST = range(len(CLASSES))
 TYPICAL_LWH = np.array([(4.3, 1.8, 1.55), (0.6, 0.6, 1.75), (1.75, 0.6, 1.75)])
 
 # The network's output channels.

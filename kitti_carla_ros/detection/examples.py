@@ -8,17 +8,19 @@ import numpy as np
 from kitti_carla_ros.core.errors import KittiCarlaError
 from kitti_carla_ros.core.geometry import Array, project, transform_points
 from kitti_carla_ros.detection.augmentation import Augmentation, measured_otherwise
-from kitti_carla_ros.detection.encoding import CLASSES, HEAT, cell_centres, encode
+from kitti_carla_ros.detection.crowns import with_crowns
+from kitti_carla_ros.detection.encoding import CAR, CLASSES, HEAT, PEDESTRIAN, cell_centres, encode
 from kitti_carla_ros.detection.ground import LEVEL_Z_M
 from kitti_carla_ros.detection.inference import ground_for, map_for
-from kitti_carla_ros.detection.pasting import PEDESTRIAN, with_copies
+from kitti_carla_ros.detection.pasting import with_copies
 from kitti_carla_ros.detection.samples import ObjectSample
-from kitti_carla_ros.detection.settings import Architecture, DetectorSettings, Grid
+from kitti_carla_ros.detection.settings import Architecture, DetectorSettings, Grid, Training
+from kitti_carla_ros.detection.vehicle_changes import with_other_vehicles
 
 # The benchmark forgives taking a van for a car, or a seated person for a pedestrian.
 CLASS_OF_TYPE = {name.lower(): n for n, name in enumerate(CLASSES)} | {
-    "van": 0,
-    "person_sitting": 1,
+    "van": CAR,
+    "person_sitting": PEDESTRIAN,
 }
 _BEHIND_M = 2.0  # the part of an object that may lie behind the grid
 OBJECT_CROP_SHARE = 0.65
@@ -74,13 +76,8 @@ def draw_examples(
         points = points.compress(points[:, 0] > settings.grid.x_m[0] - _BEHIND_M, axis=0)
     points = measured_otherwise(points, training, rng)
     ground = ground_for(settings.network, points)
-    points = ground.levelled(points)
     scene = replace(scene, boxes_lidar=ground.levelled(scene.boxes_lidar))
-    if training.copies:
-        boxes, classes = scene.boxes_lidar, scene.classes
-        points, more = with_copies(points, boxes, classes, scene.in_view, training.copies, rng)
-        classes = np.r_[classes, np.full(len(more), PEDESTRIAN)]
-        scene = replace(scene, boxes_lidar=np.vstack([boxes, more]), classes=classes)
+    scene, points = _refurnished(scene, ground.levelled(points), training, rng)
     examples = []
     for _ in range(training.crops_per_sample):
         change = Augmentation.draw(training, rng)
@@ -89,6 +86,21 @@ def draw_examples(
             change = change.placing(subject, rng.uniform(-0.7, 0.7, 2) * grid.x_m[1])
         examples.append(make_example(scene, points, settings.network, grid, change))
     return examples
+
+
+def _refurnished(
+    scene: SampleAnnotations, points: Array, training: Training, rng: np.random.Generator
+) -> tuple[SampleAnnotations, Array]:
+    """A levelled scene with other vehicles, more people and posts, and more trees."""
+    boxes, classes, in_view = scene.boxes_lidar, scene.classes, scene.in_view
+    if tries := training.vehicle_copies:
+        points, boxes, classes = with_other_vehicles(points, boxes, classes, in_view, tries, rng)
+    if tries := training.copies:
+        points, more = with_copies(points, boxes, classes, in_view, tries, rng)
+        boxes, classes = np.vstack([boxes, more]), np.r_[classes, np.full(len(more), PEDESTRIAN)]
+    if training.crowns:
+        points = with_crowns(points, training.crowns, rng)
+    return replace(scene, boxes_lidar=boxes, classes=classes), points
 
 
 def make_example(

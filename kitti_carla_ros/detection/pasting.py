@@ -13,13 +13,10 @@ import cv2
 import numpy as np
 
 from kitti_carla_ros.core.geometry import Array
-from kitti_carla_ros.detection.encoding import CLASSES
+from kitti_carla_ros.detection.encoding import PEDESTRIAN
 from kitti_carla_ros.detection.ground import LEVEL_Z_M
+from kitti_carla_ros.detection.occupancy import cell_of, is_raised, occupancy, places_of, takes_room
 
-PEDESTRIAN = CLASSES.index("Pedestrian")
-_REACH_M, _CELL_M, _CELLS = 50.0, 0.2, 512
-_BODY_M = (0.3, 2.0)  # the heights at which a thing takes up room
-_FEET_M = 0.1
 _WIDEST_CELLS, _LEAST_POINTS = 6, 10
 _PEOPLE_SHARE, _BESIDE_SHARE, _HALF_HIDDEN_SHARE = 0.25, 0.3, 0.3
 _BESIDE_M, _WIDTH_FACTORS = (0.6, 1.0), (0.9, 1.35)
@@ -44,14 +41,9 @@ def with_copies(
 
     A copy is turned about the LiDAR, so that it keeps the density and the side that it shows.
     """
-    x, y, z = points_level[:, :3].T
-    raised = points_level.compress(
-        (z > LEVEL_Z_M + _FEET_M) & (x * x + y * y < _REACH_M**2), axis=0
-    )
-    places = raised[:, 0] + 1j * raised[:, 1]
-    cells, occupied = _cell_of(places), np.zeros((_CELLS, _CELLS), np.uint8)
-    body = (raised[:, 2] > LEVEL_Z_M + _BODY_M[0]) & (raised[:, 2] < LEVEL_Z_M + _BODY_M[1])
-    occupied[cells[0][body], cells[1][body]] = 1
+    raised = points_level.compress(is_raised(points_level), axis=0)
+    places = places_of(raised)
+    cells, occupied = cell_of(places), occupancy(places[takes_room(raised)])
     taken = [(complex(*box[:2]), box[3] / 2 + _CLEAR_M) for box in boxes_level]
 
     def is_free(place: complex) -> bool:
@@ -73,20 +65,12 @@ def with_copies(
         if rng.random() < _BESIDE_SHARE:
             angle = rng.choice((-1, 1)) * rng.uniform(*_BESIDE_M) / max(abs(thing.middle), 1)
         place = thing.middle * cmath.rect(1, angle)
-        if is_free(place) and not crowded[_cell_of(np.array(place))]:
+        if is_free(place) and not crowded[cell_of(np.array(place))]:
             copy = _turned(thing, angle, rng)
             parts.append(copy.points)
             new_boxes += [] if copy.box is None else [copy.box]
             taken.append((place, _BESIDE_M[0]))
     return np.concatenate(parts), np.array(new_boxes).reshape(-1, 7)
-
-
-def _cell_of(places: Array) -> tuple[Array, Array]:
-    row, column = (
-        (own / _CELL_M + _CELLS / 2).astype(np.intp).clip(0, _CELLS - 1)
-        for own in (places.real, places.imag)
-    )
-    return row, column
 
 
 def _small_things(raised: Array, cells: tuple[Array, Array], occupied: Array) -> list[_Thing]:
@@ -105,7 +89,7 @@ def _turned(thing: _Thing, angle: float, rng: np.random.Generator) -> _Thing:
     """A copy that is stouter or slimmer. Some that are not people show only their top."""
     points, box, turn = thing.points.copy(), thing.box, cmath.rect(1, angle)
     factor, middle = rng.uniform(*_WIDTH_FACTORS), thing.middle * turn
-    places = middle + (points[:, 0] + 1j * points[:, 1] - thing.middle) * factor * turn
+    places = middle + (places_of(points) - thing.middle) * factor * turn
     points[:, 0], points[:, 1] = places.real, places.imag
     if box is not None:
         box = np.r_[

@@ -8,15 +8,17 @@ from pydantic import Field, model_validator
 from kitti_carla_ros.learning.settings import ModelSettings, Schedule
 from kitti_carla_ros.system.yaml_models import Model
 
-DETECTOR_FORMAT = 2
+DETECTOR_FORMAT = 3
 # The output stride: map cells along one side of an output cell.
 STRIDE = 4
 MAX_SIDE_CELLS = 4096
 
 SHIPPED_MODEL = Path(__file__).with_name("detector.onnx")
 SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
-# These came with format 2, and earlier runs had none of them.
-_AS_MEASURED: dict[str, Any] = {"ring_offset_m": 0, "dropout": 0, "intensity_share": 0, "copies": 0}
+# The changes to a scan that training can make, and the format that each came with.
+_FIRST_FORMATS = {"ring_offset_m": 2, "dropout": 2, "intensity_share": 2, "copies": 2}
+_FIRST_FORMATS |= {"vehicle_copies": 3, "crowns": 3}
+_AS_MEASURED: dict[str, Any] = dict.fromkeys(_FIRST_FORMATS, 0)
 
 _Count = Annotated[int, Field(ge=1, le=32)]
 _Width = Annotated[int, Field(ge=1, le=2048)]
@@ -68,8 +70,8 @@ class Grid(Model):
 
 class Architecture(Model):
     stem: Literal["resnet", "patches", "slices"] = "slices"
-    widths: tuple[_Width, ...] = Field(default=(32, 64, 96), min_length=2, max_length=5)
-    blocks: tuple[_Count, ...] = (1, 2, 1)
+    widths: tuple[_Width, ...] = Field(default=(32, 64, 112), min_length=2, max_length=5)
+    blocks: tuple[_Count, ...] = (1, 2, 2)
     head_levels: int = Field(default=1, ge=1)
     head_width: _Width = 48
 
@@ -85,13 +87,13 @@ class Architecture(Model):
 
 
 class Training(Schedule):
-    epochs: int = Field(default=18, ge=1)
+    epochs: int = Field(default=36, ge=1)
     batch_size: int = Field(default=16, ge=1, le=4096)
     learning_rate: float = Field(default=0.004, gt=0, le=1)
     settling_share: float = Field(default=0.15, ge=0, le=0.5)
     crop_cells: int = Field(default=128, ge=0, le=MAX_SIDE_CELLS)
     crops_per_sample: int = Field(default=4, ge=1)
-    rotation_deg: float = Field(default=30.0, ge=0, le=180)
+    rotation_deg: float = Field(default=45.0, ge=0, le=180)
     scale_share: float = Field(default=0.05, ge=0, le=0.5)
     lift_m: float = Field(default=0.12, ge=0)
     flip: bool = True
@@ -99,6 +101,8 @@ class Training(Schedule):
     dropout: float = Field(default=0.4, ge=0, lt=1)
     intensity_share: float = Field(default=0.6, ge=0, le=1)
     copies: int = Field(default=60, ge=0, le=1000)
+    vehicle_copies: int = Field(default=6, ge=0, le=100)
+    crowns: int = Field(default=25, ge=0, le=1000)
 
 
 class DetectorSettings(ModelSettings):
@@ -117,8 +121,9 @@ class DetectorSettings(ModelSettings):
                 f"format_version is {version}, and this release reads up to {DETECTOR_FORMAT}; "
                 "upgrade kitti_carla"
             )
-        if version == 1 and isinstance(training := values.get("training"), dict):
-            values = values | {"training": _AS_MEASURED | training}
+        if isinstance(training := values.get("training"), dict):
+            unused = {key: 0 for key, first in _FIRST_FORMATS.items() if version < first}
+            values = values | {"training": unused | training}
         return values | {"format_version": DETECTOR_FORMAT}
 
     @model_validator(mode="after")

@@ -25,6 +25,8 @@ from kitti_carla_ros.learning.run_log import Row
 from kitti_carla_ros.system.progress import progress
 
 TRUE_BGR, FOUND_BGR = (0, 220, 0), (60, 60, 255)
+# With fewer, the backward pass of a strided 1 x 1 convolution corrupts the heap on AVX2 (2.13).
+_LEAST_WIDTH = 8
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +40,11 @@ class DetectionTask:
         samples: Sequence[ObjectSample],
         validation: Sequence[ObjectSample] = (),
     ) -> None:
+        if min(settings.network.widths) < _LEAST_WIDTH:
+            raise KittiCarlaError(
+                f"PyTorch can crash on a stage of under {_LEAST_WIDTH} channels; "
+                "raise network.widths."
+            )
         manners = {sample.boxes for sample in samples}
         if manners >= {"exact", "kitti"}:
             _log.warning(

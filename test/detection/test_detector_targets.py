@@ -112,8 +112,10 @@ def test_crops_keep_each_target_on_its_object_whatever_the_ground_does(tmp_path)
     points[:, 2] += 0.05 * points[:, 0]
     points.tofile(scene.sample.reader.path("scan", 0))
     scene.boxes_lidar[:, 2] += 0.05 * scene.boxes_lidar[:, 0]
+    # A remodelled car has another height, and a crown would be taken for the roof.
+    settings = changed(PRESETS["small"], vehicle_copies=0, crowns=0)
     for _ in range(5):
-        for example in draw_examples(scene, PRESETS["small"], rng):
+        for example in draw_examples(scene, settings, rng):
             for row, column in np.argwhere(example.targets[0] == 1):
                 assert np.abs(example.targets[OFFSET, row, column]).max() <= 0.5
                 voxels = example.bev[:SLICES, 2 * row : 2 * row + 2, 2 * column : 2 * column + 2]

@@ -76,9 +76,16 @@ def test_each_preset_takes_a_step(dataset, preset):
         assert sum(one.numel() for one in backbone) == 11_176_512  # ResNet-18 less its classifier
 
 
+def test_stages_too_narrow_for_pytorch_are_refused(dataset):
+    narrow = TINY.network.model_copy(update={"widths": (4, 8)})
+    with pytest.raises(KittiCarlaError, match=r"raise network\.widths"):
+        DetectionTask(TINY.model_copy(update={"network": narrow}), find_samples(dataset))
+
+
 def test_it_overfits_a_few_samples(dataset):
     still = {"rotation_deg": 0, "scale_share": 0, "lift_m": 0, "flip": False, "crop_cells": 0}
     still |= {"ring_offset_m": 0, "dropout": 0, "intensity_share": 0, "copies": 0}
+    still |= {"vehicle_copies": 0, "crowns": 0}
     settings = changed(TINY, epochs=200, learning_rate=0.01, crops_per_sample=1, **still)
     trainer = training.Trainer(DetectionTask(settings, find_samples(dataset)))
     for _ in range(settings.training.epochs):

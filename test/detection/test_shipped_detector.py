@@ -240,3 +240,25 @@ def test_it_finds_real_cars(data_dir, tmp_path, capsys):
     assert main(["evaluate", "detection", str(real / "label_2"), str(tmp_path), "--json"]) == 0
     car = json.loads(capsys.readouterr().out)["Car"]
     assert car["bev"][1] > 80 and car["3d"][1] > 65
+
+
+@pytest.mark.parametrize(
+    ("sequence", "scan", "quarter_turns", "instance"),
+    [
+        pytest.param("06", 0, 1, 33, id="under a tree"),
+        pytest.param("00", 1, 2, 211, id="bright and aslant"),
+        pytest.param("04", 0, 0, 1, id="tall"),
+    ],
+)
+def test_it_finds_real_cars_unlike_the_simulated_ones(
+    data_dir, shipped, sequence, scan, quarter_turns, instance
+):
+    """The training was tuned by these scans, so this guards it and is no score."""
+    folder = data_dir / "semantic_kitti_real/sequences" / sequence
+    points = np.fromfile(folder / f"velodyne/{scan:06}.bin", "<f4").reshape(-1, 4)
+    labels = np.fromfile(folder / f"labels/{scan:06}.label", "<u4")
+    for _ in range(quarter_turns):
+        points[:, :2] = points[:, 1::-1] * (1, -1)
+    own = (labels >> 16 == instance) & np.isin(labels & 0xFFFF, (10, 252))
+    found = [one for one in shipped.detect(points, DISPLAY_SCORE) if one.type == "Car"]
+    assert min(math.dist(one.box_lidar[:2], points[own, :2].mean(axis=0)) for one in found) < 2.2

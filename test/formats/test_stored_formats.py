@@ -103,18 +103,20 @@ def test_a_bag_of_format_3_keeps_its_rig(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt"])
-def test_a_detector_of_format_1_finds_the_same_boxes(suffix):
+@pytest.mark.parametrize(("version", "dropout"), [(1, 0), (2, 0.4)])
+def test_a_stored_detector_finds_the_same_boxes(version, dropout, suffix):
     pytest.importorskip("onnxruntime" if suffix == ".onnx" else "torch")
-    path = (HERE / "detector_1").with_suffix(suffix)
+    path = (HERE / f"detector_{version}").with_suffix(suffix)
     if suffix == ".onnx":
         detect = Detector(path).detect
     else:
         from kitti_carla_ros.detection.checkpoint import detector_of, load_checkpoint
 
         detect = detector_of(checkpoint := load_checkpoint(path))
-        assert checkpoint.settings.training.dropout == 0
+        training = checkpoint.settings.training
+        assert (training.dropout, training.vehicle_copies, training.crowns) == (dropout, 0, 0)
     found = detect(scan_in(HERE / "scan_7.bin"), 0.001, exact=True)[:5]
-    expected = np.loadtxt(HERE / "detector_1_boxes.txt")
+    expected = np.loadtxt(HERE / f"detector_{version}_boxes.txt")
     np.testing.assert_allclose([(one.score, *one.box_lidar) for one in found], expected, atol=1e-3)
 
 
