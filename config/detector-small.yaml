@@ -25,7 +25,7 @@ training:
   settling_share: 0.15      # the last epochs fix the batch norms, at a quarter of the rate
   weight_decay: 0.02
   crop_cells: 128           # side of a crop; 0 trains on whole maps
-  crops_per_sample: 4
+  crops_per_sample: 4       # or whole maps, each turned otherwise; must divide batch_size
   rotation_deg: 45.0        # augmentation, each at most this much either way
   scale_share: 0.05
   lift_m: 0.12
@@ -34,8 +34,9 @@ training:
   dropout: 0.4              # the share of points that is lost. Unless 0, the lowest beams may be too
   intensity_share: 0.6
   copies: 60                # tries a sample to copy a person or a post to a free place
-  vehicle_copies: 6         # the same for a car or a cyclist. Unless 0, each is also remodelled
-  crowns: 25                # crowns of trees a sample, put over whatever stands in it
+  vehicle_copies: 6         # the same for a car or a cyclist, up to 100. Unless 0, every car and
+                            # cyclist also gets another size, outline and paint
+  crowns: 25                # of trees, hung over whatever stands in a sample; up to 1000
   validate_every: 5         # epochs between scores, plots and pictures
   seed: 0
 

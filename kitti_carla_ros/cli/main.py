@@ -30,7 +30,7 @@ COMMANDS = {
     "generate": "record many drives into one dataset, on Ray",
     "train": "train the 3D detector, or the segmenter",
     "export": "write a trained model as ONNX",
-    "detect": "run the detector on a KITTI object folder",
+    "detect": "run the detector on a KITTI sequence",
     "segment": "label each point of a KITTI folder's scans",
     "sim": "run the embedded CARLA server alone",
 }

@@ -76,7 +76,9 @@ def find_samples(path: Path, split: Path | None = None) -> list[ObjectSample]:
         )
     chosen = choose_sequence(path, found, _LAYOUTS)
     samples = [ObjectSample(chosen.reader, n, _boxes_of(chosen)) for n in chosen.reader.frames]
-    return _listed(samples, split) if split else samples
+    if split and not (samples := _listed(samples, split)):
+        raise KittiCarlaError(f"{split} lists no samples; name another, or leave out --split.")
+    return samples
 
 
 def _boxes_of(sequence: Stored) -> str | None:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -72,12 +73,14 @@ class DetectionTask:
         return losses(output, *truth)
 
     def validate(self, model: Checkpoint[DetectorSettings]) -> Row:
-        scores = score_samples(detector_of(model), self._validation) if self._validation else {}
+        exact = all(sample.boxes == "exact" for sample in self._validation)  # as `detect` would
+        detect = partial(detector_of(model), exact=exact)
+        scores = score_samples(detect, self._validation) if self._validation else {}
         return {
             f"ap/{name} {metric}": ap[1]
             for name, score in scores.items()
             for metric in ("bev", "3d")
-            if (ap := score.ap(metric))
+            if score.objects[1] and (ap := score.ap(metric))
         }
 
     def picture_bgr(self, model: Checkpoint[DetectorSettings]) -> Array:

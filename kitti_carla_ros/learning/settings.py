@@ -34,7 +34,10 @@ class Schedule(Model):
     @model_validator(mode="after")
     def _possible(self) -> "Schedule":
         if self.batch_size % self.crops_per_sample:
-            raise ValueError("make batch_size a multiple of crops_per_sample")
+            raise ValueError(
+                f"make batch_size a multiple of crops_per_sample; they are {self.batch_size} "
+                f"and {self.crops_per_sample}"
+            )
         return self
 
 

@@ -72,7 +72,7 @@ def train(
         _log.info(
             "%d training and %d validation samples, on %s", task.samples, task.held_out, trainer
         )
-        if initial and not resume and (scores := task.validate(trainer.checkpoint())):
+        if initial and not resume and (scores := task.validate(initial)):
             _log.info("before training  %s", _text_of(scores))
         run_log = RunLog(out, task.settings, task.score_title, wandb_project, trainer.run_id)
         try:

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import drives
 import numpy as np
@@ -19,11 +20,12 @@ from kitti_carla_ros.core.sweep import SLICE_POINT
 from kitti_carla_ros.datasets.kitti.labels import read_labels
 from kitti_carla_ros.detection.encoding import CLASSES
 from kitti_carla_ros.detection.inference import network_input
-from kitti_carla_ros.detection.results import DISPLAY_SCORE
+from kitti_carla_ros.detection.results import DISPLAY_SCORE, score_samples
 from kitti_carla_ros.detection.runtime import Detector
 from kitti_carla_ros.detection.samples import find_samples
 from kitti_carla_ros.detection.settings import SHIPPED_MODEL, SHIPPED_WEIGHTS
 from kitti_carla_ros.learning.runtime import METADATA_KEY, PROVIDERS
+from kitti_carla_ros.learning.settings import changed
 from kitti_carla_ros.metrics.detection import MIN_IOU
 from kitti_carla_ros.metrics.overlaps import LabelColumns, ious, same_sample_pairs
 
@@ -103,6 +105,34 @@ def test_cars_are_drawn_as_the_folders_labels_are(drive, tmp_path):
         found = read_labels(tmp_path / name / "000011.txt")
         widths_m[name] = np.median([one.size_hwl[1] for one in found if one.type == "Car"])
     assert 1.55 < widths_m["asked"] == widths_m["no manifest"] < 1.75 < widths_m["own"]
+
+
+def test_an_empty_split_is_refused(drive, tmp_path, capsys):
+    (split := tmp_path / "val.txt").touch()
+    assert main(["detect", str(drive), "--split", str(split), "--out", str(tmp_path / "out")]) == 1
+    assert "lists no samples" in capsys.readouterr().err
+
+
+def test_fine_tuning_starts_from_the_score_that_detect_gets(shipped, tmp_path, caplog):
+    pytest.importorskip("torch")
+    from kitti_carla_ros.detection.checkpoint import load_checkpoint
+    from kitti_carla_ros.detection.training import DetectionTask
+    from kitti_carla_ros.learning.trainer import train
+
+    parked = {"town": "embedded-city", "frames": 6, "vehicles": 0, "cyclists": 0}
+    parked |= {"pedestrians": 0, "cameras": {"width": 696, "height": 256}}
+    samples = find_samples(record_here(tmp_path / "drive", DRIVE | parked))
+    initial = load_checkpoint(SHIPPED_WEIGHTS)
+    grown, tight = (
+        score_samples(partial(shipped.detect, exact=exact), samples)["Car"].ap("3d")[1]
+        for exact in (True, False)
+    )
+    task = DetectionTask(changed(initial.settings, epochs=1), samples[:1], samples)
+    with caplog.at_level("INFO"):
+        train(lambda: task, tmp_path / "run", initial)
+    (before,) = (line for line in caplog.messages if line.startswith("before training"))
+    assert f"ap/Car 3d {grown:.3g}" in before and grown > tight + 1
+    assert "Cyclist" not in before
 
 
 def test_the_shipped_files_are_small_and_agree(drive, shipped):
@@ -243,15 +273,15 @@ def test_it_finds_real_cars(data_dir, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("sequence", "scan", "quarter_turns", "instance"),
+    ("sequence", "scan", "quarter_turns", "instance", "kind"),
     [
-        pytest.param("06", 0, 1, 33, id="under a tree"),
-        pytest.param("00", 1, 2, 211, id="bright and aslant"),
-        pytest.param("04", 0, 0, 1, id="tall"),
+        pytest.param("06", 0, 1, 33, 10, id="under a tree"),
+        pytest.param("00", 1, 2, 211, 10, id="bright and aslant"),
+        pytest.param("04", 0, 0, 1, 252, id="tall"),
     ],
 )
 def test_it_finds_real_cars_unlike_the_simulated_ones(
-    data_dir, shipped, sequence, scan, quarter_turns, instance
+    data_dir, shipped, sequence, scan, quarter_turns, instance, kind
 ):
     """The training was tuned by these scans, so this guards it and is no score."""
     folder = data_dir / "semantic_kitti_real/sequences" / sequence
@@ -259,6 +289,6 @@ def test_it_finds_real_cars_unlike_the_simulated_ones(
     labels = np.fromfile(folder / f"labels/{scan:06}.label", "<u4")
     for _ in range(quarter_turns):
         points[:, :2] = points[:, 1::-1] * (1, -1)
-    own = (labels >> 16 == instance) & np.isin(labels & 0xFFFF, (10, 252))
+    own = labels == instance << 16 | kind
     found = [one for one in shipped.detect(points, DISPLAY_SCORE) if one.type == "Car"]
     assert min(math.dist(one.box_lidar[:2], points[own, :2].mean(axis=0)) for one in found) < 2.2
